@@ -1,0 +1,134 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Egress judges destinations. It is safe for concurrent use.
+type Egress struct {
+	allow, deny ruleSet
+	classes     []Class
+	deniesNames bool
+}
+
+// Destination is where a connection would go.
+type Destination struct {
+	// Name is the name that led to Addr, if one did.
+	Name Name
+	Addr netip.AddrPort
+	// Class is what [Classify] says of Addr.
+	Class Class
+}
+
+// Verdict is the outcome of judging a name or a destination.
+type Verdict struct {
+	Allowed bool
+	// Denied is set when a deny rule refused it, and not just the lack of a grant.
+	Denied bool
+	// Reason names the rule that decided, or says what is missing.
+	Reason string
+}
+
+var noGrant = Verdict{Reason: "no rule allows it"}
+
+func allowedBy(r Rule) Verdict { return Verdict{Allowed: true, Reason: "allowed by " + r.String()} }
+func deniedBy(r Rule) Verdict  { return Verdict{Denied: true, Reason: "denied by " + r.String()} }
+
+func allowedAs(c Class) Verdict {
+	return Verdict{Allowed: true, Reason: "allowed by network " + string(c)}
+}
+
+// NewEgress indexes the rules of a resolved policy.
+func NewEgress(n Network) *Egress {
+	return &Egress{
+		allow: newRuleSet(n.Allow, 80, 443),
+		// Whoever denies a name does not mean to leave its other ports open.
+		deny:        newRuleSet(n.Deny, everyPort),
+		classes:     n.Classes,
+		deniesNames: slices.ContainsFunc(n.Deny, func(r Rule) bool { return !r.name.IsZero() }),
+	}
+}
+
+// DeniesNames reports whether a name can forbid what its address allows.
+func (e *Egress) DeniesNames() bool { return e.deniesNames }
+
+// AllowsExactly reports whether an allow rule spells name out.
+func (e *Egress) AllowsExactly(name Name) bool {
+	_, ok := e.allow.exact(name, somePort)
+	return ok
+}
+
+// JudgeLookup decides whether name may be sent to a resolver. A query is itself
+// a way out, so it takes a rule that could allow a connection to that name.
+func (e *Egress) JudgeLookup(name Name) Verdict {
+	if r, ok := e.deny.named(name, everyPort); ok {
+		return deniedBy(r)
+	}
+	// With * denied, only an exact name can still lead somewhere: to a private address.
+	if r, ok := e.deny.star(everyPort); ok && !e.AllowsExactly(name) {
+		return deniedBy(r)
+	}
+	if r, ok := e.allow.named(name, somePort); ok {
+		return allowedBy(r)
+	}
+	if r, ok := e.allow.star(somePort); ok {
+		return allowedBy(r)
+	}
+	if slices.Contains(e.classes, Public) {
+		return allowedAs(Public)
+	}
+	return noGrant
+}
+
+// Judge decides whether a TCP connection may go to d.
+func (e *Egress) Judge(d Destination) Verdict {
+	if d.Class == Unroutable {
+		return Verdict{Reason: "the address is unroutable"}
+	}
+	addr, port := d.Addr.Addr().WithZone("").Unmap(), rulePort(d.Addr.Port())
+	if r, ok := e.denial(d, addr, port); ok {
+		return deniedBy(r)
+	}
+	if r, ok := e.allow.address(addr, port); ok {
+		return allowedBy(r)
+	}
+	if slices.Contains(e.classes, d.Class) {
+		return allowedAs(d.Class)
+	}
+	if r, ok := e.allow.star(port); ok && d.Class == Public {
+		return allowedBy(r)
+	}
+	if r, ok := e.allow.exact(d.Name, port); ok && d.Class == Private {
+		return allowedBy(r)
+	}
+	r, ok := e.allow.named(d.Name, port)
+	if !ok {
+		return noGrant
+	}
+	if d.Class != Public {
+		return Verdict{Reason: r.String() + " does not reach a " + string(d.Class) + " address"}
+	}
+	return allowedBy(r)
+}
+
+func (e *Egress) denial(d Destination, addr netip.Addr, port rulePort) (Rule, bool) {
+	if r, ok := e.deny.named(d.Name, port); ok {
+		return r, true
+	}
+	if r, ok := e.deny.star(port); ok && d.Class == Public {
+		return r, true
+	}
+	if r, ok := e.deny.address(addr, port); ok {
+		return r, true
+	}
+	return e.deny.address(finalAddress(addr), port)
+}
+
+// Unrestricted reports whether n allows every destination and denies none.
+func (n Network) Unrestricted() bool {
+	all := func(cidr string) bool {
+		return slices.Contains(n.Allow, Rule{kind: addresses, prefix: netip.MustParsePrefix(cidr)})
+	}
+	return len(n.Deny) == 0 && slices.Contains(n.Classes, Public) && all("0.0.0.0/0") && all("::/0")
+}

@@ -1,0 +1,169 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// ErrNotEnforced marks a part of the schema that this version cannot enforce.
+// Running without it would grant more than the policy says.
+var ErrNotEnforced = errors.New("not enforced by this version of agentvm")
+
+// key is one setting, as files and annotations both know it.
+type key struct {
+	// path is the dotted key in a file, and annotation the part after
+	// AnnotationPrefix. A key may lack either.
+	path, annotation string
+	// list keys take any number of items, and others exactly one.
+	list bool
+	// family keys also stand for every annotation below them.
+	family bool
+	// add parses one item into p. It is nil while the key is not enforced.
+	add func(p *Policy, item string) error
+	// items is the inverse of add, for keys with an annotation.
+	items func(p Policy) []string
+}
+
+var keys = []key{
+	{
+		path: "profile", annotation: "profile",
+		add:   func(p *Policy, s string) (err error) { p.Profile, err = ParseProfileName(s); return err },
+		items: func(p Policy) []string { return unlessZero(p.Profile) },
+	},
+	{
+		path: "filesystem.read", list: true,
+		add: func(p *Policy, s string) error { return addPath(&p.Filesystem.Read, s) },
+	},
+	{
+		path: "filesystem.write", list: true,
+		add: func(p *Policy, s string) error { return addPath(&p.Filesystem.Write, s) },
+	},
+	{path: "filesystem.setuid", annotation: "fs.setuid", add: setSetuid, items: setuidItems},
+	{path: "network.profile", annotation: "network", list: true, add: addClasses, items: classItems},
+	{
+		path: "network.egress_allow", annotation: "egress.allow", list: true,
+		add:   func(p *Policy, s string) error { return addRule(&p.Network.Allow, s) },
+		items: func(p Policy) []string { return texts(p.Network.Allow) },
+	},
+	{
+		path: "network.egress_deny", annotation: "egress.deny", list: true,
+		add:   func(p *Policy, s string) error { return addRule(&p.Network.Deny, s) },
+		items: func(p Policy) []string { return texts(p.Network.Deny) },
+	},
+	{
+		path: "resources.cpus", annotation: "resources.cpus",
+		add:   func(p *Policy, s string) (err error) { p.Resources.CPUs, err = ParseCPUs(s); return err },
+		items: func(p Policy) []string { return unlessZero(p.Resources.CPUs) },
+	},
+	{
+		path: "resources.memory", annotation: "resources.memory",
+		add:   func(p *Policy, s string) (err error) { p.Resources.Memory, err = ParseMemory(s); return err },
+		items: func(p Policy) []string { return unlessZero(p.Resources.Memory) },
+	},
+
+	{path: "applies_to"},
+	{path: "devices", annotation: "devices"},
+	{path: "filesystem.deny", annotation: "fs.deny"},
+	{path: "filesystem.execute"},
+	{path: "filesystem.protect", annotation: "fs.protect"},
+	{path: "filesystem.quota", annotation: "fs.quota"},
+	{path: "mounts"},
+	{path: "network.dns_servers"},
+	{path: "network.ingress", annotation: "ingress"},
+	{path: "resources.disk_size"},
+	{path: "resources.tmp_size"},
+	{path: "secrets", annotation: "secret", family: true},
+	{annotation: "trust"},
+}
+
+// set parses all of a key's items into p.
+func (k key) set(p *Policy, items []string) error {
+	if !k.list && len(items) != 1 {
+		return fmt.Errorf("takes one value, not %d", len(items))
+	}
+	for _, item := range items {
+		if err := k.add(p, item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func addPath(paths *[]string, s string) error {
+	if s == "" {
+		return errors.New("a path is empty")
+	}
+	*paths = append(*paths, s)
+	return nil
+}
+
+func addRule(rules *[]Rule, s string) error {
+	r, err := ParseRule(s)
+	*rules = append(*rules, r)
+	return err
+}
+
+func setSetuid(p *Policy, s string) error {
+	on, err := strconv.ParseBool(s)
+	if err != nil {
+		return fmt.Errorf("%.40q is not true or false", s)
+	}
+	p.Filesystem.Setuid = &on
+	return nil
+}
+
+func setuidItems(p Policy) []string {
+	if p.Filesystem.Setuid == nil {
+		return nil
+	}
+	return []string{strconv.FormatBool(*p.Filesystem.Setuid)}
+}
+
+const noNetwork = "none"
+
+// addClasses takes several classes in one item too, as in "public, private".
+func addClasses(p *Policy, s string) error {
+	n := &p.Network
+	for _, word := range splitList(strings.ToLower(s)) {
+		switch class := Class(word); class {
+		case noNetwork:
+			n.None = true
+		case Public, Private, Host:
+			if !slices.Contains(n.Classes, class) {
+				n.Classes = append(n.Classes, class)
+			}
+		default:
+			return fmt.Errorf("%.40q is not none, public, private or host", word)
+		}
+	}
+	if n.None && len(n.Classes) > 0 {
+		return fmt.Errorf("none cannot be combined with %s", n.Classes[0])
+	}
+	return nil
+}
+
+func classItems(p Policy) []string {
+	if p.Network.None {
+		return []string{noNetwork}
+	}
+	return texts(p.Network.Classes)
+}
+
+func texts[T Rule | Class](values []T) []string {
+	var out []string
+	for _, v := range values {
+		out = append(out, fmt.Sprint(v))
+	}
+	return out
+}
+
+func unlessZero[T string | int | Size](v T) []string {
+	var zero T
+	if v == zero {
+		return nil
+	}
+	return []string{fmt.Sprint(v)}
+}
