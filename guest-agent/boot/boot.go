@@ -1,0 +1,69 @@
+// Package boot turns a fresh kernel into a guest that can run containers.
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
+)
+
+// maxOpenFiles is the limit of a container whose spec sets none.
+const maxOpenFiles = 1 << 20
+
+// Prepare mounts the kernel's file systems.
+func Prepare() error {
+	// PID 1 must survive whatever a privileged container sends it. Handling the
+	// signals, unlike ignoring them, is not inherited.
+	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM)
+	if err := leaveInitramfsRoot(); err != nil {
+		return fmt.Errorf("change root: %w", err)
+	}
+	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+	return errors.Join(
+		Mount("devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""),
+		Mount("proc", "/proc", "proc", inert, ""),
+		Mount("sysfs", "/sys", "sysfs", inert, ""),
+		Mount("cgroup2", "/sys/fs/cgroup", "cgroup2", inert, "favordynmods"),
+		Mount("tmpfs", "/run", "tmpfs", unix.MS_NOSUID, "mode=0755"),
+		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: maxOpenFiles, Max: maxOpenFiles}),
+	)
+}
+
+// leaveInitramfsRoot mounts the root over itself. crun needs pivot_root, which
+// refuses a root that has no parent mount.
+func leaveInitramfsRoot() error {
+	if err := Mount("/", "/root", "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	if err := unix.Chdir("/root"); err != nil {
+		return err
+	}
+	return errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/"))
+}
+
+// MountShare mounts the file server's root.
+func MountShare() error { return Mount(api.ShareTag, api.ShareDir, "virtiofs", 0, "") }
+
+// Mount makes the directory target, and mounts on it.
+func Mount(source, target, fstype string, flags uintptr, data string) error {
+	if err := os.MkdirAll(target, 0o755); err != nil {
+		return err
+	}
+	if err := unix.Mount(source, target, fstype, flags, data); err != nil {
+		return fmt.Errorf("mount %s on %s: %w", source, target, err)
+	}
+	return nil
+}
+
+// SetClock steps the guest's clock.
+func SetClock(now time.Time) error {
+	ts := unix.NsecToTimespec(now.UnixNano())
+	return os.NewSyscallError("clock_settime", unix.ClockSettime(unix.CLOCK_REALTIME, &ts))
+}

@@ -1,0 +1,65 @@
+// The guest agent is PID 1 of every agentvm guest. It mounts what the guest
+// needs, sets up its network, and runs containers through crun for the shim.
+//
+// The host trusts nothing that it does. It is there so that the guest behaves
+// well, and the host's helpers are there for when it does not.
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/containerd/ttrpc"
+	"github.com/hashicorp/yamux"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/guest-agent/boot"
+	"github.com/agentvm/agentvm/guest-agent/containers"
+	"github.com/agentvm/agentvm/guest-agent/network"
+	"github.com/agentvm/agentvm/guest-agent/reaper"
+	"github.com/agentvm/agentvm/guest-agent/streams"
+)
+
+func main() {
+	if os.Getpid() != 1 {
+		logrus.Fatal("the guest agent only runs as PID 1 of an agentvm guest")
+	}
+	logrus.SetFormatter(&logrus.TextFormatter{DisableColors: true, DisableTimestamp: true})
+	logrus.WithError(run()).Error("the guest agent is stopping")
+	// Exiting would bury that line under a kernel panic. QEMU ends at a reboot.
+	_ = unix.IoctlSetInt(unix.Stderr, unix.TCSBRK, 1)
+	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
+}
+
+func run() error {
+	if err := boot.Prepare(); err != nil {
+		return err
+	}
+	port, err := boot.OpenControlPort()
+	if err != nil {
+		return err
+	}
+	session, err := yamux.Server(port, api.SessionConfig())
+	if err != nil {
+		return err
+	}
+	server, err := ttrpc.NewServer()
+	if err != nil {
+		return err
+	}
+	accepted := streams.Accept(session)
+	sandbox := map[string]ttrpc.Method{}
+	api.SetUp.Serve(sandbox, setUp)
+	api.SetClock.Serve(sandbox, func(_ context.Context, now time.Time) (api.None, error) { return api.None{}, boot.SetClock(now) })
+	server.Register(api.SandboxService, sandbox)
+	server.Register(api.TaskService, containers.NewService(reaper.Start(), accepted).Methods())
+	return errors.Join(errors.New("the host hung up"), server.Serve(context.Background(), accepted.Listener()))
+}
+
+func setUp(_ context.Context, s api.Sandbox) (api.None, error) {
+	return api.None{}, errors.Join(boot.MountShare(), network.SetUp(s))
+}

@@ -1,0 +1,71 @@
+// Package network sets up the guest's side of the link to the gateway. All of a
+// guest's containers share its one network namespace, as a pod's do.
+package network
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
+)
+
+// SetUp raises the interfaces, and routes everything to the gateway.
+func SetUp(s api.Sandbox) error {
+	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}); err != nil {
+		return fmt.Errorf("raise lo: %w", err)
+	}
+	if len(s.Addresses) == 0 {
+		return nil
+	}
+	if len(s.LoopbackResolvers) > 0 && !slices.ContainsFunc(s.Addresses, func(p netip.Prefix) bool { return p.Addr().Is4() }) {
+		s.Addresses = append(s.Addresses, api.Placeholder4) // to reach api.Resolver from
+	}
+	if err := setUpLink(s); err != nil {
+		return fmt.Errorf("set up eth0: %w", err)
+	}
+	for _, addr := range s.LoopbackResolvers {
+		if err := relayDNS(addr); err != nil {
+			return fmt.Errorf("relay DNS from %s: %w", addr, err)
+		}
+	}
+	return nil
+}
+
+func setUpLink(s api.Sandbox) error {
+	link, err := netlink.LinkByName("eth0")
+	if err != nil {
+		return err
+	}
+	// The gateway takes every frame, whoever it is addressed to.
+	if err := errors.Join(netlink.LinkSetARPOff(link), netlink.LinkSetUp(link)); err != nil {
+		return err
+	}
+	for _, prefix := range s.Addresses {
+		if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: toIPNet(prefix), Flags: unix.IFA_F_NODAD}); err != nil {
+			return fmt.Errorf("add %s: %w", prefix, err)
+		}
+		if err := netlink.RouteReplace(defaultRoute(link, prefix.Addr(), s.Routers)); err != nil {
+			return fmt.Errorf("add a default route for %s: %w", prefix, err)
+		}
+	}
+	return nil
+}
+
+// defaultRoute names the pod's router only for the programs that read the routes.
+func defaultRoute(link netlink.Link, own netip.Addr, routers []netip.Addr) *netlink.Route {
+	route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: toIPNet(netip.PrefixFrom(own, 0).Masked())}
+	if i := slices.IndexFunc(routers, func(r netip.Addr) bool { return r.Is4() == own.Is4() }); i >= 0 {
+		route.Gw, route.Flags = routers[i].AsSlice(), int(netlink.FLAG_ONLINK)
+	}
+	return route
+}
+
+func toIPNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
