@@ -1,0 +1,104 @@
+// Package bundle is a container's directory on the host, and what agentvm sets
+// up for it that would outlive a crashed shim: the mounted rootfs, and whatever
+// the OCI hooks have made. [Bundle.Clean] undoes both from any process.
+package bundle
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/containerd/containerd/api/types"
+	"github.com/containerd/containerd/v2/core/mount"
+	"github.com/containerd/log"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/agentvm/agentvm/runtime/hooks"
+)
+
+// poststopOwed is a file that exists from before the first hook until after the last.
+const poststopOwed = "agentvm-poststop"
+
+// Bundle is a container's id, directory and spec.
+type Bundle struct {
+	ID, Dir string
+	// Spec is the launcher's, with Linux, Hooks, Process and Root never nil.
+	Spec *specs.Spec
+}
+
+// Load reads the spec in dir.
+func Load(id, dir string) (*Bundle, error) {
+	data, err := os.ReadFile(filepath.Join(dir, "config.json"))
+	if err != nil {
+		return nil, err
+	}
+	var spec specs.Spec
+	if err := json.Unmarshal(data, &spec); err != nil {
+		return nil, fmt.Errorf("the container's spec: %w", err)
+	}
+	if spec.Linux == nil || spec.Process == nil || spec.Root == nil {
+		return nil, errors.New("the container's spec needs linux, process and root")
+	}
+	if spec.Hooks == nil {
+		spec.Hooks = &specs.Hooks{}
+	}
+	return &Bundle{ID: id, Dir: dir, Spec: &spec}, nil
+}
+
+// Path makes a path from the spec absolute.
+func (b *Bundle) Path(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(b.Dir, path)
+}
+
+// Rootfs returns the container's root on the host.
+func (b *Bundle) Rootfs() string { return b.Path(b.Spec.Root.Path) }
+
+// MountRootfs mounts containerd's snapshot, if there is one.
+func (b *Bundle) MountRootfs(mounts []*types.Mount) error {
+	if err := mount.All(mount.FromProto(mounts), b.Path("rootfs")); err != nil {
+		return fmt.Errorf("mount the rootfs: %w", err)
+	}
+	return nil
+}
+
+func (b *Bundle) state(status specs.ContainerState, pid int) specs.State {
+	return specs.State{Version: b.Spec.Version, ID: b.ID, Status: status, Pid: pid, Bundle: b.Dir, Annotations: b.Spec.Annotations}
+}
+
+// RunCreateHooks runs the hooks that come before the container is made.
+func (b *Bundle) RunCreateHooks(ctx context.Context, pid int) error {
+	if err := os.WriteFile(b.Path(poststopOwed), nil, 0o600); err != nil {
+		return err
+	}
+	prestart := b.Spec.Hooks.Prestart //nolint:staticcheck // deprecated, and still sent
+	return hooks.Run(ctx, slices.Concat(prestart, b.Spec.Hooks.CreateRuntime), b.state(specs.StateCreating, pid))
+}
+
+// RunPoststartHooks runs the hooks that follow the start.
+func (b *Bundle) RunPoststartHooks(ctx context.Context, pid int) error {
+	return hooks.Run(ctx, b.Spec.Hooks.Poststart, b.state(specs.StateRunning, pid))
+}
+
+// Clean runs the poststop hooks if they are owed, and unmounts the rootfs. It
+// may be called at any stage, and again.
+func (b *Bundle) Clean(ctx context.Context) error {
+	if _, err := os.Stat(b.Path(poststopOwed)); !errors.Is(err, fs.ErrNotExist) {
+		// The OCI specification has their failure logged, and no more.
+		err := hooks.RunAll(ctx, b.Spec.Hooks.Poststop, b.state(specs.StateStopped, 0))
+		if err = errors.Join(err, os.Remove(b.Path(poststopOwed))); err != nil {
+			log.G(ctx).WithError(err).Warn("poststop")
+		}
+	}
+	if err := mount.UnmountRecursive(b.Path("rootfs"), 0); err != nil {
+		return fmt.Errorf("unmount the rootfs: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+// Package gateway is a sandbox's only way to the network.
+//
+// No packet from a guest is ever forwarded. A jailed process ends each flow in
+// gVisor's network stack, judges it by the policy, and dials from the pod's
+// network namespace. So whatever the host applies to that namespace still holds.
+package gateway
+
+import (
+	"context"
+	"net/netip"
+	"os"
+
+	"github.com/agentvm/agentvm/runtime/jail"
+)
+
+// Gateway is a running gateway.
+type Gateway struct{ *jail.Process[request] }
+
+// Start starts a gateway in the pod's namespace, on its end of QEMU's network socket.
+func Start(ctx context.Context, c Config, namespace, socket *os.File) (*Gateway, error) {
+	process, err := role.Start(ctx, confinement(), jail.Network{Namespace: namespace}, socket)
+	if err != nil {
+		return nil, err
+	}
+	if err := process.Call(ctx, request{Start: &c}); err != nil {
+		process.Stop()
+		return nil, err
+	}
+	return &Gateway{process}, nil
+}
+
+// SetNodeAddresses tells the gateway that the host's addresses have changed.
+func (g *Gateway) SetNodeAddresses(ctx context.Context, addresses []netip.Addr) error {
+	return g.Call(ctx, request{NodeAddresses: &addresses})
+}
+
+// NameFile is the path, in a container, of a file that says what names mean.
+type NameFile string
+
+// The gateway believes these files, so a guest under any egress rule must not
+// be able to change them.
+const (
+	ResolvConf NameFile = "/etc/resolv.conf"
+	Hosts      NameFile = "/etc/hosts"
+)
+
+// SetNameFile hands over the host's file that the launcher mounts at name.
+func (g *Gateway) SetNameFile(ctx context.Context, name NameFile, file *os.File) error {
+	return g.Call(ctx, request{File: name}, file)
+}

@@ -1,0 +1,90 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/fdpass"
+	"github.com/agentvm/agentvm/runtime/jail"
+)
+
+const role jail.Role[request] = "agentvm-gateway"
+
+// request has one field set.
+type request struct {
+	// Start comes first, and once.
+	Start *Config
+	// NodeAddresses replaces those of the Config.
+	NodeAddresses *[]netip.Addr
+	// File says what the descriptor that comes with the request is.
+	File NameFile
+}
+
+// Config is what a gateway starts with.
+type Config struct {
+	Network policy.Network
+	// NodeAddresses are the host's own.
+	NodeAddresses []netip.Addr
+}
+
+const linkFD = 3
+
+func confinement() jail.Confinement {
+	return jail.Confinement{
+		User:            jail.OwnUser(),
+		InternetSockets: true,
+		Syscalls:        []string{"connect", "pread64", "recvfrom", "sendto", "setsockopt", "shutdown"},
+	}
+}
+
+// Dispatch runs the gateway if this process was started as one.
+func Dispatch() { role.Dispatch(serve) }
+
+func serve() jail.Handler[request] {
+	var p *proxy
+	return func(r request, files []*os.File) (err error) {
+		switch {
+		case r.Start != nil && p == nil:
+			p, err = start(*r.Start)
+		case p == nil:
+			err = errors.New("not started")
+		case r.NodeAddresses != nil:
+			p.nodeAddresses.Store(r.NodeAddresses)
+		case r.File == ResolvConf && len(files) == 1:
+			p.resolver.SetResolvConf(files[0])
+		case r.File == Hosts && len(files) == 1:
+			p.resolver.SetHosts(files[0])
+		default:
+			err = errors.New("unknown request")
+		}
+		return err
+	}
+}
+
+func start(c Config) (*proxy, error) {
+	conn, err := fdpass.Conn(os.NewFile(linkFD, "link"))
+	if err != nil {
+		return nil, err
+	}
+	p, err := newProxy(c.Network, c.NodeAddresses, dial)
+	if err != nil {
+		return nil, err
+	}
+	go func() {
+		// When QEMU hangs up, its end is the one that the shim should report.
+		if err := p.run(conn); err != nil {
+			logrus.Fatal(err)
+		}
+	}()
+	return p, nil
+}
+
+func dial(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, network, addr.String())
+}

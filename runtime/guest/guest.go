@@ -1,0 +1,101 @@
+// Package guest is the shim's connection to the guest agent.
+//
+// The guest is hostile. So every call has a deadline, errors are reduced to
+// bounded plain text, and the guest can start nothing on the connection.
+package guest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+
+	task "github.com/containerd/containerd/api/runtime/task/v3"
+	"github.com/containerd/ttrpc"
+	"github.com/hashicorp/yamux"
+	"google.golang.org/grpc/status"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/runtime/printable"
+)
+
+// callTimeout is for a guest that is overloaded. One that takes longer is taken for dead.
+const callTimeout = 2 * time.Minute
+
+// ErrLost is the error of calls to a guest that has ended, or broken the protocol.
+var ErrLost = errors.New("lost the connection to the guest")
+
+// Agent is safe for concurrent use.
+type Agent struct {
+	session *yamux.Session
+	client  *ttrpc.Client
+	tasks   task.TTRPCTaskService
+}
+
+// Connect takes the shim's end of the control port. The guest need not be up yet.
+func Connect(port net.Conn) (*Agent, error) {
+	session, err := yamux.Client(&frameFilter{ReadWriteCloser: port}, api.SessionConfig())
+	if err != nil {
+		port.Close()
+		return nil, err
+	}
+	stream, err := session.OpenStream()
+	if err != nil {
+		session.Close()
+		return nil, err
+	}
+	client := ttrpc.NewClient(stream, ttrpc.WithOnClose(func() { session.Close() }))
+	return &Agent{session: session, client: client, tasks: task.NewTTRPCTaskClient(client)}, nil
+}
+
+// Done is closed when the connection has ended.
+func (a *Agent) Done() <-chan struct{} { return a.session.CloseChan() }
+
+// Close fails the calls in flight. What streams have received can still be read.
+func (a *Agent) Close() { a.session.Close() }
+
+// call runs f under callTimeout.
+func (a *Agent) call(ctx context.Context, f func(context.Context) error) error {
+	// A context alone would not end a write that the guest does not read.
+	timer := time.AfterFunc(callTimeout, a.Close)
+	defer timer.Stop()
+	return a.sanitize(ctx, f(ctx))
+}
+
+func (a *Agent) sanitize(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case a.session.IsClosed(), errors.Is(err, ttrpc.ErrClosed), errors.Is(err, io.EOF):
+		return ErrLost
+	}
+	// The code goes too: containerd acts on some, such as "not found".
+	return errors.New(printable.Line(status.Convert(err).Message()))
+}
+
+// Call calls a method of the agent's sandbox service.
+func Call[Request, Reply any](ctx context.Context, a *Agent, method api.Method[Request, Reply], request Request) (reply Reply, err error) {
+	err = a.call(ctx, func(ctx context.Context) error {
+		reply, err = method.Call(ctx, a.client, request)
+		return err
+	})
+	return reply, err
+}
+
+// SetUp waits for the guest to come up, for as long as ctx allows, and prepares it.
+func (a *Agent) SetUp(ctx context.Context, s api.Sandbox) error {
+	if _, err := api.SetUp.Call(ctx, a.client, s); err != nil {
+		return fmt.Errorf("the guest did not come up: %w", a.sanitize(ctx, err))
+	}
+	return a.SetClock(ctx)
+}
+
+// SetClock gives the guest the host's time.
+func (a *Agent) SetClock(ctx context.Context) error {
+	_, err := Call(ctx, a, api.SetClock, time.Now())
+	return err
+}

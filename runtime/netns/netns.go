@@ -1,0 +1,119 @@
+// Package netns reads and prepares a pod's network namespace on the host.
+package netns
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"runtime"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Do calls f on a thread of its own that is in the namespace ns, or in the
+// caller's if ns is nil. The thread ends with f.
+func Do(ns *os.File, f func() error) error {
+	result := make(chan error, 1)
+	go func() { result <- onDisposableThread(ns, f) }()
+	return <-result
+}
+
+func onDisposableThread(ns *os.File, f func() error) error {
+	runtime.LockOSThread()
+	if unix.Gettid() == unix.Getpid() {
+		// Go never ends the main thread, and /proc/PID/ns shows its namespace.
+		// While it is held here, the next goroutine gets another.
+		defer runtime.UnlockOSThread()
+		return Do(ns, f)
+	}
+	if ns != nil {
+		if err := unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("enter the network namespace %s: %w", ns.Name(), err)
+		}
+	}
+	return f()
+}
+
+// IsOwn reports whether ns is the namespace of this process.
+func IsOwn(ns *os.File) (bool, error) {
+	theirs, err := ns.Stat()
+	if err != nil {
+		return false, err
+	}
+	ours, err := os.Stat("/proc/self/ns/net")
+	return err == nil && os.SameFile(ours, theirs), err
+}
+
+// RaiseLoopback brings up the loopback interface of a new namespace.
+func RaiseLoopback(ns *os.File) error {
+	return Do(ns, func() error {
+		lo, err := netlink.LinkByName("lo")
+		if err != nil {
+			return err
+		}
+		return netlink.LinkSetUp(lo)
+	})
+}
+
+// Addressing is how a namespace is attached to the network.
+type Addressing struct {
+	// Addresses leaves out loopback and link-local ones.
+	Addresses []netip.Prefix
+	// Routers are the next hops of the default routes.
+	Routers []netip.Addr
+}
+
+// Read returns the addressing of ns, or of the caller's namespace if ns is nil.
+func Read(ns *os.File) (Addressing, error) {
+	var a Addressing
+	err := Do(ns, func() error {
+		addresses, err := wholeDump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+		if err != nil {
+			return fmt.Errorf("list addresses: %w", err)
+		}
+		for _, address := range addresses {
+			if addr := toAddr(address.IP); addr.IsGlobalUnicast() {
+				bits, _ := address.Mask.Size()
+				a.Addresses = append(a.Addresses, netip.PrefixFrom(addr, bits))
+			}
+		}
+		if ns == nil {
+			return nil // a node can hold a whole internet's routes
+		}
+		a.Routers, err = routers()
+		return err
+	})
+	return a, err
+}
+
+func routers() ([]netip.Addr, error) {
+	routes, err := wholeDump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
+	if err != nil {
+		return nil, fmt.Errorf("list routes: %w", err)
+	}
+	var found []netip.Addr
+	for _, route := range routes {
+		if route.Gw != nil && (route.Dst == nil || route.Dst.IP.IsUnspecified()) {
+			found = append(found, toAddr(route.Gw))
+		}
+	}
+	return found, nil
+}
+
+// wholeDump repeats a listing that a concurrent change interrupted.
+func wholeDump[T any](list func() ([]T, error)) (items []T, err error) {
+	for range 10 {
+		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	return items, err
+}
+
+func toAddr(ip net.IP) netip.Addr {
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
+}

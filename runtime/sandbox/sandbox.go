@@ -1,0 +1,176 @@
+// Package sandbox puts one pod's parts together, and takes them apart: the VM,
+// its file server and gateway, and the containers in it.
+//
+//	Boot ──> first Create ──────────────> more Creates ──> Stop
+//	 │        │ holder, hooks, gateway,                     ^
+//	 │        │ then waits for the guest                    │
+//	 └────────┴── any part ends ────────────────────────────┘
+//
+// The guest boots while the hooks set up the network. No part is restarted: when
+// one ends, all do.
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"sync"
+
+	"github.com/containerd/log"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/fdpass"
+	"github.com/agentvm/agentvm/runtime/gateway"
+	"github.com/agentvm/agentvm/runtime/guest"
+	"github.com/agentvm/agentvm/runtime/guestspec"
+	"github.com/agentvm/agentvm/runtime/holder"
+	"github.com/agentvm/agentvm/runtime/node"
+	"github.com/agentvm/agentvm/runtime/share"
+	"github.com/agentvm/agentvm/runtime/vmm"
+)
+
+// DispatchHelpers returns at once, unless this process was started to be one of
+// a sandbox's helpers. It must be the first thing that a shim does.
+func DispatchHelpers() {
+	holder.Dispatch()
+	share.Dispatch()
+	gateway.Dispatch()
+	vmm.Dispatch()
+}
+
+var errStopped = errors.New("the sandbox was stopped")
+
+// Sandbox is a running VM and its helpers. Create and Remove must not run
+// concurrently. Everything else may.
+type Sandbox struct {
+	node        node.Config
+	annotations policy.Annotations
+	policy      policy.Policy
+
+	// life ends, with a cause, when the sandbox must stop.
+	life context.Context
+	end  context.CancelCauseFunc
+	// parts counts what is running, each of which stops when life ends.
+	parts sync.WaitGroup
+
+	vm    *vmm.VM
+	share *share.Server
+	agent *guest.Agent
+
+	// link is the gateway's end of the guest's network card. The first container
+	// brings the network namespace, and then the gateway takes it.
+	link    *os.File
+	gateway *gateway.Gateway
+}
+
+// Boot starts a VM for the pod whose first container is b, and does not wait for it.
+func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, error) {
+	s := &Sandbox{node: config, annotations: b.Spec.Annotations}
+	layer, err := s.annotations.Policy()
+	if err != nil {
+		return nil, err
+	}
+	if s.policy, err = config.Profiles.Resolve(layer); err != nil {
+		return nil, err
+	}
+	// A mistake in the spec is reported before any in the node.
+	if _, err := s.plan(b); err != nil {
+		return nil, err
+	}
+	files, err := config.Files()
+	if err := errors.Join(config.CheckAccelerator(), share.CheckKernel(), err); err != nil {
+		return nil, err
+	}
+	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	if err := s.startParts(ctx, vmm.Config{
+		Files: files, Accelerator: config.Accelerator, Resources: size(config, s.policy, b.Spec), Dir: b.Dir,
+	}); err != nil {
+		s.Stop()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
+	if err := s.annotations.CheckMarker(b.Spec.Process.Env); err != nil {
+		return nil, err
+	}
+	return guestspec.Translate(b.Spec)
+}
+
+func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {
+	var shareSocket *os.File
+	defer func() { fdpass.Close(shareSocket, vm.Share, vm.Network, vm.Control) }()
+	if s.link, vm.Network, err = fdpass.Pair(); err != nil {
+		return err
+	}
+	if shareSocket, vm.Share, err = fdpass.Pair(); err != nil {
+		return err
+	}
+	if s.share, err = share.Start(ctx, shareSocket); err != nil {
+		return err
+	}
+	s.supervise(s.share.Done(), s.share.Err, s.share.Stop)
+
+	control, theirs, err := fdpass.ConnPair()
+	if err != nil {
+		return err
+	}
+	vm.Control = theirs
+	if s.agent, err = guest.Connect(control); err != nil {
+		return err
+	}
+	s.parts.Go(func() {
+		<-s.life.Done()
+		s.agent.Close()
+	})
+
+	ctx, cancel := s.untilBootDeadline(ctx)
+	defer cancel()
+	// QEMU would wait for ever for a file server that has died.
+	defer context.AfterFunc(s.life, cancel)()
+	if s.vm, err = vmm.Start(ctx, vm); err != nil {
+		return cmp.Or(context.Cause(s.life), err)
+	}
+	// The connection ends with QEMU too.
+	s.supervise(s.agent.Done(), func() error { return s.vm.Explain(guest.ErrLost) }, s.vm.Stop)
+	return nil
+}
+
+// supervise ties a part's life to the sandbox's.
+func (s *Sandbox) supervise(done <-chan struct{}, why func() error, stop func()) {
+	s.parts.Go(func() {
+		defer stop()
+		select {
+		case <-s.life.Done():
+		case <-done:
+			if s.life.Err() == nil {
+				s.fail(why())
+			}
+		}
+	})
+}
+
+func (s *Sandbox) fail(cause error) {
+	if s.end(cause); errors.Is(context.Cause(s.life), cause) {
+		log.G(s.life).WithError(cause).Error("the sandbox has failed")
+	}
+}
+
+// Explain replaces the error of a lost guest with the reason that it was lost.
+func (s *Sandbox) Explain(err error) error {
+	if !errors.Is(err, guest.ErrLost) {
+		return err
+	}
+	<-s.life.Done()
+	return context.Cause(s.life)
+}
+
+// Stop ends every part, and waits for them. It may be called more than once.
+func (s *Sandbox) Stop() {
+	s.end(errStopped)
+	s.parts.Wait()
+	s.link.Close()
+}

@@ -1,0 +1,161 @@
+package exportfs
+
+import (
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// inodeNumbers keeps files from different host file systems apart, although
+// the guest sees them all on one device. It leaves the low bits alone, which
+// are the ones that git records.
+type inodeNumbers struct {
+	mu       sync.Mutex
+	prefixes map[inodeRange]uint64
+}
+
+type inodeRange struct{ device, high uint64 }
+
+const inodeBits = 47
+
+func (i *inodeNumbers) number(device, inode uint64) uint64 {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if i.prefixes == nil {
+		i.prefixes = map[inodeRange]uint64{}
+	}
+	r := inodeRange{device, inode >> inodeBits}
+	prefix, ok := i.prefixes[r]
+	if !ok {
+		if prefix = uint64(len(i.prefixes)); prefix == 1<<(64-inodeBits) {
+			return inode // a file system that hashes its numbers, so they will hardly collide
+		}
+		i.prefixes[r] = prefix
+	}
+	return prefix<<inodeBits | inode&(1<<inodeBits-1)
+}
+
+func (fs *fileSystem) attr(st *unix.Statx_t) fuse.Attr {
+	return fuse.Attr{
+		Ino:  fs.inodes.number(deviceOf(st), st.Ino),
+		Size: st.Size, Blocks: st.Blocks, Blksize: st.Blksize,
+		Atime: uint64(st.Atime.Sec), Atimensec: st.Atime.Nsec,
+		Mtime: uint64(st.Mtime.Sec), Mtimensec: st.Mtime.Nsec,
+		Ctime: uint64(st.Ctime.Sec), Ctimensec: st.Ctime.Nsec,
+		Mode: uint32(st.Mode), Nlink: st.Nlink,
+		Owner: fuse.Owner{Uid: st.Uid, Gid: st.Gid},
+		Rdev:  uint32(unix.Mkdev(st.Rdev_major, st.Rdev_minor)),
+	}
+}
+
+func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
+	if in.NodeId == fuse.FUSE_ROOT_ID {
+		out.Attr = fuse.Attr{Ino: fuse.FUSE_ROOT_ID, Mode: unix.S_IFDIR | 0o111, Nlink: 2}
+		out.SetTimeout(cacheTime)
+		return fuse.OK
+	}
+	return fs.withNode(in.NodeId, func(n *node, fd int) error { return fs.fillAttr(n, fd, out) })
+}
+
+func (fs *fileSystem) fillAttr(n *node, fd int, out *fuse.AttrOut) error {
+	st, err := statFD(fd)
+	if err != nil {
+		return err
+	}
+	out.Attr = fs.attr(&st)
+	// A file that is mounted by itself has no name whose lookup would refresh it.
+	if n != n.export.root || n.kind == unix.S_IFDIR {
+		out.SetTimeout(cacheTime)
+	}
+	return nil
+}
+
+func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	return fs.change(in.NodeId, func(n *node, fd int) error {
+		// A change of owner clears set-ID bits, and one of size sets the times.
+		for _, set := range []func(*node, int, *fuse.SetAttrIn) error{setOwner, setMode, setSize, setTimes} {
+			if err := set(n, fd, in); err != nil {
+				return err
+			}
+		}
+		return fs.fillAttr(n, fd, out)
+	})
+}
+
+func setOwner(_ *node, fd int, in *fuse.SetAttrIn) error {
+	uid, hasUID := in.GetUID()
+	gid, hasGID := in.GetGID()
+	if !hasUID && !hasGID {
+		return nil
+	}
+	return unix.Fchownat(fd, "", int(uid), int(gid), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func setMode(n *node, fd int, in *fuse.SetAttrIn) error {
+	mode, ok := in.GetMode()
+	if !ok {
+		return nil
+	}
+	if n.kind == unix.S_IFLNK {
+		return unix.EOPNOTSUPP
+	}
+	return unix.Chmod(procPath(fd), n.export.permitted(uint32(n.kind)|mode))
+}
+
+func setSize(n *node, fd int, in *fuse.SetAttrIn) error {
+	size, ok := in.GetSize()
+	if !ok {
+		return nil
+	}
+	file, err := openFile(n, fd, unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer closeFD(file)
+	return unix.Ftruncate(file, int64(size))
+}
+
+func setTimes(_ *node, fd int, in *fuse.SetAttrIn) error {
+	if in.Valid&(fuse.FATTR_ATIME|fuse.FATTR_MTIME) == 0 {
+		return nil
+	}
+	choose := func(given, now uint32, seconds uint64, nanoseconds uint32) unix.Timespec {
+		switch {
+		case in.Valid&now != 0:
+			return unix.Timespec{Nsec: unix.UTIME_NOW}
+		case in.Valid&given != 0:
+			return unix.Timespec{Sec: int64(seconds), Nsec: int64(nanoseconds)}
+		}
+		return unix.Timespec{Nsec: unix.UTIME_OMIT}
+	}
+	return unix.UtimesNanoAt(unix.AT_FDCWD, procPath(fd), []unix.Timespec{
+		choose(fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),
+		choose(fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
+	}, 0)
+}
+
+// permitted returns the permission bits that a file of the given type and mode
+// gets. On a directory the set-ID bits grant nothing.
+func (o Options) permitted(mode uint32) uint32 {
+	if !o.Setuid && mode&unix.S_IFMT != unix.S_IFDIR {
+		mode &^= unix.S_ISUID | unix.S_ISGID
+	}
+	return mode &^ unix.S_IFMT
+}
+
+func (fs *fileSystem) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.StatfsOut) fuse.Status {
+	if in.NodeId == fuse.FUSE_ROOT_ID {
+		*out = fuse.StatfsOut{Bsize: 4096, NameLen: unix.NAME_MAX}
+		return fuse.OK
+	}
+	return fs.withNode(in.NodeId, func(_ *node, fd int) error {
+		var st unix.Statfs_t
+		err := unix.Fstatfs(fd, &st)
+		*out = fuse.StatfsOut{
+			Blocks: st.Blocks, Bfree: st.Bfree, Bavail: st.Bavail, Files: st.Files, Ffree: st.Ffree,
+			Bsize: uint32(st.Bsize), Frsize: uint32(st.Frsize), NameLen: uint32(st.Namelen),
+		}
+		return err
+	})
+}

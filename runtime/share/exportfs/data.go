@@ -1,0 +1,111 @@
+package exportfs
+
+import (
+	"errors"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+func (fs *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
+	if in.Size > maxTransfer {
+		return nil, fuse.EINVAL
+	}
+	return &pendingRead{fs: fs, handle: in.Fh, offset: int64(in.Offset), size: int(in.Size)}, fuse.OK
+}
+
+// pendingRead lets go-fuse read straight into the guest's pages.
+type pendingRead struct {
+	fs     *fileSystem
+	handle uint64
+	offset int64
+	size   int
+}
+
+func (r *pendingRead) Size() int { return r.size }
+func (r *pendingRead) Done()     {}
+
+func (r *pendingRead) Readv(pages [][]byte) (n int, status fuse.Status) {
+	status = r.fs.withHandle(r.handle, func(fd int) (err error) {
+		n, err = unix.Preadv(fd, pages, r.offset)
+		return err
+	})
+	return max(n, 0), status
+}
+
+func (r *pendingRead) Bytes(buf []byte) ([]byte, fuse.Status) {
+	n, status := r.Readv([][]byte{buf[:min(len(buf), r.size)]})
+	return buf[:n], status
+}
+
+func (fs *fileSystem) Writev(_ <-chan struct{}, in *fuse.WriteIn, pages [][]byte) (uint32, fuse.Status) {
+	// Only the host knows where the file ends now. Pages that the guest writes
+	// back from a mapping go to their own place, whatever the file's flags.
+	flags := 0
+	if in.Flags&unix.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
+		flags = unix.RWF_APPEND
+	}
+	var n int
+	status := fs.withHandle(in.Fh, func(fd int) (err error) {
+		n, err = unix.Pwritev2(fd, pages, int64(in.Offset), flags)
+		return err
+	})
+	return uint32(max(n, 0)), status
+}
+
+func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	return fs.withHandle(in.Fh, func(fd int) error { return unix.Fallocate(fd, in.Mode, int64(in.Offset), int64(in.Length)) })
+}
+
+func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	return fs.withHandle(in.Fh, func(fd int) error {
+		offset, err := unix.Seek(fd, int64(in.Offset), int(in.Whence))
+		out.Offset = uint64(offset)
+		return err
+	})
+}
+
+// maxCopy keeps one request short. A caller goes on after a partial copy.
+const maxCopy = 256 << 20
+
+func (fs *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (uint32, fuse.Status) {
+	target := fs.handles.get(in.FhOut)
+	if target == nil {
+		return 0, fuse.EBADF
+	}
+	var n int
+	status := fs.withHandle(in.FhIn, func(from int) error {
+		return target.use(func(to int) (err error) {
+			fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
+			n, err = unix.CopyFileRange(from, &fromOffset, to, &toOffset, int(min(in.Len, maxCopy)), 0)
+			return err
+		})
+	})
+	return uint32(max(n, 0)), status
+}
+
+func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	const dataOnly = 1
+	if in.FsyncFlags&dataOnly != 0 {
+		return fs.withHandle(in.Fh, unix.Fdatasync)
+	}
+	return fs.withHandle(in.Fh, unix.Fsync)
+}
+
+// syncAll syncs the file system of each writable export.
+func (fs *fileSystem) syncAll() fuse.Status {
+	var failures error
+	for _, e := range fs.nodes.allExports() {
+		if e.ReadOnly {
+			continue
+		}
+		// The root's descriptor changes only in Withdraw, which excludes requests.
+		fd, err := unix.Open(procPath(e.root.fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err == nil {
+			err = unix.Syncfs(fd)
+			closeFD(fd)
+		}
+		failures = errors.Join(failures, err)
+	}
+	return fuse.ToStatus(failures)
+}

@@ -1,0 +1,102 @@
+package exportfs
+
+import (
+	"os"
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// handle is a file or directory that the guest has open. It pins its node, so
+// that an open file stays reachable after it is unlinked.
+type handle struct {
+	node *node
+	file *os.File
+	// position is held across a seek and the read that depends on it.
+	position sync.Mutex
+}
+
+// use calls f with the descriptor, which a concurrent release leaves open until f returns.
+func (h *handle) use(f func(fd int) error) error {
+	conn, err := h.file.SyscallConn()
+	if err != nil {
+		return unix.EBADF
+	}
+	if conn.Control(func(fd uintptr) { err = f(int(fd)) }) != nil {
+		return unix.EBADF
+	}
+	return err
+}
+
+type handleTable struct {
+	mu     sync.Mutex
+	byID   map[uint64]*handle
+	lastID uint64
+	limit  int
+}
+
+func newHandleTable(limit int) *handleTable {
+	return &handleTable{byID: map[uint64]*handle{}, limit: limit}
+}
+
+func (t *handleTable) get(id uint64) *handle {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.byID[id]
+}
+
+// checkRoom runs before a file is opened, so that a refused create makes nothing.
+func (t *handleTable) checkRoom() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.byID) >= t.limit {
+		return unix.ENFILE
+	}
+	return nil
+}
+
+// addHandle takes fd, which is open on the given node.
+func (fs *fileSystem) addHandle(nodeID uint64, fd int, out *fuse.OpenOut) error {
+	n, _, err := fs.nodes.pin(nodeID)
+	if err != nil {
+		closeFD(fd)
+		return err
+	}
+	t := fs.handles
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.lastID++
+	t.byID[t.lastID] = &handle{node: n, file: os.NewFile(uintptr(fd), "")}
+	out.Fh = t.lastID
+	return nil
+}
+
+func (fs *fileSystem) withHandle(id uint64, f func(fd int) error) fuse.Status {
+	h := fs.handles.get(id)
+	if h == nil {
+		return fuse.EBADF
+	}
+	return fuse.ToStatus(h.use(f))
+}
+
+func (fs *fileSystem) releaseHandle(id uint64) {
+	t := fs.handles
+	t.mu.Lock()
+	h := t.byID[id]
+	delete(t.byID, id)
+	t.mu.Unlock()
+	if h != nil {
+		h.file.Close() // FLUSH has reported any error
+		fs.nodes.unpin(h.node)
+	}
+}
+
+// releaseHandles must not run beside a request.
+func (fs *fileSystem) releaseHandles(match func(*handle) bool) {
+	for id, h := range fs.handles.byID {
+		if match(h) {
+			fs.releaseHandle(id)
+		}
+	}
+}

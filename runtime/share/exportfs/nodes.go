@@ -1,0 +1,207 @@
+package exportfs
+
+import (
+	"container/list"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+// maxNodes bounds the files that a guest can know at once. Each costs it about
+// 1 KiB, and it forgets them as memory gets short.
+const maxNodes = 8 << 20
+
+// identity tells one host file from another.
+type identity struct {
+	mount, device, inode uint64
+	kind                 uint16
+}
+
+func identityOf(st *unix.Statx_t) identity {
+	return identity{mount: st.Mnt_id, device: deviceOf(st), inode: st.Ino, kind: st.Mode & unix.S_IFMT}
+}
+
+func deviceOf(st *unix.Statx_t) uint64 { return unix.Mkdev(st.Dev_major, st.Dev_minor) }
+
+// location is where a node was last seen.
+type location struct {
+	parent *node
+	name   string
+}
+
+type nodeKey struct {
+	export *export
+	identity
+	// link is set for a file that may only seem to be the same as another. Hard
+	// links in an overlay's lower layer part ways on the first write to one.
+	link location
+}
+
+// node is a host file that the guest knows.
+type node struct {
+	id uint64
+	nodeKey
+
+	// The rest is guarded by nodeTable.mu.
+	location
+	lookups uint64
+	// fd is an O_PATH descriptor, or -1 while it is evicted.
+	fd int
+	// pins counts the users of fd. Without any, it is in nodeTable.idle.
+	pins int
+	idle *list.Element
+	// cached is the change time of the contents that the guest may have cached.
+	cached unix.StatxTimestamp
+}
+
+// nodeTable holds the nodes, and keeps their descriptors within a budget.
+type nodeTable struct {
+	// moves is held for writing across a rename and its bookkeeping, and for
+	// reading while a location is recorded or followed.
+	moves sync.RWMutex
+
+	mu      sync.Mutex
+	exports map[string]*export
+	byID    map[uint64]*node
+	byKey   map[nodeKey]*node
+	lastID  uint64
+	idle    list.List // of *node, least recently used first
+	maxIdle int
+}
+
+func newNodeTable(maxIdle int) *nodeTable {
+	return &nodeTable{
+		exports: map[string]*export{},
+		byID:    map[uint64]*node{},
+		byKey:   map[nodeKey]*node{},
+		lastID:  fuse.FUSE_ROOT_ID,
+		maxIdle: maxIdle,
+	}
+}
+
+// addExport takes fd if it succeeds. The root stays pinned until removeExport.
+func (t *nodeTable) addExport(name string, e *export, fd int, st *unix.Statx_t) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.exports[name] != nil {
+		return fmt.Errorf("export %q exists", name)
+	}
+	t.lastID++
+	e.root = &node{id: t.lastID, nodeKey: nodeKey{export: e, identity: identityOf(st)}, fd: fd, pins: 1}
+	t.exports[name] = e
+	return nil
+}
+
+func (t *nodeTable) removeExport(name string) *export {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.exports[name]
+	if e == nil {
+		return nil
+	}
+	delete(t.exports, name)
+	e.removed = true
+	for element := t.idle.Front(); element != nil; {
+		n := element.Value.(*node)
+		if element = element.Next(); n.export == e {
+			t.evict(n)
+		}
+	}
+	t.unpinLocked(e.root)
+	return e
+}
+
+func (t *nodeTable) allExports() []*export {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Collect(maps.Values(t.exports))
+}
+
+// rememberExport counts a lookup of an export's root, and returns its id.
+func (t *nodeTable) rememberExport(name string) (uint64, bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := t.exports[name]
+	if e == nil {
+		return 0, false
+	}
+	t.count(e.root)
+	return e.root.id, true
+}
+
+// remember counts a lookup of the file at fd, and takes fd. moves must be held.
+func (t *nodeTable) remember(at location, fd int, st *unix.Statx_t) (*node, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	key := nodeKey{export: at.parent.export, identity: identityOf(st)}
+	// A file that is known under the plain key once had a single name, so it is
+	// in the upper layer, where links are real.
+	if t.byKey[key] == nil && key.export.overlay && key.kind != unix.S_IFDIR && st.Nlink > 1 {
+		key.link = at
+	}
+	n := t.byKey[key]
+	if n == nil {
+		if len(t.byID) >= maxNodes {
+			closeFD(fd)
+			return nil, unix.ENOMEM
+		}
+		t.lastID++
+		n = &node{id: t.lastID, nodeKey: key, fd: -1}
+	}
+	n.location = at
+	t.count(n)
+	t.install(n, fd)
+	t.unpinLocked(n)
+	return n, nil
+}
+
+func (t *nodeTable) count(n *node) {
+	if n.lookups++; n.lookups == 1 {
+		t.byID[n.id], t.byKey[n.nodeKey] = n, n
+	}
+}
+
+// moved records the new location of whatever is at it now. moves must be held.
+func (t *nodeTable) moved(to location, dir int) {
+	fd, st, err := openChild(dir, to.name)
+	if err != nil {
+		return
+	}
+	closeFD(fd)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byKey[nodeKey{export: to.parent.export, identity: identityOf(&st)}]; n != nil {
+		n.location = to
+	}
+}
+
+func (t *nodeTable) forget(id, lookups uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byID[id]; n != nil {
+		t.forgetLocked(n, lookups)
+	}
+}
+
+func (t *nodeTable) forgetAll() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, n := range t.byID {
+		t.forgetLocked(n, n.lookups)
+	}
+}
+
+func (t *nodeTable) forgetLocked(n *node, lookups uint64) {
+	if n.lookups -= min(lookups, n.lookups); n.lookups > 0 {
+		return
+	}
+	delete(t.byID, n.id)
+	delete(t.byKey, n.nodeKey)
+	if n.pins == 0 {
+		t.evict(n)
+	}
+}

@@ -1,0 +1,130 @@
+package exportfs
+
+import (
+	"errors"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	return fs.withNode(in.NodeId, func(n *node, fd int) error {
+		if err := fs.handles.checkRoom(); err != nil {
+			return err
+		}
+		// The guest's kernel sees to the other flags.
+		access := int(in.Flags) & unix.O_ACCMODE
+		file, err := openFile(n, fd, access)
+		if err != nil {
+			return err
+		}
+		if fs.unchangedSinceLastOpen(n, file) {
+			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+		}
+		if access == unix.O_RDONLY {
+			out.OpenFlags |= fuse.FOPEN_NOFLUSH
+		}
+		return fs.addHandle(n.id, file, out)
+	})
+}
+
+// openFile opens a regular file. A device or FIFO would be the host's.
+func openFile(n *node, fd, access int) (int, error) {
+	if n.kind != unix.S_IFREG {
+		return -1, unix.EPERM
+	}
+	if access != unix.O_RDONLY {
+		if n.export.ReadOnly {
+			return -1, unix.EROFS
+		}
+		if err := dropSetID(n, fd); err != nil {
+			return -1, err
+		}
+	}
+	return unix.Open(procPath(fd), access|unix.O_CLOEXEC, 0)
+}
+
+// dropSetID keeps a guest from putting its own code into a set-ID file. The
+// host's kernel would leave the bits on, because the server has CAP_FSETID.
+func dropSetID(n *node, fd int) error {
+	if n.export.Setuid {
+		return nil
+	}
+	st, err := statFD(fd)
+	if err != nil || st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 {
+		return err
+	}
+	return unix.Chmod(procPath(fd), n.export.permitted(uint32(st.Mode)))
+}
+
+// settleTime is longer than the coarsest tick of any file system's timestamps.
+const settleTime = 2 * time.Second
+
+// unchangedSinceLastOpen reports whether the guest may keep the pages it has.
+func (fs *fileSystem) unchangedSinceLastOpen(n *node, fd int) bool {
+	st, err := statFD(fd)
+	// Another change within the same tick would not show.
+	settled := err == nil && time.Since(time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))) > settleTime
+	fs.nodes.mu.Lock()
+	defer fs.nodes.mu.Unlock()
+	unchanged := settled && n.cached == st.Ctime
+	if n.cached = (unix.StatxTimestamp{}); settled {
+		n.cached = st.Ctime
+	}
+	return unchanged
+}
+
+func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	return fs.changeEntry(in.NodeId, name, func(dir *node, fd int) error {
+		err := fs.createFile(location{dir, name}, fd, unix.O_CREAT|unix.O_EXCL, in, out)
+		if errors.Is(err, unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
+			// The host made it since the guest looked. The guest must look again, to
+			// check its type and permissions.
+			return unix.ESTALE
+		}
+		return err
+	})
+}
+
+func (fs *fileSystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	return fs.change(in.NodeId, func(dir *node, fd int) error {
+		return fs.createFile(location{dir, "."}, fd, unix.O_TMPFILE|int(in.Flags)&unix.O_EXCL, in, out)
+	})
+}
+
+func (fs *fileSystem) createFile(at location, dir, flags int, in *fuse.CreateIn, out *fuse.CreateOut) error {
+	if err := fs.handles.checkRoom(); err != nil {
+		return err
+	}
+	flags |= int(in.Flags)&unix.O_ACCMODE | unix.O_NOFOLLOW | unix.O_CLOEXEC
+	mode := at.parent.export.permitted(in.Mode &^ unix.S_IFMT)
+	var file int
+	err := asOwner(in.Owner, func() (err error) {
+		file, err = unix.Openat(dir, at.name, flags, mode)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	// The name may lead elsewhere by now.
+	err = fs.enter(at, &out.EntryOut, func() (int, unix.Statx_t, error) { return openPath(unix.AT_FDCWD, procPath(file), 0) })
+	if err != nil {
+		closeFD(file)
+		return err
+	}
+	return fs.addHandle(out.NodeId, file, &out.OpenOut)
+}
+
+// Flush reports the errors that a file system such as NFS keeps until close.
+func (fs *fileSystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	return fs.withHandle(in.Fh, func(fd int) error {
+		duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		return unix.Close(duplicate)
+	})
+}
+
+func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) { fs.releaseHandle(in.Fh) }

@@ -1,0 +1,132 @@
+package exportfs
+
+import (
+	"encoding/binary"
+	"io"
+	"log"
+	"os"
+	"sync"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+)
+
+// The opcodes that go-fuse does not handle in full.
+const (
+	opInit    = 26
+	opDestroy = 38
+	opSyncFS  = 50
+)
+
+const (
+	inHeaderBytes  = int(unsafe.Sizeof(fuse.InHeader{}))
+	outHeaderBytes = int(unsafe.Sizeof(fuse.OutHeader{}))
+	maxTransfer    = 1 << 20
+)
+
+// Server answers a guest's FUSE requests.
+type Server struct {
+	fs       *fileSystem
+	protocol *fuse.ProtocolServer
+	// session is held for writing while a session starts or ends.
+	session sync.RWMutex
+}
+
+// NewServer returns a server without exports that keeps to the given number of
+// open descriptors. The process's umask must be 0: the guest applies its own.
+func NewServer(descriptors int) *Server {
+	fs := &fileSystem{
+		RawFileSystem: fuse.NewDefaultRawFileSystem(),
+		// An open file takes two descriptors. The last eighth is for requests in hand.
+		nodes:   newNodeTable(min(descriptors/8, 16384)),
+		handles: newHandleTable(descriptors * 3 / 8),
+	}
+	return &Server{fs: fs, protocol: fuse.NewProtocolServer(fs, &fuse.MountOptions{
+		MaxWrite:      maxTransfer,
+		MaxBackground: 64,
+		// Its entries would expire at once. See cacheTime.
+		DisableReadDirPlus:   true,
+		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_NO_OPEN_SUPPORT,
+		// It reports each malformed request, at whatever rate a guest sends them.
+		Logger: log.New(io.Discard, "", 0),
+		PanicHandler: func(cause any) fuse.Status {
+			logrus.Panicf("file server: %v", cause)
+			return fuse.EIO
+		},
+	})}
+}
+
+// Export shows the directory or file root under name. The server keeps its own
+// descriptor for it.
+func (s *Server) Export(name string, root *os.File, options Options) error {
+	fd, err := unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	if err = s.fs.addExport(name, fd, options); err != nil {
+		closeFD(fd)
+	}
+	return err
+}
+
+// Withdraw ends an export, whatever the guest still holds of it.
+func (s *Server) Withdraw(name string) {
+	s.session.Lock()
+	defer s.session.Unlock()
+	if e := s.fs.nodes.removeExport(name); e != nil {
+		s.fs.releaseHandles(func(h *handle) bool { return h.node.export == e })
+	}
+}
+
+// Handle serves one request, and returns the length of the reply.
+func (s *Server) Handle(request, reply [][]byte) int {
+	// The opcode chooses the lock, so the guest must not be able to change it afterwards.
+	header, rest := splitHeader(request)
+	if len(header) < inHeaderBytes {
+		return 0
+	}
+	opcode := binary.LittleEndian.Uint32(header[4:])
+	if opcode == opInit || opcode == opDestroy {
+		s.session.Lock()
+		defer s.session.Unlock()
+		s.fs.releaseHandles(func(*handle) bool { return true })
+		s.fs.nodes.forgetAll()
+	} else {
+		s.session.RLock()
+		defer s.session.RUnlock()
+	}
+	if opcode == opSyncFS {
+		return writeStatus(reply, header, s.fs.syncAll())
+	}
+	n, status := s.protocol.HandleRequest(append([][]byte{header}, rest...), reply)
+	if !status.Ok() {
+		return writeStatus(reply, header, status)
+	}
+	return n
+}
+
+// splitHeader returns a copy of the request's header, and what follows it.
+func splitHeader(request [][]byte) (header []byte, rest [][]byte) {
+	header = make([]byte, 0, inHeaderBytes)
+	for _, piece := range request {
+		n := min(len(piece), inHeaderBytes-len(header))
+		if header = append(header, piece[:n]...); n < len(piece) {
+			rest = append(rest, piece[n:])
+		}
+	}
+	return header, rest
+}
+
+// writeStatus writes a reply that has no body.
+func writeStatus(reply [][]byte, inHeader []byte, status fuse.Status) int {
+	out := binary.LittleEndian.AppendUint32(nil, uint32(outHeaderBytes))
+	out = binary.LittleEndian.AppendUint32(out, uint32(-status))
+	out = append(out, inHeader[8:16]...) // the request's unique id
+	written := 0
+	for _, piece := range reply {
+		written += copy(piece, out[written:])
+	}
+	return written
+}

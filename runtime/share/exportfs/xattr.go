@@ -1,0 +1,74 @@
+package exportfs
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	capabilityXattr = "security.capability"
+	// maxXattrBytes is Linux's limit on a value, and on a list of names.
+	maxXattrBytes = 64 << 10
+)
+
+// isShared reports whether the guest may see an attribute. The other namespaces
+// steer the host's kernel: labels, ACLs and overlayfs's own records.
+func isShared(name string) bool {
+	return name == capabilityXattr || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
+}
+
+func (fs *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string, dest []byte) (uint32, fuse.Status) {
+	if !isShared(name) || in.NodeId == fuse.FUSE_ROOT_ID {
+		return 0, fuse.ENOTSUP
+	}
+	var n int
+	status := fs.withNode(in.NodeId, func(_ *node, fd int) (err error) {
+		n, err = unix.Getxattr(procPath(fd), name, dest)
+		return err
+	})
+	return uint32(max(n, 0)), status
+}
+
+func (fs *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
+	var shared []byte
+	status := fs.withNode(in.NodeId, func(_ *node, fd int) error {
+		if n, err := unix.Listxattr(procPath(fd), nil); n <= 0 {
+			return err
+		}
+		// dest is guest memory, where the names that are left out must never be.
+		all := make([]byte, maxXattrBytes)
+		n, err := unix.Listxattr(procPath(fd), all)
+		for name := range bytes.SplitSeq(all[:max(n, 0)], []byte{0}) {
+			if isShared(string(name)) {
+				shared = append(append(shared, name...), 0)
+			}
+		}
+		return err
+	})
+	if status.Ok() && copy(dest, shared) < len(shared) {
+		status = fuse.ERANGE
+	}
+	return uint32(len(shared)), status
+}
+
+func (fs *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name string, value []byte) fuse.Status {
+	if !isShared(name) {
+		return fuse.ENOTSUP
+	}
+	return fs.change(in.NodeId, func(n *node, fd int) error {
+		if name == capabilityXattr && !n.export.Setuid {
+			return unix.EPERM
+		}
+		return unix.Setxattr(procPath(fd), name, value, int(in.Flags))
+	})
+}
+
+func (fs *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	if !isShared(name) {
+		return fuse.ENOTSUP
+	}
+	return fs.change(in.NodeId, func(_ *node, fd int) error { return unix.Removexattr(procPath(fd), name) })
+}

@@ -1,0 +1,71 @@
+package share
+
+import (
+	"errors"
+	"os"
+
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/fdpass"
+	"github.com/agentvm/agentvm/runtime/jail"
+	"github.com/agentvm/agentvm/runtime/share/exportfs"
+	"github.com/agentvm/agentvm/runtime/share/vhostuser"
+)
+
+const role jail.Role[request] = "agentvm-share"
+
+// request exports the descriptor that comes with it. Without one it withdraws the name.
+type request struct {
+	Name    string
+	Options exportfs.Options
+}
+
+// confinement lets the server act for any user in the trees that it is handed.
+// It lacks CAP_DAC_READ_SEARCH, with which a file handle could lead out of them.
+var confinement = jail.Confinement{
+	Capabilities: []uintptr{
+		unix.CAP_CHOWN, unix.CAP_DAC_OVERRIDE, unix.CAP_FOWNER, unix.CAP_FSETID,
+		unix.CAP_SETUID, unix.CAP_SETGID, unix.CAP_SETFCAP,
+	},
+	OwnDescriptors: true,
+	Syscalls: []string{
+		"copy_file_range", "fallocate", "fchmodat", "fchownat", "fdatasync", "fstatfs", "fsync", "ftruncate",
+		"getdents64", "getxattr", "linkat", "listxattr", "lseek", "mkdirat", "mknodat", "openat", "preadv",
+		"pwritev2", "readlinkat", "removexattr", "renameat2", "setfsgid", "setfsuid", "setxattr", "statx",
+		"symlinkat", "syncfs", "unlinkat", "utimensat",
+	},
+}
+
+const (
+	vhostFD = 3
+	// virtio-fs has a queue for requests, and one for FORGET and INTERRUPT.
+	queues = 2
+)
+
+// Dispatch runs the file server if this process was started as one.
+func Dispatch() { role.Dispatch(serve) }
+
+func serve() jail.Handler[request] {
+	var limit unix.Rlimit
+	limitErr := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	conn, err := fdpass.Conn(os.NewFile(vhostFD, "vhost-user"))
+	if err := errors.Join(limitErr, err); err != nil {
+		logrus.Fatal(err)
+	}
+	server := exportfs.NewServer(int(min(limit.Cur, 1<<20)))
+	go func() {
+		// When QEMU hangs up, its end is the one that the shim should report.
+		if err := vhostuser.Serve(conn, queues, server.Handle); err != nil && !errors.Is(err, unix.ECONNRESET) {
+			logrus.Fatal(err)
+		}
+	}()
+	return func(r request, files []*os.File) error {
+		defer fdpass.Close(files...)
+		if len(files) == 0 {
+			server.Withdraw(r.Name)
+			return nil
+		}
+		return server.Export(r.Name, files[0], r.Options)
+	}
+}

@@ -1,0 +1,134 @@
+package shim
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/containerd/containerd/api/events"
+	tasktypes "github.com/containerd/containerd/api/types/task"
+	"github.com/containerd/containerd/v2/core/runtime"
+	"github.com/containerd/errdefs"
+	"github.com/containerd/log"
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/guest"
+	"github.com/agentvm/agentvm/runtime/sandbox"
+)
+
+// killGrace is how long a guest gets to carry out SIGKILL on a container. After
+// that the VM is ended, so that no guest can refuse to stop.
+const killGrace = 10 * time.Second
+
+// container is a task: a first process, and its execs.
+type container struct {
+	*sandbox.Container
+	sandbox *sandbox.Sandbox
+	bundle  *bundle.Bundle
+	events  *eventQueue
+	init    *process
+
+	mu    sync.Mutex
+	execs map[string]*process // guarded by mu
+}
+
+// pid is the holder's, for execs too: a guest's pid would name a stranger on the host.
+func (c *container) pid() uint32 { return uint32(c.Pid()) }
+
+func (c *container) process(execID string) (*process, error) {
+	if execID == "" {
+		return c.init, nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if p := c.execs[execID]; p != nil {
+		return p, nil
+	}
+	return nil, fmt.Errorf("exec %s: %w", execID, errdefs.ErrNotFound)
+}
+
+// followHolder makes killing the task's pid on the host kill the container, as under runc.
+func (c *container) followHolder(ctx context.Context) {
+	<-c.HolderDone()
+	c.init.transition.Lock()
+	status, _ := c.init.state()
+	c.init.transition.Unlock()
+	if status != tasktypes.Status_STOPPED {
+		_ = c.init.kill(ctx, unix.SIGKILL, true) // the VM ends if this fails
+	}
+}
+
+func (c *container) start(ctx context.Context) error {
+	p := c.init
+	p.transition.Lock()
+	defer p.transition.Unlock()
+	if err := p.require(tasktypes.Status_CREATED, "start"); err != nil {
+		return err
+	}
+	if err := p.guest.Start(ctx); err != nil {
+		return c.sandbox.Explain(err)
+	}
+	p.setStatus(tasktypes.Status_RUNNING)
+	c.events.add(runtime.TaskStartEventTopic, &events.TaskStart{ContainerID: c.bundle.ID, Pid: c.pid()})
+	if err := c.bundle.RunPoststartHooks(ctx, c.Pid()); err != nil {
+		return errors.Join(err, p.kill(ctx, unix.SIGKILL, true))
+	}
+	return nil
+}
+
+func (p *process) kill(ctx context.Context, signal unix.Signal, all bool) error {
+	status, inGuest := p.state()
+	if status == tasktypes.Status_STOPPED {
+		return fmt.Errorf("process already finished: %w", errdefs.ErrNotFound)
+	}
+	if !inGuest {
+		return fmt.Errorf("%s has not been started: %w", p.id(), errdefs.ErrFailedPrecondition)
+	}
+	if signal == unix.SIGKILL && p.execID == "" {
+		go p.container.enforceKill(ctx)
+	}
+	if err := p.guest.Kill(ctx, uint32(signal), all); !errors.Is(err, guest.ErrLost) {
+		return err
+	}
+	return nil // it has ended with the VM
+}
+
+func (c *container) enforceKill(ctx context.Context) {
+	select {
+	case <-c.init.ended:
+	case <-time.After(killGrace):
+		log.G(ctx).Errorf("the guest did not kill %s within %s; stopping the VM", c.bundle.ID, killGrace)
+		c.sandbox.Stop()
+	}
+}
+
+// settle brings a container that is not running to its end, and waits for its execs.
+func (c *container) settle(ctx context.Context) error {
+	switch status, _ := c.init.state(); status {
+	case tasktypes.Status_CREATED:
+		_ = c.init.kill(ctx, unix.SIGKILL, true) // the VM ends if this fails
+	case tasktypes.Status_STOPPED:
+	default:
+		return fmt.Errorf("cannot delete %s, which is %s: %w", c.bundle.ID, status, errdefs.ErrFailedPrecondition)
+	}
+	<-c.init.exited
+	c.mu.Lock()
+	execs := slices.Collect(maps.Values(c.execs))
+	clear(c.execs)
+	c.mu.Unlock()
+	var releases sync.WaitGroup
+	for _, p := range execs {
+		releases.Go(func() {
+			p.cancelIfUnstarted()
+			p.release()
+		})
+	}
+	c.init.release()
+	releases.Wait()
+	return nil
+}

@@ -1,0 +1,21 @@
+package vmm
+
+import "github.com/agentvm/agentvm/runtime/node"
+
+// machineArgs chooses q35, because microvm cannot hot-plug.
+func (c Config) machineArgs() []string {
+	args := []string{"-machine", "q35,sata=off,smbus=off,usb=off,vmport=off,smm=off,i8042=off"}
+	if c.Accelerator == node.TCG {
+		// Five-level paging only slows emulation down, and the translation cache
+		// may otherwise grow to 1 GiB.
+		return append(args, "-accel", "tcg,tb-size=128", "-cpu", "max,-la57,-svm")
+	}
+	// Nested virtualisation would show a guest much more of the host's KVM.
+	return append(args, "-accel", "kvm", "-cpu", "host,-vmx,-svm,pmu=off")
+}
+
+// kernelArgs skips probes for hardware that the machine lacks. A reboot is a
+// triple fault, which needs no device.
+func (c Config) kernelArgs() string {
+	return "console=ttyS0 reboot=t no_timer_check tsc=reliable pci=lastbus=0"
+}

@@ -1,0 +1,43 @@
+package vmm
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/agentvm/agentvm/runtime/jail"
+	"github.com/agentvm/agentvm/runtime/node"
+)
+
+// Where QEMU finds the guest's files in its jail.
+const (
+	jailKernel = "/guest/kernel"
+	jailImage  = "/guest/image"
+)
+
+// systemPaths hold a distribution's libraries, and QEMU's modules and firmware.
+var systemPaths = []string{"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives"}
+
+// confinement shows QEMU its own installation, read-only, and no other file.
+func (c Config) confinement() jail.Confinement {
+	paths := slices.Clone(systemPaths)
+	// A QEMU with a prefix of its own keeps the rest beside its bin directory.
+	if prefix := filepath.Dir(filepath.Dir(c.Files.QEMU)); !slices.Contains(paths, prefix) {
+		paths = append(paths, c.Files.QEMU, filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), filepath.Join(prefix, "share", "qemu"))
+	}
+	binds := []jail.Bind{{Source: c.Files.Kernel, Target: jailKernel}, {Source: c.Files.Image, Target: jailImage}}
+	for _, path := range paths {
+		shown := slices.ContainsFunc(binds, func(b jail.Bind) bool {
+			rest, err := filepath.Rel(b.Target, path)
+			return err == nil && filepath.IsLocal(rest)
+		})
+		if _, err := os.Stat(path); err == nil && !shown {
+			binds = append(binds, jail.Bind{Source: path, Target: path})
+		}
+	}
+	devices := []string{"/dev/null", "/dev/urandom"}
+	if c.Accelerator == node.KVM {
+		devices = append(devices, node.KVMDevice)
+	}
+	return jail.Confinement{User: jail.OwnUser(), Binds: binds, Devices: devices, Exec: c.args()}
+}

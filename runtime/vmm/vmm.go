@@ -1,0 +1,114 @@
+// Package vmm runs a sandbox's QEMU: its command line, its jail and its monitor.
+// It knows nothing of what runs in the guest.
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/containerd/log"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/fdpass"
+	"github.com/agentvm/agentvm/runtime/jail"
+	"github.com/agentvm/agentvm/runtime/node"
+	"github.com/agentvm/agentvm/runtime/printable"
+)
+
+const role jail.Role[struct{}] = "QEMU"
+
+// Dispatch becomes QEMU if this process was started to.
+func Dispatch() { role.Dispatch(nil) }
+
+// Config describes a VM.
+type Config struct {
+	Files       node.Files
+	Accelerator node.Accelerator
+	Resources   policy.Resources
+	// Dir is a private directory, which holds the monitor's socket for a moment.
+	Dir string
+	// Control, Share and Network are QEMU's ends of the sockets to the shim, the
+	// file server and the gateway.
+	Control, Share, Network *os.File
+}
+
+// VM is a running QEMU.
+type VM struct {
+	process *jail.Process[struct{}]
+	monitor *monitor
+	console printable.Tail
+	// consoleDone is closed when console holds all that the guest printed.
+	consoleDone chan struct{}
+}
+
+// Start starts QEMU, and returns when the guest has begun to boot.
+func Start(ctx context.Context, c Config) (*VM, error) {
+	monitor, monitorSocket, err := listenMonitor(c.Dir)
+	if err != nil {
+		return nil, fmt.Errorf("make QEMU's monitor socket: %w", err)
+	}
+	vm := &VM{monitor: monitor, consoleDone: make(chan struct{})}
+	err = vm.spawn(ctx, c, monitorSocket)
+	monitorSocket.Close()
+	if err != nil {
+		monitor.close()
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, vm.process.Stop)()
+	if err := monitor.run(vm.process.Stop); err != nil {
+		return nil, vm.Explain(errors.Join(context.Cause(ctx), err))
+	}
+	return vm, nil
+}
+
+func (vm *VM) spawn(ctx context.Context, c Config, monitorSocket *os.File) error {
+	console, theirs, err := fdpass.ConnPair()
+	if err != nil {
+		return err
+	}
+	defer theirs.Close()
+	vm.console.OnLine = func(line string) { log.G(ctx).WithField("source", "console").Debug(line) }
+	go func() {
+		defer close(vm.consoleDone)
+		defer console.Close()
+		_, _ = io.Copy(&vm.console, console) // ends with QEMU
+	}()
+	// The order is that of the descriptor numbers in args.go.
+	vm.process, err = role.Start(ctx, c.confinement(), jail.Network{}, monitorSocket, theirs, c.Control, c.Share, c.Network)
+	return err
+}
+
+// Done is closed when QEMU has ended.
+func (vm *VM) Done() <-chan struct{} { return vm.process.Done() }
+
+// Stop kills QEMU and waits for it. The guest holds no data that it has not
+// handed to the file server, so there is nothing to shut down.
+func (vm *VM) Stop() {
+	vm.process.Stop()
+	vm.monitor.close()
+}
+
+// exitGrace is how long a QEMU that has closed its sockets gets to finish exiting.
+const exitGrace = 200 * time.Millisecond
+
+// Explain stops the VM, and adds to cause how QEMU ended, if it did so by
+// itself, and the last lines of the guest's console.
+func (vm *VM) Explain(cause error) error {
+	select {
+	case <-vm.Done():
+		cause = errors.Join(cause, vm.monitor.fault(), vm.process.Err())
+	case <-time.After(exitGrace):
+	}
+	vm.Stop()
+	<-vm.consoleDone
+	lines := vm.console.Lines()
+	if len(lines) == 0 {
+		return fmt.Errorf("%w\nthe guest's console is empty", cause)
+	}
+	return fmt.Errorf("%w\nthe guest's console ends with:\n  %s", cause, strings.Join(lines, "\n  "))
+}
