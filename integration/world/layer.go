@@ -1,0 +1,72 @@
+package world
+
+import (
+	"archive/tar"
+	"context"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var libraryPath = regexp.MustCompile(`/\S+`)
+
+func (spec ImageSpec) layer(ctx context.Context) ([]byte, error) {
+	var a archive
+	for _, dir := range []string{"bin", "etc", "mnt", "root", "var"} {
+		a.add(tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}, nil)
+	}
+	a.add(tar.Header{Typeflag: tar.TypeDir, Name: "tmp", Mode: 0o1777}, nil)
+	a.file("etc/passwd", 0o644, []byte("root:x:0:0::/root:/bin/sh\nwww-data:x:33:33::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"))
+	a.file("etc/group", 0o644, []byte("root:x:0:\nwww-data:x:33:\nnogroup:x:65534:\n"))
+
+	sources, err := hostFiles(ctx, spec.Programs)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(sources)) {
+		data, err := os.ReadFile(sources[name])
+		if err != nil {
+			return nil, err
+		}
+		a.file(name, 0o755, data)
+	}
+	// Hard links, as in the official busybox image.
+	applets, err := Run(ctx, "busybox", "--list")
+	if err != nil {
+		return nil, err
+	}
+	for applet := range strings.FieldsSeq(applets) {
+		if applet != "busybox" {
+			a.add(tar.Header{Typeflag: tar.TypeLink, Name: "bin/" + applet, Linkname: "bin/busybox", Mode: 0o755}, nil)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Files)) {
+		a.file(strings.TrimPrefix(name, "/"), 0o755, []byte(spec.Files[name]))
+	}
+	return a.finish()
+}
+
+// hostFiles maps paths in the image to the files on this machine that go there.
+func hostFiles(ctx context.Context, programs []string) (map[string]string, error) {
+	sources := map[string]string{}
+	for _, program := range append([]string{"busybox"}, programs...) {
+		path, err := exec.LookPath(program)
+		if err != nil {
+			return nil, err
+		}
+		dir := "usr/local/bin/"
+		if program == "busybox" {
+			dir = "bin/"
+		}
+		sources[dir+filepath.Base(program)] = path
+		libraries, _ := Run(ctx, "ldd", path) // it fails for a static program
+		for _, library := range libraryPath.FindAllString(libraries, -1) {
+			sources[library[1:]] = library
+		}
+	}
+	return sources, nil
+}

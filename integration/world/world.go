@@ -1,0 +1,164 @@
+package world
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/agentvm/agentvm/runtime/node"
+)
+
+// World is the machine that [Enter] made. ctr and nerdctl are on PATH, and talk
+// to its containerd.
+type World struct {
+	// Output is the checkout's _output directory.
+	Output string
+	// Scratch is a directory on disk that is removed with the world.
+	Scratch string
+	// Namespace is the containerd namespace, and the name of the containers' parent cgroup.
+	Namespace string
+	// Accelerator is KVM if that is usable.
+	Accelerator node.Accelerator
+	Internet    *Internet
+
+	containerd *exec.Cmd
+}
+
+// Start starts the mock internet and containerd, and imports [Image].
+func Start(ctx context.Context) (*World, error) {
+	if os.Getenv(insideVariable) == "" {
+		return nil, errors.New("world.Enter was not called")
+	}
+	output, err := findOutput()
+	if err != nil {
+		return nil, err
+	}
+	scratch := os.Getenv(scratchVariable)
+	w := &World{Output: output, Scratch: scratch, Namespace: filepath.Base(scratch), Accelerator: node.KVM}
+	if node.CheckKVM() != nil {
+		w.Accelerator = node.TCG
+	}
+	if err := errors.Join(w.setEnvironment(), w.SetNodeConfig("")); err != nil {
+		return nil, err
+	}
+	if w.Internet, err = startInternet(ctx); err != nil {
+		return nil, fmt.Errorf("start the mock internet: %w", err)
+	}
+	if err := w.StartContainerd(ctx, Containerd{}); err != nil {
+		return nil, err
+	}
+	return w, w.Import(ctx, ImageSpec{Name: Image})
+}
+
+func findOutput() (string, error) {
+	dir, err := os.Getwd()
+	for ; err == nil && dir != "/"; dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "_output", "tools")); err == nil {
+			return filepath.Join(dir, "_output"), nil
+		}
+	}
+	return "", errors.New("no _output/tools at or above this directory; run `make build tools`")
+}
+
+func (w *World) setEnvironment() error {
+	tools := filepath.Join(w.Output, "tools", "bin")
+	for _, name := range []string{"CONTAINERD_ADDRESS", "CONTAINERD_SNAPSHOTTER", "NERDCTL_TOML", "NETCONFPATH",
+		"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {
+		_ = os.Unsetenv(name)
+	}
+	return errors.Join(
+		os.Setenv("PATH", strings.Join([]string{filepath.Join(w.Output, "bin"), tools, os.Getenv("PATH"), "/usr/sbin", "/sbin"}, ":")),
+		os.Setenv("CNI_PATH", filepath.Join(tools, "cni")),
+		os.Setenv("CONTAINERD_NAMESPACE", w.Namespace),
+		os.Setenv("TMPDIR", w.Scratch),
+		// systemd is outside the world.
+		os.WriteFile("/etc/nerdctl/nerdctl.toml", []byte("cgroup_manager = \"cgroupfs\"\n"), 0o644),
+	)
+}
+
+// SetNodeConfig writes the node config: the world's accelerator, and then extra.
+func (w *World) SetNodeConfig(extra string) error {
+	return os.WriteFile(node.DefaultPath, fmt.Appendf(nil, "accelerator = %q\n%s", w.Accelerator, extra), 0o644)
+}
+
+// Containerd says how to run containerd. The zero value is the current release, without CRI.
+type Containerd struct {
+	// Path is the PATH on which it finds shims, if not the world's.
+	Path string
+}
+
+const containerdConfig = `version = 2
+disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+`
+
+// StartContainerd returns when containerd answers.
+func (w *World) StartContainerd(ctx context.Context, c Containerd) error {
+	config := filepath.Join(w.Scratch, "containerd.toml")
+	if err := os.WriteFile(config, []byte(containerdConfig), 0o644); err != nil {
+		return err
+	}
+	log, err := os.OpenFile(w.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	w.containerd = exec.CommandContext(context.WithoutCancel(ctx), "containerd", "--config", config, "--root", filepath.Join(w.Scratch, "containerd"))
+	w.containerd.Stdout, w.containerd.Stderr = log, log
+	if c.Path != "" {
+		w.containerd.Env = append(os.Environ(), "PATH="+c.Path)
+	}
+	if err := w.containerd.Start(); err != nil {
+		return err
+	}
+	if err := Eventually(ctx, time.Minute, func() error {
+		if _, err := os.Stat("/run/containerd/containerd.sock"); err != nil {
+			return err
+		}
+		_, err := Run(ctx, "ctr", "version")
+		return err
+	}); err != nil {
+		return fmt.Errorf("containerd did not start: %w\n%s", err, w.Log())
+	}
+	return nil
+}
+
+// StopContainerd leaves the shims running.
+func (w *World) StopContainerd() error {
+	return errors.Join(w.containerd.Process.Signal(syscall.SIGTERM), w.containerd.Wait())
+}
+
+func (w *World) logPath() string { return filepath.Join(w.Scratch, "containerd.log") }
+
+// Log returns what containerd and its shims have logged.
+func (w *World) Log() string {
+	text, _ := os.ReadFile(w.logPath()) // empty before the first start
+	return string(text)
+}
+
+// Run returns a command's standard output. Its error holds the standard error.
+func Run(ctx context.Context, name string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return string(output), fmt.Errorf("%s %s: %w: %s", name, strings.Join(args, " "), err, &stderr)
+	}
+	return string(output), nil
+}
+
+// Eventually calls check until it succeeds, or returns its last error after limit.
+func Eventually(ctx context.Context, limit time.Duration, check func() error) error {
+	for deadline := time.Now().Add(limit); ; time.Sleep(50 * time.Millisecond) {
+		if err := check(); err == nil || time.Now().After(deadline) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
