@@ -134,6 +134,14 @@ func (w *World) StopContainerd() error {
 	return errors.Join(w.containerd.Process.Signal(syscall.SIGTERM), w.containerd.Wait())
 }
 
+// RestartContainerd stops containerd, and starts c.
+func (w *World) RestartContainerd(ctx context.Context, c Containerd) error {
+	if err := w.StopContainerd(); err != nil {
+		return err
+	}
+	return w.StartContainerd(ctx, c)
+}
+
 func (w *World) logPath() string { return filepath.Join(w.Scratch, "containerd.log") }
 
 // Log returns what containerd and its shims have logged.
