@@ -26,6 +26,8 @@ linters:
       default-signifies-exhaustive: true
     gocyclo:
       min-complexity: 20
+    misspell:
+      ignore-rules: [exportfs]
     nolintlint:
       require-explanation: true
       require-specific: true

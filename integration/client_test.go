@@ -62,11 +62,11 @@ func (s session) container(runtime, script string, edit func(*specs.Spec)) clien
 	return c
 }
 
-func (s session) finish(p client.Process) uint32 {
+func (s session) finish(p client.Process) {
 	s.t.Helper()
 	exited, err := p.Wait(s.ctx)
 	must(s.t, err)
-	return (<-exited).ExitCode()
+	must(s.t, (<-exited).Error())
 }
 
 // shell is a container's shell that answers one command at a time, far sooner

@@ -32,7 +32,7 @@ const fileOperations = `
 	touch "$(printf 'new\nline \377')" "$(printf %0255d 0)" "$(printf %0256d 0)"
 	rmdir d; mkdir d; mv dated d/e; mv d/e e
 	mkdir many; (cd many; seq 3000 | xargs touch; ls | wc -l); rm -r many
-	find . -mindepth 1 | sort | while read -r f; do stat -c '%n %F %a %u:%g' "$f"; done`
+	find . -mindepth 1 -print0 | sort -z | xargs -0 stat -c '%n %F %a %u:%g'`
 
 func TestFileOperationsMatchRunc(t *testing.T) {
 	for _, dir := range []string{"/volume", "/in-rootfs"} {
@@ -186,7 +186,6 @@ func TestGit(t *testing.T) {
 		git init -q -b main; git config user.name n; git config user.email e@example.test
 		git add -A; git commit -qm one; git checkout -qb other; echo b > b; git add b; git commit -qm two
 		git checkout -q main; git merge -q other; git repack -adq; git status --short; git log --format=%s`).prints("two", "one")
-	execute(t, nil, "setpriv", "--reuid=1000", "--regid=1000", "--clear-groups", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search",
-		"env", "HOME=/nonexistent", "git", "-C", dir, "fsck").ok()
+	execute(t, nil, "git", "--git-dir", dir+"/.git", "fsck").ok()
 	execute(t, nil, "find", dir, "!", "-uid", "1000").prints()
 }

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agentvm/agentvm/integration/world"
 )
 
@@ -26,7 +28,7 @@ func TestHelpersAreJailed(t *testing.T) {
 		qemuProcess:    {false, none, []string{"bin", "dev", "etc", "guest", "lib", "lib64", "usr"}},
 		gatewayProcess: {false, none, nil},
 		shareProcess:   {true, fileCapabilities, []string{"proc"}},
-		holderProcess:  {false, none, []string{"bin", "dev", "etc", "mnt", "proc", "root", "run", "sys", "tmp", "v", "var"}},
+		holderProcess:  {false, none, []string{"bin", "dev", "etc", "mnt", "proc", "root", "sys", "tmp", "v", "var"}},
 	} {
 		p := process(t, name)
 		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.Pid))
@@ -60,12 +62,18 @@ func TestHelpersAreJailed(t *testing.T) {
 func TestFileServerHoldsOnlyItsTrees(t *testing.T) {
 	begin(t)
 	parent := tree(t, map[string]string{"volume/marker": "", "sibling": ""})
+	// containerd passes what it inherits on to its shims.
+	inherited, err := unix.Open(parent, unix.O_RDONLY, 0)
+	must(t, err)
+	restartContainerd(t, world.Containerd{})
+	must(t, unix.Close(inherited))
 	box(t, agentvm, "-v", parent+"/volume:/v:ro", busybox)
 	descriptors, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", process(t, shareProcess).Pid))
 	must(t, err)
 	volumes := 0
 	for _, fd := range descriptors {
-		if target, _ := os.Readlink(fd); regexp.MustCompile(`^/(sys|proc/|dev/|run/containerd)`).MatchString(target) {
+		// Paths in its trees show as if each tree were the root.
+		if target, _ := os.Readlink(fd); regexp.MustCompile(`^/(sys/|proc/|dev/|run/|var/)`).MatchString(target) {
 			t.Errorf("the file server holds %s", target)
 		}
 		if _, err := os.Stat(fd + "/marker"); err != nil {

@@ -38,24 +38,23 @@ func expectMainJob(t *testing.T) {
 
 func TestCompiledFlags(t *testing.T) {
 	begin(t)
-	const awkward, withColon = `it's "a" dir, $(touch pwned)`, "a:b"
+	const awkward = `it's "a" dir, $(touch pwned)`
 	project := tree(t, map[string]string{
 		"work/" + awkward + "/file": "",
 		"docs/readme":               "docs\n",
-		withColon + "/file":         "colon\n",
 		"agentvm.toml": `
 			[filesystem]
 			write = ['''work/` + awkward + `''']
-			read = ["docs", "a:b"]
+			read = ["docs"]
 			[network]
 			egress_allow = ["*.wild.test", { host = "other.test", port = 8080 }]
 			egress_deny = ["secret.wild.test"]
 			[resources]
 			memory = "256M"`,
 		"task": `
-			cat docs/readme a:b/file
+			cat docs/readme
 			for f in work/*/file; do echo edited > "$f"; done
-			touch docs/new || touch a:b/new || echo read-only
+			touch docs/new || echo read-only
 			wget -qO- http://a.wild.test/ http://other.test:8080/
 			wget -qO- http://secret.wild.test/ || echo denied
 			awk '/MemTotal/ { print ($2 < 256 * 1024) }' /proc/meminfo
@@ -67,11 +66,18 @@ func TestCompiledFlags(t *testing.T) {
 	execute(t, nil, "sh", "-ec", `
 		flags=$(agentvm compile --format nerdctl)
 		eval "nerdctl run --rm --log-driver none $flags" '-w "$PWD"' `+busybox+` 'sh -c "$(cat task)"'`,
-	).prints("docs", "colon", "read-only", "hello from a.wild.test", "hello from other.test:8080", "denied", "1", "0")
+	).prints("docs", "read-only", "hello from a.wild.test", "hello from other.test:8080", "denied", "1", "0")
 	expectFile(t, filepath.Join("work", awkward, "file"), "edited\n")
 	if _, err := os.Stat("pwned"); err == nil {
 		t.Error("the shell ran a command from a path")
 	}
+}
+
+func TestPolicyThatDoesNotCompileRunsNothing(t *testing.T) {
+	begin(t)
+	t.Chdir(tree(t, map[string]string{"agentvm.toml": "[network]\negres_allow = []"}))
+	execute(t, nil, "sh", "-c", "nerdctl run --rm $(agentvm compile) "+busybox+" true").
+		fails(`agentvm.toml:2: unknown key "egres_allow" in [network]`, "agentvm-compile-failed")
 }
 
 func TestExample(t *testing.T) {

@@ -57,7 +57,7 @@ func TestParseNamesTheMistake(t *testing.T) {
 	for text, want := range map[string]string{
 		"\n[network]\negres_allow = []":                 `f:3: unknown key "egres_allow" in [network]; did you mean "egress_allow"?`,
 		"[network]\negress_deny = []\nEGRESS_DENY = []": `f:3: unknown key "EGRESS_DENY" in [network]; did you mean "egress_deny"?`,
-		"[netwrok]":                                            `f:1: unknown key "netwrok"; did you mean "network"?`,
+		"[netwerk]":                                            `f:1: unknown key "netwerk"; did you mean "network"?`,
 		"egress_allow = []":                                    `f:1: unknown key "egress_allow"; it belongs in [network]`,
 		`"network.egress_allow" = []`:                          `f:1: unknown key "network.egress_allow"`,
 		"\nnetwork = { egres_allow = [] }":                     `f:2: unknown key "egres_allow" in [network]`,

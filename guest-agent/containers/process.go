@@ -3,6 +3,7 @@ package containers
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 
@@ -42,10 +43,17 @@ func (s *Service) launch(ctx context.Context, ids api.Stdio, spec *specs.Process
 	if err != nil {
 		return nil, err
 	}
-	if spec.Terminal {
-		return s.launchOnTerminal(host, spec, args, container)
+	if len(spec.Args) == 0 {
+		return nil, errors.New("no command was given")
 	}
-	return s.launchOnPipes(host, spec, args, container)
+	launch := s.launchOnPipes
+	if spec.Terminal {
+		launch = s.launchOnTerminal
+	}
+	if p, err = launch(host, spec, args, container); err != nil {
+		return nil, fmt.Errorf("run %q: %w", spec.Args[0], err)
+	}
+	return p, nil
 }
 
 func (s *Service) launchOnPipes(host hostStreams, spec *specs.Process, args []string, container string) (*process, error) {

@@ -72,6 +72,7 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 		return nil, err
 	}
 	b := bundleOf(r.ID)
+	defaultHome(c.Spec.Process, c.Spec.Root.Path, c.Spec.Mounts)
 	p, err := s.launch(ctx, c.Stdio, c.Spec.Process, func() ([]string, error) {
 		return []string{"create", "--bundle", string(b)}, b.write(c.Spec)
 	}, r.ID)
@@ -92,6 +93,11 @@ func (s *Service) exec(ctx context.Context, r *task.ExecProcessRequest) (*emptyp
 	if err != nil {
 		return nil, err
 	}
+	first, err := s.get(r.ID, "")
+	if err != nil {
+		return nil, err
+	}
+	defaultHome(e.Process, fmt.Sprintf("/proc/%d/root", first.Pid), nil)
 	b := bundleOf(r.ID)
 	defer b.removeProcess(r.ExecID)
 	p, err := s.launch(ctx, e.Stdio, e.Process, func() ([]string, error) {

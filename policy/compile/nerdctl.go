@@ -54,21 +54,14 @@ func Nerdctl(f policy.File) (Flags, error) {
 	return flags, nil
 }
 
-// nerdctlMount picks the flag whose separator the path lacks. Neither has an escape.
 func nerdctlMount(m policy.Mount) (Flags, error) {
+	// --mount is no way round: nerdctl turns it into --volume, which has no escape.
+	if strings.Contains(m.Path, ":") {
+		return nil, fmt.Errorf("nerdctl cannot mount %q, because it holds a colon", m.Path)
+	}
 	mode := "ro"
 	if m.Writable {
 		mode = "rw"
 	}
-	if !strings.Contains(m.Path, ":") {
-		return Flags{"--volume", m.Path + ":" + m.Path + ":" + mode}, nil
-	}
-	if strings.ContainsAny(m.Path, ",\"\n") {
-		return nil, fmt.Errorf("nerdctl cannot mount %q, which holds a colon and also a comma, quote or newline", m.Path)
-	}
-	mount := "type=bind,source=" + m.Path + ",target=" + m.Path
-	if !m.Writable {
-		mount += ",readonly"
-	}
-	return Flags{"--mount", mount}, nil
+	return Flags{"--volume", m.Path + ":" + m.Path + ":" + mode}, nil
 }

@@ -35,7 +35,7 @@ func TestNerdctl(t *testing.T) {
 }
 
 func TestPathsSurviveTheShell(t *testing.T) {
-	for _, name := range []string{"a b", `'"`, "$(id) `id`; *", "a,b", "a:b", "line\nbreak", `back\slash`} {
+	for _, name := range []string{"a b", `'"`, "$(id) `id`; *", "a,b", "line\nbreak", `back\slash`} {
 		_, flags, err := compileIn(t, name, "filesystem.write = ['.']")
 		if err != nil {
 			t.Fatal(err)
@@ -48,7 +48,7 @@ func TestPathsSurviveTheShell(t *testing.T) {
 }
 
 func TestPathThatNerdctlCannotTake(t *testing.T) {
-	if _, flags, err := compileIn(t, "a:b,source=x", "filesystem.write = ['.']"); err == nil {
+	if _, flags, err := compileIn(t, "a:b", "filesystem.write = ['.']"); err == nil {
 		t.Errorf("got %q, want an error", flags)
 	}
 }

@@ -7,7 +7,6 @@ package guest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"time"
@@ -89,7 +88,7 @@ func Call[Request, Reply any](ctx context.Context, a *Agent, method api.Method[R
 // SetUp waits for the guest to come up, for as long as ctx allows, and prepares it.
 func (a *Agent) SetUp(ctx context.Context, s api.Sandbox) error {
 	if _, err := api.SetUp.Call(ctx, a.client, s); err != nil {
-		return fmt.Errorf("the guest did not come up: %w", a.sanitize(ctx, err))
+		return a.sanitize(ctx, err)
 	}
 	return a.SetClock(ctx)
 }

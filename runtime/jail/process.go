@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/containerd/log"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/netns"
@@ -39,6 +41,10 @@ type Process[R any] struct {
 // Start starts a helper and returns once it is confined. It inherits files as
 // descriptors 3 and up. What it prints goes to the log of ctx.
 func (role Role[R]) Start(ctx context.Context, c Confinement, network Network, files ...*os.File) (*Process[R], error) {
+	// Go passes on whatever descriptors this process itself was started with.
+	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+		return nil, os.NewSyscallError("close_range", err)
+	}
 	control, theirs, err := fdpass.ConnPair()
 	if err != nil {
 		return nil, err

@@ -36,9 +36,20 @@ type Container struct {
 func (s *Sandbox) Create(ctx context.Context, b *bundle.Bundle, rootfs []*types.Mount, streams guest.Wanted) (*Container, error) {
 	c := &Container{Init: s.agent.Process(b.ID), sandbox: s, bundle: b}
 	if err := c.create(ctx, rootfs, streams); err != nil {
-		return nil, errors.Join(s.Explain(err), c.Remove(ctx))
+		return nil, errors.Join(s.explainCreate(err), c.Remove(ctx))
 	}
 	return c, nil
+}
+
+// explainCreate blames the part that has failed, if one has, and not the step that noticed.
+func (s *Sandbox) explainCreate(err error) error {
+	if s.life.Err() == nil && !errors.Is(err, guest.ErrLost) {
+		return err
+	}
+	if err = s.Explain(guest.ErrLost); !s.up {
+		return fmt.Errorf("the guest did not come up: %w", err)
+	}
+	return err
 }
 
 func (c *Container) create(ctx context.Context, rootfs []*types.Mount, streams guest.Wanted) error {

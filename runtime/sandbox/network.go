@@ -48,13 +48,10 @@ func (s *Sandbox) connect(ctx context.Context, namespace *os.File, files nameFil
 	ctx, cancel := s.untilBootDeadline(ctx)
 	defer cancel()
 	err = s.agent.SetUp(ctx, settings)
-	if errors.Is(err, guest.ErrLost) {
-		return fmt.Errorf("the guest did not come up: %w", s.Explain(err))
+	if s.up = err == nil; err != nil && !errors.Is(err, guest.ErrLost) {
+		s.Fail(errors.Join(err, s.vm.Console()))
 	}
-	if err != nil {
-		return s.vm.Explain(err)
-	}
-	return nil
+	return err
 }
 
 func (s *Sandbox) untilBootDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -85,7 +82,7 @@ func (s *Sandbox) startGateway(ctx context.Context, namespace *os.File) error {
 				err = g.SetNodeAddresses(s.life, addresses)
 			}
 			if err != nil {
-				s.fail(fmt.Errorf("keep the gateway's list of the node's addresses current: %w", err))
+				s.Fail(fmt.Errorf("keep the gateway's list of the node's addresses current: %w", err))
 			}
 		}
 	})

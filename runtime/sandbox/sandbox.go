@@ -63,6 +63,8 @@ type Sandbox struct {
 	// brings the network namespace, and then the gateway takes it.
 	link    *os.File
 	gateway *gateway.Gateway
+	// up is set once the guest has answered.
+	up bool
 }
 
 // Boot starts a VM for the pod whose first container is b, and does not wait for it.
@@ -147,13 +149,14 @@ func (s *Sandbox) supervise(done <-chan struct{}, why func() error, stop func())
 		case <-s.life.Done():
 		case <-done:
 			if s.life.Err() == nil {
-				s.fail(why())
+				s.Fail(why())
 			}
 		}
 	})
 }
 
-func (s *Sandbox) fail(cause error) {
+// Fail stops the sandbox, and logs why.
+func (s *Sandbox) Fail(cause error) {
 	if s.end(cause); errors.Is(context.Cause(s.life), cause) {
 		log.G(s.life).WithError(cause).Error("the sandbox has failed")
 	}
@@ -166,6 +169,12 @@ func (s *Sandbox) Explain(err error) error {
 	}
 	<-s.life.Done()
 	return context.Cause(s.life)
+}
+
+// AwaitEnd returns when the VM of a sandbox that has failed is gone.
+func (s *Sandbox) AwaitEnd() {
+	<-s.life.Done()
+	<-s.vm.Done()
 }
 
 // Stop ends every part, and waits for them. It may be called more than once.

@@ -13,7 +13,6 @@ import (
 	tasktypes "github.com/containerd/containerd/api/types/task"
 	"github.com/containerd/containerd/v2/core/runtime"
 	"github.com/containerd/errdefs"
-	"github.com/containerd/log"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/bundle"
@@ -89,8 +88,10 @@ func (p *process) kill(ctx context.Context, signal unix.Signal, all bool) error 
 	if !inGuest {
 		return fmt.Errorf("%s has not been started: %w", p.id(), errdefs.ErrFailedPrecondition)
 	}
-	if signal == unix.SIGKILL && p.execID == "" {
-		go p.container.enforceKill(ctx)
+	if signal == unix.SIGKILL {
+		if p.markKilled(); p.execID == "" {
+			go p.container.enforceKill()
+		}
 	}
 	if err := p.guest.Kill(ctx, uint32(signal), all); !errors.Is(err, guest.ErrLost) {
 		return err
@@ -98,12 +99,11 @@ func (p *process) kill(ctx context.Context, signal unix.Signal, all bool) error 
 	return nil // it has ended with the VM
 }
 
-func (c *container) enforceKill(ctx context.Context) {
+func (c *container) enforceKill() {
 	select {
 	case <-c.init.ended:
 	case <-time.After(killGrace):
-		log.G(ctx).Errorf("the guest did not kill %s within %s; stopping the VM", c.bundle.ID, killGrace)
-		c.sandbox.Stop()
+		c.sandbox.Fail(fmt.Errorf("the guest did not kill %s within %s", c.bundle.ID, killGrace))
 	}
 }
 
@@ -124,6 +124,7 @@ func (c *container) settle(ctx context.Context) error {
 	var releases sync.WaitGroup
 	for _, p := range execs {
 		releases.Go(func() {
+			p.markKilled()
 			p.cancelIfUnstarted()
 			p.release()
 		})

@@ -20,12 +20,9 @@ import (
 	"github.com/agentvm/agentvm/runtime/stdio"
 )
 
-// How long output may stand still, because the client is not reading it, before
-// a process is reported to have ended anyway, and before its deletion drops the rest.
-const (
-	exitPatience   = 2 * time.Second
-	deletePatience = 5 * time.Second
-)
+// patience is how long output may stand still, because the client is not reading
+// it, before a kill or a deletion goes ahead without it.
+const patience = 2 * time.Second
 
 // process is a container's first process, or an exec.
 //
@@ -50,6 +47,9 @@ type process struct {
 	// inGuest is set once the guest knows the process. Guarded by mu.
 	inGuest bool
 
+	// killed is closed by markKilled, when SIGKILL is sent.
+	killed     chan struct{}
+	markKilled func()
 	// ended is closed when the guest reports the end, and exited when the output
 	// has followed and exit is set.
 	ended  chan struct{}
@@ -63,7 +63,9 @@ type exit struct {
 }
 
 func (c *container) newProcess(execID string, config stdio.Config, io *stdio.IO) *process {
+	killed := make(chan struct{})
 	return &process{
+		killed: killed, markKilled: sync.OnceFunc(func() { close(killed) }),
 		container: c, execID: execID, guest: c.Init.Sibling(execID), config: config, io: io,
 		status: tasktypes.Status_CREATED, ended: make(chan struct{}), exited: make(chan struct{}),
 	}
@@ -117,16 +119,17 @@ func (p *process) follow(ctx context.Context, streams guest.Streams) {
 		status, err := p.guest.Wait(ctx)
 		if err != nil {
 			status = bundle.StatusKilled
-			// A guest that cannot account for a process must not go on running it.
 			if !errors.Is(err, guest.ErrLost) {
-				log.G(ctx).WithError(err).Error("wait in the guest")
+				// A guest that cannot account for a process must not go on running it.
+				p.container.sandbox.Fail(fmt.Errorf("wait for %s: %w", p.id(), err))
 			}
-			p.container.sandbox.Stop()
+			p.container.sandbox.AwaitEnd()
 		}
 		at := timestamppb.Now()
 		close(p.ended)
-		// Some clients stop reading when they hear of the exit.
-		p.io.Drain(exitPatience)
+		if !p.io.Deliver(p.killed) {
+			p.io.Drain(patience)
+		}
 		p.transition.Lock()
 		defer p.transition.Unlock()
 		p.finish(ctx, exit{status, at})
@@ -172,7 +175,7 @@ func (p *process) resize(ctx context.Context, size specs.Box) error {
 // release closes the streams of a process that has ended or never began.
 func (p *process) release() {
 	if _, inGuest := p.state(); inGuest {
-		p.io.Drain(deletePatience)
+		p.io.Drain(patience)
 	}
 	p.io.Close()
 }

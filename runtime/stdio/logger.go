@@ -31,7 +31,7 @@ func (o *IO) startLogger(ctx context.Context, container string, uri *url.URL) er
 	stdoutReader, stdout, stdoutErr := os.Pipe()
 	stderrReader, stderr, stderrErr := os.Pipe()
 	ready, readyWriter, readyErr := os.Pipe()
-	defer ready.Close()
+	defer fdpass.Close(ready)
 
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), uri.Path, loggerArgs(uri)...)
 	cmd.Env = []string{"CONTAINER_ID=" + container, "CONTAINER_NAMESPACE=" + namespace}

@@ -102,7 +102,7 @@ func (o *IO) openOutput(ctx context.Context, path string) (output io.WriteCloser
 		return nil, err
 	}
 	if isFIFO {
-		output, err = o.openFIFO(ctx, path)
+		output, err = openClientFIFO(ctx, path)
 	} else {
 		output, err = os.OpenFile(path, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 	}
@@ -111,22 +111,6 @@ func (o *IO) openOutput(ctx context.Context, path string) (output io.WriteCloser
 	}
 	o.closers = append(o.closers, output)
 	return output, nil
-}
-
-// openFIFO waits for the client's reader. It then holds a reader of its own, so
-// that output waits while a client is away, and is not lost.
-func (o *IO) openFIFO(ctx context.Context, path string) (io.WriteCloser, error) {
-	writer, err := fifo.OpenFifo(ctx, path, syscall.O_WRONLY, 0)
-	if err != nil {
-		return nil, err
-	}
-	held, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		writer.Close()
-		return nil, err
-	}
-	o.closers = append(o.closers, held)
-	return writer, nil
 }
 
 // Wanted says which streams the guest's process needs.
@@ -166,7 +150,30 @@ func (o *IO) copyOutput(client io.WriteCloser, process net.Conn) {
 		_, _ = client.Write(buf[:n])
 		o.copied.Add(int64(n))
 		if err != nil {
-			return
+			break
+		}
+	}
+	if f, ok := client.(clientFIFO); ok {
+		f.flush()
+	}
+}
+
+// Deliver waits until the client has read the last output of a process that has
+// ended, or has left. Clients stop reading when they hear of the exit. It
+// reports false if hurry was closed first. Attach must have been called.
+func (o *IO) Deliver(hurry <-chan struct{}) bool {
+	for {
+		select {
+		case <-o.drained:
+			return true
+		case <-hurry:
+			return false
+		case <-time.After(slowestPoll):
+		}
+		for _, output := range []io.Writer{o.stdout, o.stderr} {
+			if f, ok := output.(clientFIFO); ok && f.abandoned() {
+				return true
+			}
 		}
 	}
 }
@@ -178,8 +185,8 @@ func (o *IO) CloseStdin() { o.stdinHeld.Close() }
 // the host. A guest that sends more is only trying to put off its end.
 const maxAfterExit = 8 << 20
 
-// Drain waits for the last output of a process that has ended, or until nothing
-// has moved for as long as patience. Attach must have been called.
+// Drain is Deliver for when someone is waiting: it gives up once nothing has
+// moved for as long as patience.
 func (o *IO) Drain(patience time.Duration) {
 	const maxRounds = 30
 	start := o.copied.Load()

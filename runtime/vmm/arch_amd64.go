@@ -6,9 +6,9 @@ import "github.com/agentvm/agentvm/runtime/node"
 func (c Config) machineArgs() []string {
 	args := []string{"-machine", "q35,sata=off,smbus=off,usb=off,vmport=off,smm=off,i8042=off"}
 	if c.Accelerator == node.TCG {
-		// Five-level paging only slows emulation down, and the translation cache
-		// may otherwise grow to 1 GiB.
-		return append(args, "-accel", "tcg,tb-size=128", "-cpu", "max,-la57,-svm")
+		// Five-level paging only slows emulation down. Booting fills 66 MiB of
+		// translation cache if it may, which an idle guest would then keep.
+		return append(args, "-accel", "tcg,tb-size=24", "-cpu", "max,-la57,-svm")
 	}
 	// Nested virtualisation would show a guest much more of the host's KVM.
 	return append(args, "-accel", "kvm", "-cpu", "host,-vmx,-svm,pmu=off")

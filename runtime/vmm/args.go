@@ -36,7 +36,8 @@ func (c Config) args() []string {
 		"-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on", memory),
 		"-machine", "memory-backend=ram",
 		"-kernel", jailKernel, "-initrd", jailImage,
-		"-append", c.kernelArgs() + " quiet panic=-1",
+		// By default only free runs of 2 MiB go back to the host. Order 4 is 64 KiB.
+		"-append", c.kernelArgs() + " quiet panic=-1 page_reporting.page_reporting_order=4",
 		"-chardev", socket("console", consoleFD), "-serial", "chardev:console",
 
 		"-device", "virtio-serial-pci,max_ports=2",

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/log"
@@ -42,6 +44,8 @@ type VM struct {
 	process *jail.Process[struct{}]
 	monitor *monitor
 	console printable.Tail
+	// panicLine is kept apart, because the backtrace after it can fill console.
+	panicLine atomic.Pointer[string]
 	// consoleDone is closed when console holds all that the guest printed.
 	consoleDone chan struct{}
 }
@@ -72,7 +76,12 @@ func (vm *VM) spawn(ctx context.Context, c Config, monitorSocket *os.File) error
 		return err
 	}
 	defer theirs.Close()
-	vm.console.OnLine = func(line string) { log.G(ctx).WithField("source", "console").Debug(line) }
+	vm.console.OnLine = func(line string) {
+		log.G(ctx).WithField("source", "console").Debug(line)
+		if strings.Contains(line, "Kernel panic") {
+			vm.panicLine.CompareAndSwap(nil, &line)
+		}
+	}
 	go func() {
 		defer close(vm.consoleDone)
 		defer console.Close()
@@ -106,9 +115,17 @@ func (vm *VM) Explain(cause error) error {
 	}
 	vm.Stop()
 	<-vm.consoleDone
+	return errors.Join(cause, vm.Console())
+}
+
+// Console returns the last lines of the guest's console, as part of an error.
+func (vm *VM) Console() error {
 	lines := vm.console.Lines()
-	if len(lines) == 0 {
-		return fmt.Errorf("%w\nthe guest's console is empty", cause)
+	if line := vm.panicLine.Load(); line != nil && !slices.Contains(lines, *line) {
+		lines = append([]string{*line, "..."}, lines...)
 	}
-	return fmt.Errorf("%w\nthe guest's console ends with:\n  %s", cause, strings.Join(lines, "\n  "))
+	if len(lines) == 0 {
+		return errors.New("the guest's console is empty")
+	}
+	return fmt.Errorf("the guest's console ends with:\n  %s", strings.Join(lines, "\n  "))
 }

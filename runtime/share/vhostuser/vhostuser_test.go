@@ -196,6 +196,6 @@ func FuzzMessages(f *testing.F) {
 		go func() { _, _ = io.Copy(io.Discard, front.conn) }()
 		_, _ = front.conn.Write(data)
 		_ = front.conn.CloseWrite()
-		<-front.served
+		t.Log(<-front.served)
 	})
 }
