@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"time"
 
 	"github.com/containerd/ttrpc"
 	"github.com/hashicorp/yamux"
@@ -19,7 +18,6 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/guest-agent/boot"
 	"github.com/agentvm/agentvm/guest-agent/containers"
-	"github.com/agentvm/agentvm/guest-agent/network"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 	"github.com/agentvm/agentvm/guest-agent/streams"
 )
@@ -52,14 +50,8 @@ func run() error {
 		return err
 	}
 	accepted := streams.Accept(session)
-	sandbox := map[string]ttrpc.Method{}
-	api.SetUp.Serve(sandbox, setUp)
-	api.SetClock.Serve(sandbox, func(_ context.Context, now time.Time) (api.None, error) { return api.None{}, boot.SetClock(now) })
-	server.Register(api.SandboxService, sandbox)
-	server.Register(api.TaskService, containers.NewService(reaper.Start(), accepted).Methods())
+	tasks := containers.NewService(reaper.Start(), accepted)
+	server.Register(api.TaskService, tasks.Methods())
+	server.Register(api.SandboxService, sandboxMethods(accepted, tasks))
 	return errors.Join(errors.New("the host hung up"), server.Serve(context.Background(), accepted.Listener()))
-}
-
-func setUp(_ context.Context, s api.Sandbox) (api.None, error) {
-	return api.None{}, errors.Join(boot.MountShare(), network.SetUp(s))
 }

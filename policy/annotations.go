@@ -58,6 +58,17 @@ func (a Annotations) Policy() (Policy, error) {
 	return p, nil
 }
 
+// CheckWithin fails if a holds a policy annotation that differs from the pod's,
+// where it would have no effect.
+func (a Annotations) CheckWithin(pod Annotations) error {
+	for _, name := range a.ours() {
+		if value, ok := pod[name]; !ok || value != a[name] {
+			return fmt.Errorf("the annotation %.200q differs from the pod's, whose policy was fixed when it started", name)
+		}
+	}
+	return nil
+}
+
 // ours returns the keys that are meant for agentvm, sorted. That includes keys
 // with stray spaces or capitals, which must be refused and not overlooked.
 func (a Annotations) ours() []string {

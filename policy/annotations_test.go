@@ -32,6 +32,7 @@ func TestAnnotationsRoundTrip(t *testing.T) {
 			Resources:  Resources{CPUs: r.IntN(MaxCPUs + 1), Memory: pick(r, 0, MinMemory+Size(r.IntN(1<<16))*MiB)},
 		}
 		p.Network.Allow, p.Network.Deny = randomRules(r, 6), randomRules(r, 3)
+		p.Network.Ingress = pick(r, nil, []PortRange{allPorts}, []PortRange{{80, 80}, {1, uint16(1 + r.IntN(65535))}})
 		checkRoundTrip(t, p)
 	}
 }
@@ -60,6 +61,7 @@ func TestAnnotationMistakes(t *testing.T) {
 		{"io.agentvm.egress.allow", "a%", "two hex digits"},
 		{"io.agentvm.egress.allow", strings.Repeat("a.test,", 40000), "the limit is"},
 		{"io.agentvm.secret.KEY", "a.test", `"io.agentvm.secret.KEY" is not enforced`},
+		{"io.agentvm.ingress", "80,90-80", `"90-80" is not a port`},
 		{"io.agentvm.fs.protect", "", "not enforced"},
 	} {
 		if _, err := (Annotations{c.key: c.value}).Policy(); err == nil || !strings.Contains(err.Error(), c.want) {

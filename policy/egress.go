@@ -16,7 +16,10 @@ type Egress struct {
 type Destination struct {
 	// Name is the name that led to Addr, if one did.
 	Name Name
+	// Addr has the port 0 for a ping, which only rules for every port cover.
 	Addr netip.AddrPort
+	// UDP is set for datagrams, which no name allows.
+	UDP bool
 	// Class is what [Classify] says of Addr.
 	Class Class
 }
@@ -81,7 +84,7 @@ func (e *Egress) JudgeLookup(name Name) Verdict {
 	return noGrant
 }
 
-// Judge decides whether a TCP connection may go to d.
+// Judge decides whether traffic may go to d.
 func (e *Egress) Judge(d Destination) Verdict {
 	if d.Class == Unroutable {
 		return Verdict{Reason: "the address is unroutable"}
@@ -95,6 +98,9 @@ func (e *Egress) Judge(d Destination) Verdict {
 	}
 	if slices.Contains(e.classes, d.Class) {
 		return allowedAs(d.Class)
+	}
+	if d.UDP {
+		return noGrant
 	}
 	if r, ok := e.allow.star(port); ok && d.Class == Public {
 		return allowedBy(r)

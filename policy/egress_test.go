@@ -98,7 +98,7 @@ func covers(r Rule, d Destination, deny bool) bool {
 		r.port == defaultPorts && (deny || r.kind == addresses || port == 80 || port == 443)
 	exact := d.Name == r.name && (deny || d.Class == Public || d.Class == Private)
 	below := strings.HasSuffix(d.Name.s, "."+r.name.s) && (deny || d.Class == Public)
-	return onPort && map[ruleKind]bool{
+	return onPort && (deny || !d.UDP || r.kind == addresses) && map[ruleKind]bool{
 		exactName: exact, namesBelow: below, nameAndBelow: exact || below,
 		anyPublic: d.Class == Public, addresses: r.prefix.Contains(d.Addr.Addr()),
 	}[r.kind]
@@ -112,6 +112,7 @@ func TestJudgeAgreesWithTheGrammar(t *testing.T) {
 		e := NewEgress(n)
 		for range 20 {
 			d := destination(pick(r, "", randomName(r), randomName(r)), netip.AddrPortFrom(randomAddr(r), pick[uint16](r, 22, 80, 443)).String())
+			d.UDP = r.IntN(5) == 0
 			want := (slices.Contains(n.Classes, d.Class) || slices.ContainsFunc(n.Allow, func(r Rule) bool { return covers(r, d, false) })) &&
 				!slices.ContainsFunc(n.Deny, func(r Rule) bool { return covers(r, d, true) })
 			if got := e.Judge(d); got.Allowed != want {

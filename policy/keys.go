@@ -41,17 +41,23 @@ var keys = []key{
 		path: "filesystem.write", list: true,
 		add: func(p *Policy, s string) error { return addPath(&p.Filesystem.Write, s) },
 	},
-	{path: "filesystem.setuid", annotation: "fs.setuid", add: setSetuid, items: setuidItems},
+	switchKey("filesystem.setuid", "fs.setuid", func(p *Policy) **bool { return &p.Filesystem.Setuid }),
+	switchKey("filesystem.writable_submounts", "fs.writable_submounts", func(p *Policy) **bool { return &p.Filesystem.WritableSubmounts }),
 	{path: "network.profile", annotation: "network", list: true, add: addClasses, items: classItems},
 	{
 		path: "network.egress_allow", annotation: "egress.allow", list: true,
-		add:   func(p *Policy, s string) error { return addRule(&p.Network.Allow, s) },
+		add:   func(p *Policy, s string) error { return addParsed(&p.Network.Allow, s, ParseRule) },
 		items: func(p Policy) []string { return texts(p.Network.Allow) },
 	},
 	{
 		path: "network.egress_deny", annotation: "egress.deny", list: true,
-		add:   func(p *Policy, s string) error { return addRule(&p.Network.Deny, s) },
+		add:   func(p *Policy, s string) error { return addParsed(&p.Network.Deny, s, ParseRule) },
 		items: func(p Policy) []string { return texts(p.Network.Deny) },
+	},
+	{
+		path: "network.ingress", annotation: "ingress", list: true,
+		add:   func(p *Policy, s string) error { return addParsed(&p.Network.Ingress, s, ParsePortRange) },
+		items: func(p Policy) []string { return texts(p.Network.Ingress) },
 	},
 	{
 		path: "resources.cpus", annotation: "resources.cpus",
@@ -60,7 +66,7 @@ var keys = []key{
 	},
 	{
 		path: "resources.memory", annotation: "resources.memory",
-		add:   func(p *Policy, s string) (err error) { p.Resources.Memory, err = ParseMemory(s); return err },
+		add:   func(p *Policy, s string) (err error) { p.Resources.Memory, err = ParseSize(s); return err },
 		items: func(p Policy) []string { return unlessZero(p.Resources.Memory) },
 	},
 
@@ -72,7 +78,6 @@ var keys = []key{
 	{path: "filesystem.quota", annotation: "fs.quota"},
 	{path: "mounts"},
 	{path: "network.dns_servers"},
-	{path: "network.ingress", annotation: "ingress"},
 	{path: "resources.disk_size"},
 	{path: "resources.tmp_size"},
 	{path: "secrets", annotation: "secret", family: true},
@@ -100,26 +105,31 @@ func addPath(paths *[]string, s string) error {
 	return nil
 }
 
-func addRule(rules *[]Rule, s string) error {
-	r, err := ParseRule(s)
-	*rules = append(*rules, r)
+func addParsed[T any](list *[]T, s string, parse func(string) (T, error)) error {
+	item, err := parse(s)
+	*list = append(*list, item)
 	return err
 }
 
-func setSetuid(p *Policy, s string) error {
-	on, err := strconv.ParseBool(s)
-	if err != nil {
-		return fmt.Errorf("%.40q is not true or false", s)
+// switchKey is a key that is true, false or not set.
+func switchKey(path, annotation string, field func(*Policy) **bool) key {
+	return key{
+		path: path, annotation: annotation,
+		add: func(p *Policy, s string) error {
+			on, err := strconv.ParseBool(s)
+			if err != nil {
+				return fmt.Errorf("%.40q is not true or false", s)
+			}
+			*field(p) = &on
+			return nil
+		},
+		items: func(p Policy) []string {
+			if on := *field(&p); on != nil {
+				return []string{strconv.FormatBool(*on)}
+			}
+			return nil
+		},
 	}
-	p.Filesystem.Setuid = &on
-	return nil
-}
-
-func setuidItems(p Policy) []string {
-	if p.Filesystem.Setuid == nil {
-		return nil
-	}
-	return []string{strconv.FormatBool(*p.Filesystem.Setuid)}
 }
 
 const noNetwork = "none"
@@ -152,7 +162,7 @@ func classItems(p Policy) []string {
 	return texts(p.Network.Classes)
 }
 
-func texts[T Rule | Class](values []T) []string {
+func texts[T Rule | Class | PortRange](values []T) []string {
 	var out []string
 	for _, v := range values {
 		out = append(out, fmt.Sprint(v))

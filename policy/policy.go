@@ -29,15 +29,20 @@ type Filesystem struct {
 	// Setuid lets the guest leave set-ID files and file capabilities in
 	// volumes. Nil leaves it to the layer below.
 	Setuid *bool
+	// WritableSubmounts leaves the mounts below a read-only volume as they are on
+	// the host, which is what runc does. Nil leaves it to the layer below.
+	WritableSubmounts *bool
 }
 
-// Network holds the egress grants.
+// Network holds the network grants.
 type Network struct {
 	// None drops the egress grants of the layers below.
 	None bool
 	// Classes are reachable on every port.
 	Classes     []Class
 	Allow, Deny []Rule
+	// Ingress is the ports that peers may reach.
+	Ingress []PortRange
 }
 
 // Resources size the VM. Zero leaves a value to the layer below.
@@ -48,6 +53,11 @@ type Resources struct {
 
 // AllowsSetuid reports whether some layer turned Setuid on.
 func (f Filesystem) AllowsSetuid() bool { return f.Setuid != nil && *f.Setuid }
+
+// AllowsWritableSubmounts reports whether some layer turned WritableSubmounts on.
+func (f Filesystem) AllowsWritableSubmounts() bool {
+	return f.WritableSubmounts != nil && *f.WritableSubmounts
+}
 
 // over lays p over base: grants add up, denies stay, and p's scalars win.
 func (p Policy) over(base Policy) Policy {
@@ -60,11 +70,14 @@ func (p Policy) over(base Policy) Policy {
 			Read:   slices.Concat(base.Filesystem.Read, p.Filesystem.Read),
 			Write:  slices.Concat(base.Filesystem.Write, p.Filesystem.Write),
 			Setuid: cmp.Or(p.Filesystem.Setuid, base.Filesystem.Setuid),
+
+			WritableSubmounts: cmp.Or(p.Filesystem.WritableSubmounts, base.Filesystem.WritableSubmounts),
 		},
 		Network: Network{
 			Classes: slices.Concat(base.Network.Classes, p.Network.Classes),
 			Allow:   slices.Concat(base.Network.Allow, p.Network.Allow),
 			Deny:    slices.Concat(base.Network.Deny, p.Network.Deny),
+			Ingress: slices.Concat(base.Network.Ingress, p.Network.Ingress),
 		},
 		Resources: Resources{
 			CPUs:   cmp.Or(p.Resources.CPUs, base.Resources.CPUs),

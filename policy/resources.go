@@ -29,9 +29,9 @@ const unitLetters = "KMGT"
 
 var sizeSyntax = regexp.MustCompile(`^(?i)([0-9]{1,13}(?:\.[0-9]{1,6})?) *([KMGT])(?:i?B|i)?$`)
 
-// ParseMemory parses a VM's memory, such as "512M" or "1.5G", to whole MiB.
-// Units are powers of 1024 however they are spelt, and one is required.
-func ParseMemory(s string) (Size, error) {
+// ParseSize parses a VM's memory, or a disk's size, such as "512M" or "1.5G",
+// to whole MiB. Units are powers of 1024 however they are spelt, and one is required.
+func ParseSize(s string) (Size, error) {
 	m := sizeSyntax.FindStringSubmatch(strings.TrimSpace(s))
 	if m == nil {
 		return 0, fmt.Errorf("%.40q is not a size with a unit, such as 512M or 8G", s)

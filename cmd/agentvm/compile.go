@@ -11,9 +11,13 @@ import (
 	"github.com/agentvm/agentvm/policy/compile"
 )
 
-// failedFlag stops `nerdctl run $(agentvm compile)` when the policy has a mistake.
-// With no flags at all, nerdctl would run the container under runc.
-const failedFlag = "--agentvm-compile-failed"
+// stopCaller makes `nerdctl run $(agentvm compile)` fail when compile does. With
+// no flags at all, nerdctl would run the container under runc.
+func stopCaller() {
+	if !term.IsTerminal(int(os.Stdout.Fd())) {
+		fmt.Println("--agentvm-compile-failed")
+	}
+}
 
 func compileCommand() *cobra.Command {
 	var format, path string
@@ -25,9 +29,6 @@ func compileCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			flags, err := compileFile(format, path)
 			if err != nil {
-				if !term.IsTerminal(int(os.Stdout.Fd())) {
-					fmt.Fprintln(cmd.OutOrStdout(), failedFlag)
-				}
 				return err
 			}
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), flags)

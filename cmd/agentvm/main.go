@@ -20,8 +20,13 @@ func main() {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(compileCommand(), doctorCommand())
-	if err := root.Execute(); err != nil {
+	doctor := doctorCommand()
+	root.AddCommand(compileCommand(), doctor)
+	if failed, err := root.ExecuteC(); err != nil {
+		// A command that is misspelt may have been meant for compile.
+		if failed != doctor {
+			stopCaller()
+		}
 		// A policy file, which an error may quote, can be an agent's work.
 		for line := range strings.Lines("agentvm: " + err.Error()) {
 			fmt.Fprintln(os.Stderr, printable.Line(line))

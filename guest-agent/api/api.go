@@ -2,7 +2,7 @@
 //
 // One virtio-serial port carries a yamux session. The host opens every stream:
 // first one for ttrpc, then one for each of a process's standard streams. Over
-// ttrpc the agent serves [SetUp] and part of containerd's task API.
+// ttrpc the agent serves [SandboxService] and part of containerd's task API.
 //
 // A shim only ever meets the agent that was built with it, so nothing here is versioned.
 package api
@@ -40,12 +40,17 @@ var (
 
 // Sandbox is what the guest needs before its first container.
 type Sandbox struct {
-	// Addresses are the guest's. Without any it has only loopback.
-	Addresses []netip.Prefix
-	Routers   []netip.Addr
 	// LoopbackResolvers are name servers on the pod's loopback. The agent
 	// listens at the same addresses, and relays to [Resolver].
 	LoopbackResolvers []netip.Addr
+	Addressing
+}
+
+// Addressing is the guest's place in the network.
+type Addressing struct {
+	// Addresses are the guest's. Without any it has only loopback.
+	Addresses []netip.Prefix
+	Routers   []netip.Addr
 }
 
 // Container travels in the Options of a task's Create request.
@@ -53,6 +58,21 @@ type Container struct {
 	// Spec has paths under [ShareDir] as its root and bind sources.
 	Spec  *specs.Spec
 	Stdio Stdio
+	// Join names the containers whose namespaces this one shares.
+	Join map[specs.LinuxNamespaceType]string
+	// SharedMemory, if set, makes the mount at [SharedMemoryPath] the pod's tmpfs of that size.
+	SharedMemory int64
+	Disks        []Disk
+}
+
+// SharedMemoryPath is where a pod's containers share a tmpfs.
+const SharedMemoryPath = "/dev/shm"
+
+// Disk is an ext4 image, with a directory in it for each destination.
+type Disk struct {
+	// Image is a path under [ShareDir].
+	Image        string
+	Destinations []string
 }
 
 // Exec travels in the Spec of a task's Exec request.

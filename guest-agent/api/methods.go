@@ -1,80 +1,53 @@
 package api
 
 import (
-	"context"
-	"encoding/json"
+	"net/netip"
 	"time"
-
-	"github.com/containerd/ttrpc"
-	"google.golang.org/protobuf/types/known/anypb"
 )
 
-// The ttrpc services that the agent offers.
-const (
-	TaskService    = "containerd.task.v3.Task"
-	SandboxService = "agentvm.Sandbox"
-)
-
-// Method is a call of [SandboxService], with JSON for its request and reply.
-type Method[Request, Reply any] string
-
-// None is an empty request or reply.
-type None struct{}
-
+// The methods of [SandboxService].
 const (
 	// SetUp prepares the guest. Its reply is the first sign that the guest is up.
 	SetUp Method[Sandbox, None] = "SetUp"
-	// SetClock gives the guest the host's time.
-	SetClock Method[time.Time, None] = "SetClock"
+	// SetAddressing replaces the guest's addresses.
+	SetAddressing Method[Addressing, None] = "SetAddressing"
+	// SetCPUs puts that many CPUs online, and the rest offline.
+	SetCPUs Method[int, None] = "SetCPUs"
+	// StepClock moves the guest's clock, and returns the time that it then shows.
+	StepClock Method[time.Duration, time.Time] = "StepClock"
+	// AwaitListeners returns the guest's listeners once their version is not the one given.
+	AwaitListeners Method[uint64, Listeners] = "AwaitListeners"
+	// Dial joins a stream to a TCP connection made inside the guest.
+	Dial Method[Connection, None] = "Dial"
+	// CountOOMKills returns how many of a container's processes have been killed for memory.
+	CountOOMKills Method[OOMQuery, uint64] = "CountOOMKills"
 )
 
-// Call calls the method.
-func (m Method[Request, Reply]) Call(ctx context.Context, client *ttrpc.Client, request Request) (reply Reply, err error) {
-	packed, err := Pack(request)
-	if err != nil {
-		return reply, err
-	}
-	var answer anypb.Any
-	if err := client.Call(ctx, SandboxService, string(m), packed, &answer); err != nil {
-		return reply, err
-	}
-	return Unpack[Reply](&answer)
+// Listener is a socket on which a guest process waits for peers.
+type Listener struct {
+	UDP bool
+	// Addr is unspecified for a socket that takes every address of its family.
+	Addr netip.AddrPort
 }
 
-// Serve adds the method to a service's table.
-func (m Method[Request, Reply]) Serve(table map[string]ttrpc.Method, handle func(context.Context, Request) (Reply, error)) {
-	table[string(m)] = Unary(func(ctx context.Context, packed *anypb.Any) (*anypb.Any, error) {
-		request, err := Unpack[Request](packed)
-		if err != nil {
-			return nil, err
-		}
-		reply, err := handle(ctx, request)
-		if err != nil {
-			return nil, err
-		}
-		return Pack(reply)
-	})
+// MaxListeners bounds [Listeners].
+const MaxListeners = 1024
+
+// Listeners are all of a guest's, at one moment.
+type Listeners struct {
+	Version uint64
+	Sockets []Listener
 }
 
-// Unary makes a ttrpc method of a function between protobuf messages.
-func Unary[Request, Reply any](handle func(context.Context, *Request) (*Reply, error)) ttrpc.Method {
-	return func(ctx context.Context, unmarshal func(any) error) (any, error) {
-		request := new(Request)
-		if err := unmarshal(request); err != nil {
-			return nil, err
-		}
-		return handle(ctx, request)
-	}
+// Connection is a request to [Dial].
+type Connection struct {
+	Stream uint32
+	Addr   netip.AddrPort
 }
 
-// Pack puts a value where the task API takes any message.
-func Pack[T any](value T) (*anypb.Any, error) {
-	data, err := json.Marshal(value)
-	return &anypb.Any{Value: data}, err
-}
-
-// Unpack undoes [Pack].
-func Unpack[T any](packed *anypb.Any) (value T, err error) {
-	err = json.Unmarshal(packed.GetValue(), &value)
-	return value, err
+// OOMQuery is a request to [CountOOMKills].
+type OOMQuery struct {
+	Container string
+	// Above, if set, holds the reply until the count is larger or the container has ended.
+	Above *uint64
 }

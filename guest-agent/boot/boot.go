@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -60,10 +59,4 @@ func Mount(source, target, fstype string, flags uintptr, data string) error {
 		return fmt.Errorf("mount %s on %s: %w", source, target, err)
 	}
 	return nil
-}
-
-// SetClock steps the guest's clock.
-func SetClock(now time.Time) error {
-	ts := unix.NsecToTimespec(now.UnixNano())
-	return os.NewSyscallError("clock_settime", unix.ClockSettime(unix.CLOCK_REALTIME, &ts))
 }

@@ -71,18 +71,15 @@ func applyNetworkSysctls(sysctls map[string]string) error {
 	return nil
 }
 
-func (b bundle) writeProcess(exec string, process *specs.Process) (string, error) {
-	path := b.path("exec-" + exec)
-	return path, writeJSON(path, process)
-}
-
-func (b bundle) removeProcess(exec string) { _ = os.Remove(b.path("exec-" + exec)) }
-
 func (b bundle) remove() {
-	// Only a read-only root is mounted there, and nothing may be removed through it.
-	if err := unix.Unmount(b.path("rootfs"), unix.MNT_DETACH); err == nil || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINVAL) {
-		_ = os.RemoveAll(string(b))
+	mounts, _ := filepath.Glob(b.path(diskPrefix + "*")) // the pattern is valid
+	for _, path := range append(mounts, b.path("rootfs")) {
+		// Nothing may be removed through a mount that stays.
+		if err := unix.Unmount(path, unix.MNT_DETACH); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
+			return
+		}
 	}
+	_ = os.RemoveAll(string(b))
 }
 
 func writeJSON[T any](path string, value T) error {

@@ -1,7 +1,10 @@
 package containers
 
 import (
+	"cmp"
+	"context"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -43,4 +46,53 @@ func (c cgroup) signal(sig unix.Signal) error {
 		}
 		return nil
 	})
+}
+
+// counters are the contents of a file of "name number" lines.
+type counters map[string]uint64
+
+// read returns nothing for a file that is not there.
+func (c cgroup) read(file string) string {
+	text, _ := os.ReadFile(filepath.Join(string(c), file))
+	return string(text)
+}
+
+func (c cgroup) counters(file string) counters {
+	found := counters{}
+	for line := range strings.Lines(c.read(file)) {
+		name, value, _ := strings.Cut(line, " ")
+		found[name] = parseCount(value)
+	}
+	return found
+}
+
+func parseCount(text string) uint64 {
+	if text = strings.TrimSpace(text); text == "max" {
+		return math.MaxUint64
+	}
+	n, _ := strconv.ParseUint(text, 10, 64) // zero will do for what is missing
+	return n
+}
+
+// await returns when done is true of one of the cgroup's event files.
+func (c cgroup) await(ctx context.Context, file string, done func(counters) bool) error {
+	if done(c.counters(file)) {
+		return nil
+	}
+	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	changes := os.NewFile(uintptr(fd), "inotify")
+	defer changes.Close()
+	if _, err := unix.InotifyAddWatch(fd, filepath.Join(string(c), file), unix.IN_MODIFY); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { changes.Close() })()
+	for buf := make([]byte, 4096); !done(c.counters(file)); {
+		if _, err := changes.Read(buf); err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+	}
+	return nil
 }

@@ -35,16 +35,10 @@ func defaultHome(process *specs.Process, root string, mounts []specs.Mount) {
 }
 
 func knowsUser(root, path string, uid uint32) bool {
-	dir, err := os.Open(root)
+	passwd, err := openInRoot(root, path)
 	if err != nil {
 		return false
 	}
-	defer dir.Close()
-	fd, err := unix.Openat2(int(dir.Fd()), path, &unix.OpenHow{Flags: unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
-	if err != nil {
-		return false
-	}
-	passwd := os.NewFile(uintptr(fd), path)
 	defer passwd.Close()
 	for lines := bufio.NewScanner(io.LimitReader(passwd, maxPasswdBytes)); lines.Scan(); {
 		if fields := strings.Split(lines.Text(), ":"); len(fields) > 5 && fields[2] == strconv.Itoa(int(uid)) {
@@ -52,4 +46,18 @@ func knowsUser(root, path string, uid uint32) bool {
 		}
 	}
 	return false
+}
+
+// openInRoot resolves path as a container with that root would.
+func openInRoot(root, path string) (*os.File, error) {
+	dir, err := os.Open(root)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	fd, err := unix.Openat2(int(dir.Fd()), path, &unix.OpenHow{Flags: unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT})
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), path), nil
 }

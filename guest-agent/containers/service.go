@@ -7,7 +7,9 @@ package containers
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"os"
 	"sync"
 
 	task "github.com/containerd/containerd/api/runtime/task/v3"
@@ -27,6 +29,8 @@ type Service struct {
 
 	mu        sync.Mutex
 	processes map[processID]*process
+	// hasSharedMemory is set once the pod's tmpfs is mounted.
+	hasSharedMemory bool
 }
 
 // processID has an empty exec for a container's first process.
@@ -47,6 +51,10 @@ func (s *Service) Methods() map[string]ttrpc.Method {
 		"Kill":      api.Unary(s.kill),
 		"ResizePty": api.Unary(s.resize),
 		"Delete":    api.Unary(s.delete),
+		"Pause":     api.Unary(s.pause),
+		"Resume":    api.Unary(s.resume),
+		"Update":    api.Unary(s.update),
+		"Stats":     api.Unary(s.stats),
 	}
 }
 
@@ -74,7 +82,11 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 	b := bundleOf(r.ID)
 	defaultHome(c.Spec.Process, c.Spec.Root.Path, c.Spec.Mounts)
 	p, err := s.launch(ctx, c.Stdio, c.Spec.Process, func() ([]string, error) {
-		return []string{"create", "--bundle", string(b)}, b.write(c.Spec)
+		err := errors.Join(s.joinPod(c), b.mountDisks(c))
+		if err == nil {
+			err = b.write(c.Spec)
+		}
+		return []string{"create", "--bundle", string(b)}, err
 	}, r.ID)
 	if err != nil {
 		b.remove()
@@ -98,11 +110,10 @@ func (s *Service) exec(ctx context.Context, r *task.ExecProcessRequest) (*emptyp
 		return nil, err
 	}
 	defaultHome(e.Process, fmt.Sprintf("/proc/%d/root", first.Pid), nil)
-	b := bundleOf(r.ID)
-	defer b.removeProcess(r.ExecID)
+	path := bundleOf(r.ID).path("exec-" + r.ExecID)
+	defer os.Remove(path)
 	p, err := s.launch(ctx, e.Stdio, e.Process, func() ([]string, error) {
-		path, err := b.writeProcess(r.ExecID, e.Process)
-		return []string{"exec", "--detach", "--process", path}, err
+		return []string{"exec", "--detach", "--process", path}, writeJSON(path, e.Process)
 	}, r.ID)
 	if err != nil {
 		return nil, err
@@ -120,6 +131,8 @@ func (s *Service) wait(_ context.Context, r *task.WaitRequest) (*task.WaitRespon
 	if r.ExecID == "" {
 		// Without a PID namespace of its own, a container's other processes live on.
 		cgroupOf(r.ID).kill()
+		// The host may end the VM as soon as it hears.
+		bundleOf(r.ID).syncDisks()
 	}
 	return &task.WaitResponse{ExitStatus: uint32(status)}, nil
 }

@@ -15,42 +15,54 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/api"
 )
 
+// Network is the guest's one interface. Its methods must not run concurrently.
+type Network struct {
+	// relaysDNS is set when the guest needs an IPv4 address to reach api.Resolver from.
+	relaysDNS bool
+	addresses []netip.Prefix
+}
+
 // SetUp raises the interfaces, and routes everything to the gateway.
-func SetUp(s api.Sandbox) error {
+func (n *Network) SetUp(s api.Sandbox) error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}); err != nil {
 		return fmt.Errorf("raise lo: %w", err)
-	}
-	if len(s.Addresses) == 0 {
-		return nil
-	}
-	if len(s.LoopbackResolvers) > 0 && !slices.ContainsFunc(s.Addresses, func(p netip.Prefix) bool { return p.Addr().Is4() }) {
-		s.Addresses = append(s.Addresses, api.Placeholder4) // to reach api.Resolver from
-	}
-	if err := setUpLink(s); err != nil {
-		return fmt.Errorf("set up eth0: %w", err)
 	}
 	for _, addr := range s.LoopbackResolvers {
 		if err := relayDNS(addr); err != nil {
 			return fmt.Errorf("relay DNS from %s: %w", addr, err)
 		}
+		n.relaysDNS = true
 	}
-	return nil
+	return n.SetAddressing(s.Addressing)
 }
 
-func setUpLink(s api.Sandbox) error {
+// SetAddressing leaves alone what a privileged container has added.
+func (n *Network) SetAddressing(a api.Addressing) error {
+	if len(a.Addresses)+len(n.addresses) == 0 {
+		return nil
+	}
+	if n.relaysDNS && !slices.ContainsFunc(a.Addresses, func(p netip.Prefix) bool { return p.Addr().Is4() }) {
+		a.Addresses = append(a.Addresses, api.Placeholder4)
+	}
 	link, err := netlink.LinkByName("eth0")
 	if err != nil {
-		return err
+		return fmt.Errorf("find eth0: %w", err)
 	}
 	// The gateway takes every frame, whoever it is addressed to.
 	if err := errors.Join(netlink.LinkSetARPOff(link), netlink.LinkSetUp(link)); err != nil {
-		return err
+		return fmt.Errorf("raise eth0: %w", err)
 	}
-	for _, prefix := range s.Addresses {
+	for _, prefix := range n.addresses {
+		if !slices.Contains(a.Addresses, prefix) {
+			_ = netlink.AddrDel(link, &netlink.Addr{IPNet: toIPNet(prefix)}) // it may be gone
+		}
+	}
+	n.addresses = a.Addresses
+	for _, prefix := range a.Addresses {
 		if err := netlink.AddrReplace(link, &netlink.Addr{IPNet: toIPNet(prefix), Flags: unix.IFA_F_NODAD}); err != nil {
 			return fmt.Errorf("add %s: %w", prefix, err)
 		}
-		if err := netlink.RouteReplace(defaultRoute(link, prefix.Addr(), s.Routers)); err != nil {
+		if err := netlink.RouteReplace(defaultRoute(link, prefix.Addr(), a.Routers)); err != nil {
 			return fmt.Errorf("add a default route for %s: %w", prefix, err)
 		}
 	}

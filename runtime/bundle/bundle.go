@@ -1,9 +1,10 @@
 // Package bundle is a container's directory on the host, and what agentvm sets
-// up for it that would outlive a crashed shim: the mounted rootfs, and whatever
-// the OCI hooks have made. [Bundle.Clean] undoes both from any process.
+// up for it that would outlive a crashed shim: the mounted rootfs, whatever the
+// OCI hooks have made, and the cgroup. Any process can undo them.
 package bundle
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -57,6 +58,21 @@ func (b *Bundle) Path(path string) string {
 	}
 	return filepath.Join(b.Dir, path)
 }
+
+// The annotations with which CRI places a container in its pod.
+const (
+	podAnnotation  = "io.kubernetes.cri.sandbox-id"
+	kindAnnotation = "io.kubernetes.cri.container-type"
+)
+
+// Pod returns the id of the container that the pod's sandbox was started for.
+func (b *Bundle) Pod() string { return cmp.Or(b.Spec.Annotations[podAnnotation], b.ID) }
+
+// IsPause reports whether the container only holds a pod's namespaces.
+func (b *Bundle) IsPause() bool { return b.Spec.Annotations[kindAnnotation] == "sandbox" }
+
+// CgroupPath returns the host cgroup of a sandbox that is started for this container.
+func (b *Bundle) CgroupPath() string { return cmp.Or(b.Spec.Linux.CgroupsPath, "/agentvm/"+b.ID) }
 
 // Rootfs returns the container's root on the host.
 func (b *Bundle) Rootfs() string { return b.Path(b.Spec.Root.Path) }

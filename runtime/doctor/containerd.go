@@ -17,7 +17,7 @@ import (
 )
 
 // minContainerd is the oldest release that can start the shim.
-const minContainerd = "v2.3"
+const minContainerd = "v1.7"
 
 // DefaultAddress returns the socket that ctr and nerdctl would use.
 func DefaultAddress() string {

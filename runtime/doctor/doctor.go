@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/disk"
 	"github.com/agentvm/agentvm/runtime/node"
 	"github.com/agentvm/agentvm/runtime/share"
 	"github.com/agentvm/agentvm/runtime/vmm"
@@ -56,6 +57,8 @@ func Examine(ctx context.Context, o Options) Report {
 	r.note("CNI plugins", Warning, cni, err)
 	iptables, err := findProgram("iptables", "install it (Debian: iptables) for nerdctl's bridge network")
 	r.note("iptables", Warning, iptables, err)
+	mkfs, err := disk.FindMkfs()
+	r.note("mkfs.ext4", Warning, mkfs, err)
 	return r
 }
 

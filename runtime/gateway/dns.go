@@ -2,22 +2,21 @@ package gateway
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"time"
 
 	"github.com/miekg/dns"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
-	"github.com/agentvm/agentvm/runtime/gateway/names"
 )
 
 const dnsIdleTimeout = 30 * time.Second
 
-// handleUDP answers DNS, whichever server it is addressed to, and refuses the rest.
-func (p *proxy) handleUDP(ends link.Ends, payload []byte) bool {
-	if ends.Peer.Port() != names.Port || !p.lookups.take() {
+// handleQuery answers DNS over UDP, whichever server it is addressed to.
+func (p *proxy) handleQuery(ends link.Ends, payload []byte) bool {
+	if !p.lookups.take() {
 		return false
 	}
 	go func() {
@@ -30,7 +29,17 @@ func (p *proxy) handleUDP(ends link.Ends, payload []byte) bool {
 }
 
 // serveDNS answers DNS over TCP.
-func (p *proxy) serveDNS(ctx context.Context, guest net.Conn, server netip.AddrPort) {
+func (p *proxy) serveDNS(ctx context.Context, request *tcp.ForwarderRequest, server netip.AddrPort) {
+	if !p.dnsStreams.take() {
+		request.Complete(true)
+		return
+	}
+	defer p.dnsStreams.release()
+	guest := link.Accept(request)
+	if guest == nil {
+		return
+	}
+	defer guest.Close()
 	conn := dns.Conn{Conn: guest}
 	for guest.SetDeadline(time.Now().Add(dnsIdleTimeout)) == nil {
 		query, err := conn.ReadMsgHeader(nil)
@@ -50,7 +59,8 @@ func (p *proxy) serveDNS(ctx context.Context, guest net.Conn, server netip.AddrP
 // chosenServer returns the server that the guest asked, if the policy lets it
 // reach that one. Otherwise the pod's resolver answers in its place.
 func (p *proxy) chosenServer(server netip.AddrPort) netip.Addr {
-	if t := p.bareTarget(server); server.Addr() != api.Resolver && t.admitUnnamed() == nil {
+	t := p.bareTarget(server)
+	if t.udp = true; server.Addr() != api.Resolver && t.admitUnnamed() == nil {
 		return t.addr.Addr()
 	}
 	return netip.Addr{}

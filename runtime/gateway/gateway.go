@@ -18,7 +18,7 @@ type Gateway struct{ *jail.Process[request] }
 
 // Start starts a gateway in the pod's namespace, on its end of QEMU's network socket.
 func Start(ctx context.Context, c Config, namespace, socket *os.File) (*Gateway, error) {
-	process, err := role.Start(ctx, confinement(), jail.Network{Namespace: namespace}, socket)
+	process, err := role.Start(ctx, c.confinement(), jail.Network{Namespace: namespace}, socket)
 	if err != nil {
 		return nil, err
 	}
@@ -32,6 +32,12 @@ func Start(ctx context.Context, c Config, namespace, socket *os.File) (*Gateway,
 // SetNodeAddresses tells the gateway that the host's addresses have changed.
 func (g *Gateway) SetNodeAddresses(ctx context.Context, addresses []netip.Addr) error {
 	return g.Call(ctx, request{NodeAddresses: &addresses})
+}
+
+// SetPorts opens these ports to peers, and closes all others.
+func (g *Gateway) SetPorts(ctx context.Context, ports []Port) error {
+	ports = append([]Port{}, ports...) // nil would be no request at all
+	return g.Call(ctx, request{Ports: &ports})
 }
 
 // NameFile is the path, in a container, of a file that says what names mean.

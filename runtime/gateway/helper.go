@@ -1,13 +1,12 @@
 package gateway
 
 import (
-	"context"
 	"errors"
-	"net"
 	"net/netip"
 	"os"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/fdpass"
@@ -22,6 +21,8 @@ type request struct {
 	Start *Config
 	// NodeAddresses replaces those of the Config.
 	NodeAddresses *[]netip.Addr
+	// Ports replaces the ports that are open to peers.
+	Ports *[]Port
 	// File says what the descriptor that comes with the request is.
 	File NameFile
 }
@@ -35,12 +36,17 @@ type Config struct {
 
 const linkFD = 3
 
-func confinement() jail.Confinement {
-	return jail.Confinement{
+func (c Config) confinement() jail.Confinement {
+	confinement := jail.Confinement{
 		User:            jail.OwnUser(),
 		InternetSockets: true,
 		Syscalls:        []string{"connect", "pread64", "recvfrom", "sendto", "setsockopt", "shutdown"},
 	}
+	if len(c.Network.Ingress) > 0 {
+		confinement.Capabilities = []uintptr{unix.CAP_NET_BIND_SERVICE}
+		confinement.Syscalls = append(confinement.Syscalls, "accept4", "bind", "listen")
+	}
+	return confinement
 }
 
 // Dispatch runs the gateway if this process was started as one.
@@ -56,6 +62,8 @@ func serve() jail.Handler[request] {
 			err = errors.New("not started")
 		case r.NodeAddresses != nil:
 			p.nodeAddresses.Store(r.NodeAddresses)
+		case r.Ports != nil:
+			p.inbound.set(*r.Ports)
 		case r.File == ResolvConf && len(files) == 1:
 			p.resolver.SetResolvConf(files[0])
 		case r.File == Hosts && len(files) == 1:
@@ -83,8 +91,4 @@ func start(c Config) (*proxy, error) {
 		}
 	}()
 	return p, nil
-}
-
-func dial(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, network, addr.String())
 }

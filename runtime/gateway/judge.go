@@ -22,6 +22,7 @@ func (r refusal) Error() string { return "blocked " + r.destination + ": " + r.r
 type target struct {
 	egress *policy.Egress
 	addr   netip.AddrPort
+	udp    bool
 	class  policy.Class
 	// names are known to lead to addr.
 	names []policy.Name
@@ -40,7 +41,7 @@ func (p *proxy) target(ctx context.Context, addr netip.AddrPort) target {
 }
 
 func (t target) verdict(name policy.Name) policy.Verdict {
-	return t.egress.Judge(policy.Destination{Name: name, Addr: t.addr, Class: t.class})
+	return t.egress.Judge(policy.Destination{Name: name, Addr: t.addr, UDP: t.udp, Class: t.class})
 }
 
 func (t target) refuse(name policy.Name, reason string) error {
@@ -80,14 +81,23 @@ func (t target) judgeStated(protocol sniff.Protocol, host string) error {
 	if _, err := netip.ParseAddr(host); host != "" && err != nil {
 		return t.judgeName(host)
 	}
+	if err := t.checkNoNameDenied(); err != nil {
+		return err
+	}
+	// A web server gives its default site to a request without a name, and may find
+	// a name in what does not look like a request here. It never answers SSH.
+	onWebPort := t.addr.Port() == 80 || t.addr.Port() == 443
+	if protocol == sniff.HTTP || onWebPort && protocol != sniff.SSH {
+		return t.admitUnnamed()
+	}
+	return nil
+}
+
+func (t target) checkNoNameDenied() error {
 	for _, name := range t.names {
 		if verdict := t.verdict(name); verdict.Denied {
 			return t.refuse(name, verdict.Reason)
 		}
-	}
-	// On the web, a request without a name goes to whichever site is the server's default.
-	if protocol == sniff.HTTP || protocol == sniff.TLS && t.addr.Port() == 443 {
-		return t.admitUnnamed()
 	}
 	return nil
 }

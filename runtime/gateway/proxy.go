@@ -17,6 +17,8 @@ const (
 	maxFlows   = 8192
 	maxDialing = 1024
 	maxLookups = 256
+	// maxDNSStreams is low because they need no grant, and each can fill a receive buffer.
+	maxDNSStreams = 16
 )
 
 // proxy ends the guest's flows, judges them, and makes its own.
@@ -28,6 +30,9 @@ type proxy struct {
 	nodeAddresses atomic.Pointer[[]netip.Addr]
 	flows         limit
 	lookups       limit
+	dnsStreams    limit
+	udp           *datagramFlows
+	inbound       *inbound
 }
 
 func newProxy(network policy.Network, nodeAddresses []netip.Addr, dial names.Dialer) (*proxy, error) {
@@ -37,12 +42,15 @@ func newProxy(network policy.Network, nodeAddresses []netip.Addr, dial names.Dia
 	}
 	p := &proxy{
 		link: l, egress: policy.NewEgress(network), dial: dial,
-		flows: make(limit, maxFlows), lookups: make(limit, maxLookups),
+		flows: make(limit, maxFlows), lookups: make(limit, maxLookups), dnsStreams: make(limit, maxDNSStreams),
 	}
 	p.resolver = names.NewResolver(p.egress, dial)
 	p.nodeAddresses.Store(&nodeAddresses)
 	l.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(l.Stack, 0, maxDialing, p.handleTCP).HandlePacket)
+	p.inbound = newInbound(p)
+	p.udp = &datagramFlows{proxy: p, network: "udp", deliver: l.SendUDP, flows: map[link.Ends]*datagramFlow{}}
 	l.HandleUDP(p.handleUDP)
+	l.HandlePing((&datagramFlows{proxy: p, network: pingNetwork, deliver: l.SendPong, flows: map[link.Ends]*datagramFlow{}}).send)
 	return p, nil
 }
 

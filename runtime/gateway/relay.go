@@ -6,11 +6,18 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
+
+	"github.com/agentvm/agentvm/runtime/gateway/link"
 )
+
+// abortDelay lets what was written reach the guest, since a reset throws away
+// whatever is still queued here. The stack cannot say when that is nothing.
+const abortDelay = 100 * time.Millisecond
 
 // relay joins two connections, and carries over half-closes and resets.
 type relay struct {
-	guest  *guestConn
+	guest  *link.Conn
 	server net.Conn
 
 	mu sync.Mutex
@@ -69,7 +76,8 @@ func (r *relay) copyToGuest() {
 			_ = r.guest.CloseWrite() // fails if the guest is gone
 			return
 		case err != nil:
-			r.guest.abort()
+			time.Sleep(abortDelay)
+			r.guest.Abort()
 			return
 		}
 	}

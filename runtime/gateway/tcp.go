@@ -8,10 +8,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
-	"gvisor.dev/gvisor/pkg/waiter"
 
 	"github.com/agentvm/agentvm/runtime/gateway/link"
 	"github.com/agentvm/agentvm/runtime/gateway/names"
@@ -32,10 +29,7 @@ func (p *proxy) handleTCP(request *tcp.ForwarderRequest) {
 	}
 	defer p.flows.release()
 	if peer.Port() == names.Port {
-		if guest := accept(request); guest != nil {
-			p.serveDNS(ctx, guest, peer)
-			guest.Close()
-		}
+		p.serveDNS(ctx, request, peer)
 		return
 	}
 	t := p.target(ctx, peer)
@@ -46,7 +40,7 @@ func (p *proxy) handleTCP(request *tcp.ForwarderRequest) {
 		return
 	}
 	defer server.Close()
-	if guest := accept(request); guest != nil {
+	if guest := link.Accept(request); guest != nil {
 		defer guest.Close()
 		report(t, relayTo(t, guest, server))
 	}
@@ -70,35 +64,8 @@ func report(t target, err error) {
 	}
 }
 
-// guestConn is the gateway's end of a connection with the guest.
-type guestConn struct {
-	*gonet.TCPConn
-	endpoint tcpip.Endpoint
-}
-
-// accept completes the guest's handshake, or returns nil.
-func accept(request *tcp.ForwarderRequest) *guestConn {
-	var queue waiter.Queue
-	endpoint, err := request.CreateEndpoint(&queue)
-	request.Complete(err != nil)
-	if err != nil {
-		return nil
-	}
-	return &guestConn{TCPConn: gonet.NewTCPConn(&queue, endpoint), endpoint: endpoint}
-}
-
-// abortDelay lets what was written reach the guest, since a reset throws away
-// whatever is still queued here. The stack cannot say when that is nothing.
-const abortDelay = 100 * time.Millisecond
-
-// abort resets the connection.
-func (c *guestConn) abort() {
-	time.Sleep(abortDelay)
-	c.endpoint.Abort()
-}
-
 // relayTo relays an admitted connection, and judges it further if it must.
-func relayTo(t target, guest *guestConn, server net.Conn) error {
+func relayTo(t target, guest *link.Conn, server net.Conn) error {
 	r := &relay{guest: guest, server: server}
 	if !t.dependsOnName() {
 		return r.run(r.copyToServer)

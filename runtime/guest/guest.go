@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"time"
 
 	task "github.com/containerd/containerd/api/runtime/task/v3"
@@ -76,7 +77,8 @@ func (a *Agent) sanitize(ctx context.Context, err error) error {
 	return errors.New(printable.Line(status.Convert(err).Message()))
 }
 
-// Call calls a method of the agent's sandbox service.
+// Call calls a method of the agent's sandbox service. A guest that does not
+// answer in time loses the connection.
 func Call[Request, Reply any](ctx context.Context, a *Agent, method api.Method[Request, Reply], request Request) (reply Reply, err error) {
 	err = a.call(ctx, func(ctx context.Context) error {
 		reply, err = method.Call(ctx, a.client, request)
@@ -85,16 +87,35 @@ func Call[Request, Reply any](ctx context.Context, a *Agent, method api.Method[R
 	return reply, err
 }
 
-// SetUp waits for the guest to come up, for as long as ctx allows, and prepares it.
-func (a *Agent) SetUp(ctx context.Context, s api.Sandbox) error {
-	if _, err := api.SetUp.Call(ctx, a.client, s); err != nil {
-		return a.sanitize(ctx, err)
-	}
-	return a.SetClock(ctx)
+// Await is Call for a reply that may take as long as ctx allows.
+func Await[Request, Reply any](ctx context.Context, a *Agent, method api.Method[Request, Reply], request Request) (Reply, error) {
+	reply, err := method.Call(ctx, a.client, request)
+	return reply, a.sanitize(ctx, err)
 }
 
-// SetClock gives the guest the host's time.
-func (a *Agent) SetClock(ctx context.Context) error {
-	_, err := Call(ctx, a, api.SetClock, time.Now())
+// clockTolerance is how far the guest's clock may be off before it is stepped.
+const clockTolerance = 20 * time.Millisecond
+
+// SyncClock brings the guest's clock to the host's, as nearly as a round trip can tell.
+func (a *Agent) SyncClock(ctx context.Context) error {
+	sent := time.Now().Round(0) // wall time, which goes on while the host is suspended
+	guest, err := Await(ctx, a, api.StepClock, 0)
+	roundTrip := time.Since(sent)
+	if offset := sent.Add(roundTrip / 2).Sub(guest); err == nil && offset.Abs() > max(roundTrip, clockTolerance) {
+		_, err = Await(ctx, a, api.StepClock, offset)
+	}
 	return err
+}
+
+// Dial returns a stream to a TCP port inside the guest, for [api.Join].
+func (a *Agent) Dial(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
+	stream, err := a.session.OpenStream()
+	if err != nil {
+		return nil, ErrLost
+	}
+	if _, err := Await(ctx, a, api.Dial, api.Connection{Stream: stream.StreamID(), Addr: addr}); err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return stream, nil
 }

@@ -105,3 +105,14 @@ func FuzzControlPort(f *testing.F) {
 		<-agent.Done()
 	})
 }
+
+func FuzzStats(f *testing.F) {
+	f.Add([]byte{})
+	f.Add([]byte("\x0a\x02\x08\x01\x3a\x05\x1a\x03\x1b[J"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		m, err := parseStats(data)
+		if err == nil && (m.Pids == nil || m.CPU == nil || m.Memory == nil || m.Io == nil || m.Hugetlb != nil || m.Rdma != nil) {
+			t.Errorf("got %v, want every part that clients read, and none with text", m)
+		}
+	})
+}

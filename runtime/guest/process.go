@@ -126,3 +126,32 @@ func (p Process) Wait(ctx context.Context) (uint32, error) {
 	// A client would exit with the low byte, and so take 256 for success.
 	return min(reply.GetExitStatus(), 255), p.agent.sanitize(ctx, err)
 }
+
+// Pause freezes the container.
+func (p Process) Pause(ctx context.Context) error {
+	return do(ctx, p, p.agent.tasks.Pause, &task.PauseRequest{ID: p.container})
+}
+
+// Resume undoes Pause.
+func (p Process) Resume(ctx context.Context) error {
+	return do(ctx, p, p.agent.tasks.Resume, &task.ResumeRequest{ID: p.container})
+}
+
+// Update changes the container's limits.
+func (p Process) Update(ctx context.Context, resources *specs.LinuxResources) error {
+	packed, err := api.Pack(resources)
+	if err != nil {
+		return err
+	}
+	return do(ctx, p, p.agent.tasks.Update, &task.UpdateTaskRequest{ID: p.container, Resources: packed})
+}
+
+// OOMKills returns how many of the container's processes have been killed for memory.
+func (p Process) OOMKills(ctx context.Context) (uint64, error) {
+	return Call(ctx, p.agent, api.CountOOMKills, api.OOMQuery{Container: p.container})
+}
+
+// AwaitOOMKill is OOMKills once that is above known, or the container has ended.
+func (p Process) AwaitOOMKill(ctx context.Context, known uint64) (uint64, error) {
+	return Await(ctx, p.agent, api.CountOOMKills, api.OOMQuery{Container: p.container, Above: &known})
+}

@@ -21,14 +21,18 @@ import (
 type Plan struct {
 	Spec    *specs.Spec
 	Volumes []Volume
+	// Join names the containers whose namespaces this one shares.
+	Join map[specs.LinuxNamespaceType]string
+
+	pod Pod
 }
 
 // ociVersion is the newest that every supported crun accepts.
 const ociVersion = "1.0.2"
 
 // Translate does not change host.
-func Translate(host *specs.Spec) (*Plan, error) {
-	p := &Plan{Spec: &specs.Spec{
+func Translate(host *specs.Spec, pod Pod) (*Plan, error) {
+	p := &Plan{pod: pod, Join: map[specs.LinuxNamespaceType]string{}, Spec: &specs.Spec{
 		Version:    ociVersion,
 		Process:    Process(host.Process),
 		Root:       &specs.Root{Readonly: host.Root.Readonly},

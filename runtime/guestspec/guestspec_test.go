@@ -32,7 +32,7 @@ func hostSpec() *specs.Spec {
 
 func TestNothingOfTheHostReachesTheGuest(t *testing.T) {
 	host := hostSpec()
-	plan, err := Translate(host)
+	plan, err := Translate(host, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,8 +49,17 @@ func TestNothingOfTheHostReachesTheGuest(t *testing.T) {
 	if !reflect.DeepEqual(plan.Volumes, want) {
 		t.Errorf("got the volumes %+v, want %+v", plan.Volumes, want)
 	}
-	if got, want := plan.Spec.Mounts[1].Options, []string{"rbind", "noexec", "ro"}; !reflect.DeepEqual(got, want) {
+	if got, want := plan.Spec.Mounts[1].Options, []string{"rbind", "noexec"}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got the options %q, want %q", got, want)
+	}
+}
+
+func TestJoinsOnlyItsOwnPod(t *testing.T) {
+	host := hostSpec()
+	host.Linux.Namespaces[1].Path = "/proc/42/ns/ipc"
+	plan, err := Translate(host, Pod{42: "pause"})
+	if want := (map[specs.LinuxNamespaceType]string{specs.IPCNamespace: "pause"}); err != nil || !reflect.DeepEqual(plan.Join, want) {
+		t.Errorf("got %+v, %v; want %v", plan, err, want)
 	}
 }
 
@@ -60,7 +69,7 @@ func TestPrivilegedPassesNoHostDevice(t *testing.T) {
 	host, fuse := hostSpec(), specs.LinuxDevice{Path: "/dev/fuse", Type: "c", Major: 10, Minor: 229}
 	host.Linux.Devices = []specs.LinuxDevice{hostDisk, fuse}
 	host.Linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}
-	if plan, err := Translate(host); err != nil || !reflect.DeepEqual(plan.Spec.Linux.Devices, []specs.LinuxDevice{fuse}) {
+	if plan, err := Translate(host, nil); err != nil || !reflect.DeepEqual(plan.Spec.Linux.Devices, []specs.LinuxDevice{fuse}) {
 		t.Errorf("got %+v, %v; want only the guest's own device", plan, err)
 	}
 }
@@ -78,7 +87,7 @@ func TestRefusedByName(t *testing.T) {
 	} {
 		host := hostSpec()
 		edit(host)
-		if _, err := Translate(host); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Translate(host, nil); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got the error %v, want %q", err, want)
 		}
 	}

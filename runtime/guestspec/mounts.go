@@ -10,13 +10,16 @@ import (
 
 // Volume is a host directory or file that the launcher mounts.
 type Volume struct {
-	// Index is its place in the guest's mounts, where the source is left empty.
+	// Index is its place in the guest's mounts, where the source is left empty and "ro" left out.
 	Index int
 	// Source is the host's path, as the spec gives it.
 	Source      string
 	Destination string
 	ReadOnly    bool
-	Recursive   bool
+	// Recursive includes the mounts below Source, and AllReadOnly makes those read-only too.
+	Recursive, AllReadOnly bool
+	// FollowsHost shows the mounts that the host makes below Source later.
+	FollowsHost bool
 }
 
 // guestFileSystems are made by the guest's kernel, and hold nothing of the host.
@@ -49,9 +52,11 @@ func (p *Plan) addBind(m specs.Mount) error {
 	for _, option := range m.Options {
 		switch option {
 		case "ro", "rro":
-			v.ReadOnly = true
+			v.ReadOnly, v.AllReadOnly = true, v.AllReadOnly || option == "rro"
 		case "rw", "rrw":
-			v.ReadOnly = false
+			v.ReadOnly, v.AllReadOnly = false, false
+		case "slave", "rslave":
+			v.FollowsHost = true
 		case "rbind":
 			v.Recursive = true
 		case "shared", "rshared":
@@ -60,9 +65,6 @@ func (p *Plan) addBind(m specs.Mount) error {
 		if slices.Contains(bindFlags, option) {
 			guest.Options = append(guest.Options, option)
 		}
-	}
-	if v.ReadOnly {
-		guest.Options = append(guest.Options, "ro")
 	}
 	// Binding /dev/null over a file is a common way to hide it.
 	if slices.Contains(slices.Collect(maps.Values(guestDevices)), m.Source) {

@@ -43,6 +43,9 @@ func (role Role[R]) serve(newHandler func() Handler[R]) error {
 		return err
 	}
 	_ = os.WriteFile("/proc/self/comm", []byte(role), 0) // only for ps
+	// The shim is shielded from the OOM killer, and what a guest can inflate must not be.
+	// The write fails only if the score is higher already.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("0"), 0)
 	confineErr := c.enter()
 	// The answer also shows that the parent outlived the change of user, during
 	// which its death would have sent no signal.

@@ -30,6 +30,23 @@ func (c Confinement) enterRoot() error {
 	if err != nil {
 		return err
 	}
+	return pivot()
+}
+
+// BecomeRoot makes a detached tree all that there is in the calling thread's
+// mount namespace, which must be a new one.
+func BecomeRoot(tree int) error {
+	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, scratch, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return os.NewSyscallError("move_mount", err)
+	}
+	return pivot()
+}
+
+// pivot makes what is mounted on scratch the root, and drops the old one.
+func pivot() error {
 	if err := unix.Chdir(scratch); err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 // Do calls f on a thread of its own that is in the namespace ns, or in the
-// caller's if ns is nil. The thread ends with f.
+// caller's if ns is nil. The thread ends with f, so f may change it further.
 func Do(ns *os.File, f func() error) error {
 	result := make(chan error, 1)
 	go func() { result <- onDisposableThread(ns, f) }()
@@ -37,14 +37,19 @@ func onDisposableThread(ns *os.File, f func() error) error {
 	return f()
 }
 
-// IsOwn reports whether ns is the namespace of this process.
-func IsOwn(ns *os.File) (bool, error) {
-	theirs, err := ns.Stat()
-	if err != nil {
-		return false, err
-	}
-	ours, err := os.Stat("/proc/self/ns/net")
-	return err == nil && os.SameFile(ours, theirs), err
+// Same reports whether two files are one namespace.
+func Same(a, b *os.File) bool {
+	aInfo, aErr := a.Stat()
+	bInfo, bErr := b.Stat()
+	return aErr == nil && bErr == nil && os.SameFile(aInfo, bInfo)
+}
+
+// OpenOwn opens the namespace of this process.
+func OpenOwn() (*os.File, error) { return os.Open("/proc/self/ns/net") }
+
+// AllowPing lets every group in a pod's namespace send pings, as CRI does.
+func AllowPing(ns *os.File) error {
+	return Do(ns, func() error { return os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0) })
 }
 
 // RaiseLoopback brings up the loopback interface of a new namespace.
@@ -64,6 +69,15 @@ type Addressing struct {
 	Addresses []netip.Prefix
 	// Routers are the next hops of the default routes.
 	Routers []netip.Addr
+}
+
+// Addrs returns the addresses without their prefix lengths.
+func (a Addressing) Addrs() []netip.Addr {
+	addrs := make([]netip.Addr, len(a.Addresses))
+	for i, prefix := range a.Addresses {
+		addrs[i] = prefix.Addr()
+	}
+	return addrs
 }
 
 // Read returns the addressing of ns, or of the caller's namespace if ns is nil.

@@ -36,6 +36,8 @@ type Config struct {
 	// Resources size a VM whose policy and limits do not.
 	Resources   policy.Resources
 	BootTimeout time.Duration
+	// DiskSize is the most that a privileged container can store for its own containers.
+	DiskSize policy.Size
 	// QEMU, Kernel and Image are empty unless the file names them. See [Config.Files].
 	QEMU, Kernel, Image string
 }
@@ -62,13 +64,15 @@ func Parse(path string, data []byte) (Config, error) {
 		Profiles:    policy.Profiles{Dir: filepath.Join(filepath.Dir(path), "profiles")},
 		Resources:   policy.Resources{CPUs: 1, Memory: 2 * policy.GiB},
 		BootTimeout: 30 * time.Second,
+		DiskSize:    64 * policy.GiB,
 	}
 	notEnforced := func(tomlfile.Value) error { return policy.ErrNotEnforced }
 	err := tomlfile.Decode(path, data, tomlfile.Schema{
 		"accelerator":     into(&c.Accelerator, parseAccelerator),
 		"default_profile": into(&c.Profiles.Default, policy.ParseProfileName),
 		"vm.cpus":         into(&c.Resources.CPUs, policy.ParseCPUs),
-		"vm.memory":       into(&c.Resources.Memory, policy.ParseMemory),
+		"vm.memory":       into(&c.Resources.Memory, policy.ParseSize),
+		"vm.disk_size":    into(&c.DiskSize, policy.ParseSize),
 		"vm.boot_timeout": into(&c.BootTimeout, parseTimeout),
 		"vm.qemu":         into(&c.QEMU, parsePath),
 		"vm.kernel":       into(&c.Kernel, parsePath),

@@ -12,7 +12,7 @@ func TestParse(t *testing.T) {
 	got, err := Parse("/n/config.toml", []byte("\ufeffaccelerator = ' TCG'\r\ndefault_profile = 'team'\r\n[vm]\r\nmemory = '1g'\r\nboot_timeout = '1m'"))
 	want := Config{
 		Path: "/n/config.toml", Accelerator: TCG, Profiles: policy.Profiles{Dir: "/n/profiles", Default: "team"},
-		Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: time.Minute,
+		Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: time.Minute, DiskSize: 64 * policy.GiB,
 	}
 	if err != nil || got != want {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)

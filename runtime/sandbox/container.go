@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/containerd/containerd/api/types"
 	"github.com/containerd/log"
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/guest"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/holder"
@@ -26,16 +29,21 @@ type Container struct {
 
 	sandbox *Sandbox
 	bundle  *bundle.Bundle
-	holder  *holder.Holder
-	exports []string
+	// snapshot is the rootfs's mounts, if containerd made it.
+	snapshot []*types.Mount
+	limits   limits
+	holder   *holder.Holder
+	exports  []*export
+	// disks hold the locks on its images.
+	disks   []*os.File
 	inGuest bool
 }
 
 // Create creates a container whose first process waits to be started. When it
 // fails, nothing of the container is left.
 func (s *Sandbox) Create(ctx context.Context, b *bundle.Bundle, rootfs []*types.Mount, streams guest.Wanted) (*Container, error) {
-	c := &Container{Init: s.agent.Process(b.ID), sandbox: s, bundle: b}
-	if err := c.create(ctx, rootfs, streams); err != nil {
+	c := &Container{Init: s.agent.Process(b.ID), sandbox: s, bundle: b, snapshot: rootfs, limits: limits{}.with(b.Spec.Linux.Resources)}
+	if err := c.create(ctx, streams); err != nil {
 		return nil, errors.Join(s.explainCreate(err), c.Remove(ctx))
 	}
 	return c, nil
@@ -52,12 +60,12 @@ func (s *Sandbox) explainCreate(err error) error {
 	return err
 }
 
-func (c *Container) create(ctx context.Context, rootfs []*types.Mount, streams guest.Wanted) error {
+func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	plan, err := c.sandbox.plan(c.bundle)
 	if err != nil {
 		return err
 	}
-	if err := c.bundle.MountRootfs(rootfs); err != nil {
+	if err := c.bundle.MountRootfs(c.snapshot); err != nil {
 		return err
 	}
 	namespace, err := c.startHolder(ctx)
@@ -69,15 +77,43 @@ func (c *Container) create(ctx context.Context, rootfs []*types.Mount, streams g
 	if err := c.bundle.RunCreateHooks(context.WithoutCancel(ctx), c.Pid()); err != nil {
 		return err
 	}
-	if err := c.exportFiles(ctx, plan); err != nil {
+	inGuest := api.Container{Spec: plan.Spec, Join: plan.Join}
+	if err := c.exportFiles(ctx, plan, &inGuest); err != nil {
 		return err
 	}
 	if err := c.joinNetwork(ctx, plan, namespace); err != nil {
 		return err
 	}
-	c.Streams, err = c.Init.Create(ctx, api.Container{Spec: plan.Spec}, streams)
+	c.sandbox.containers = append(c.sandbox.containers, c)
+	if err := c.sandbox.resize(ctx); err != nil {
+		return err
+	}
+	c.Streams, err = c.Init.Create(ctx, inGuest, streams)
 	c.inGuest = err == nil
 	return err
+}
+
+// Start lets the first process run, with whatever network the pod has by now.
+func (c *Container) Start(ctx context.Context) error {
+	if err := c.sandbox.network.refresh(c.sandbox.life); err != nil {
+		return c.sandbox.Explain(err)
+	}
+	return c.sandbox.Explain(c.Init.Start(ctx))
+}
+
+// Update changes the container's limits, and the VM's size with them.
+func (c *Container) Update(ctx context.Context, resources *specs.LinuxResources) error {
+	before := c.limits
+	c.limits = before.with(resources)
+	err := c.sandbox.resize(ctx)
+	if err == nil {
+		err = c.Init.Update(ctx, guestspec.Resources(resources))
+	}
+	if err != nil {
+		c.limits = before
+		return errors.Join(err, c.sandbox.resize(context.WithoutCancel(ctx)))
+	}
+	return nil
 }
 
 // startHolder returns the container's network namespace, which is new if the spec names none.
@@ -108,13 +144,20 @@ func (c *Container) joinNetwork(ctx context.Context, plan *guestspec.Plan, names
 		return err
 	}
 	defer files.close()
-	if c.sandbox.gateway == nil {
-		if err := c.sandbox.connect(ctx, namespace, files); err != nil {
+	s := c.sandbox
+	if s.network == nil {
+		own, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", namespace.Fd()))
+		if err == nil {
+			err = s.connect(ctx, own, files)
+		}
+		if err != nil {
 			return err
 		}
+	} else if !netns.Same(namespace, s.network.namespace) {
+		return errors.New("a pod's containers share one VM, and so must share its network namespace")
 	}
 	for name, file := range files {
-		if err := c.sandbox.gateway.SetNameFile(ctx, name, file); err != nil {
+		if err := s.network.gateway.SetNameFile(ctx, name, file); err != nil {
 			return err
 		}
 	}
@@ -134,17 +177,16 @@ func (c *Container) StopHolder() { c.holder.Stop() }
 // It may be called again after a failure.
 func (c *Container) Remove(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
-	if s := c.sandbox; s.life.Err() == nil {
-		if c.inGuest {
-			if err := c.Init.Delete(ctx); err != nil {
-				log.G(ctx).WithError(err).Warn("the guest did not remove the container")
-			}
-		}
-		for _, name := range c.exports {
-			_ = s.share.Withdraw(ctx, name) // a file server that fails is stopped, which does as well
+	s := c.sandbox
+	s.containers = slices.DeleteFunc(s.containers, func(other *Container) bool { return other == c })
+	if c.inGuest && s.life.Err() == nil {
+		if err := errors.Join(c.Init.Delete(ctx), s.resize(ctx)); err != nil {
+			log.G(ctx).WithError(err).Warn("remove the container from the guest")
 		}
 	}
-	c.inGuest, c.exports = false, nil
+	c.releaseExports(ctx)
+	fdpass.Close(c.disks...)
+	c.inGuest, c.disks = false, nil
 	if c.holder != nil {
 		c.holder.Stop()
 	}

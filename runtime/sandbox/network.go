@@ -7,7 +7,10 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"sync"
+	"time"
 
+	"github.com/containerd/log"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
@@ -16,7 +19,24 @@ import (
 	"github.com/agentvm/agentvm/runtime/guest"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/netns"
+	"github.com/agentvm/agentvm/runtime/ports"
 )
+
+// listenerGap bounds how often a guest can make the host open and close ports.
+const listenerGap = 10 * time.Millisecond
+
+// network keeps the pod's namespace, the gateway and the guest in step.
+type network struct {
+	namespace *os.File
+	gateway   *gateway.Gateway
+	agent     *guest.Agent
+
+	mu         sync.Mutex
+	pod        ports.Pod      // guarded by mu
+	addressing api.Addressing // guarded by mu
+	listeners  []api.Listener // guarded by mu
+	loopback   *ports.Loopback
+}
 
 // openNamespace returns the network namespace that the spec names, or nil if it
 // asks for a new one.
@@ -24,7 +44,7 @@ func openNamespace(spec *specs.Spec) (*os.File, error) {
 	ns, own := guestspec.Namespace(spec, specs.NetworkNamespace)
 	switch {
 	case !own:
-		return os.Open("/proc/self/ns/net")
+		return netns.OpenOwn()
 	case ns.Path == "":
 		return nil, nil
 	}
@@ -32,87 +52,141 @@ func openNamespace(spec *specs.Spec) (*os.File, error) {
 }
 
 // connect starts the gateway in the pod's namespace, which the hooks have set
-// up, and waits for the guest to take the pod's addresses.
+// up, and waits for the guest to take the pod's addresses. It takes namespace.
 func (s *Sandbox) connect(ctx context.Context, namespace *os.File, files nameFiles) error {
-	if err := s.startGateway(ctx, namespace); err != nil {
-		return err
-	}
-	settings, err := guestNetwork(namespace)
+	n := &network{namespace: namespace, agent: s.agent, loopback: ports.NewLoopback(namespace, s.agent), pod: ports.Pod{Network: s.policy.Network}}
+	s.network = n
+	own, err := netns.OpenOwn()
 	if err != nil {
 		return err
 	}
+	defer own.Close()
+	if n.pod.HostNetwork = netns.Same(own, namespace); !n.pod.HostNetwork {
+		if err := netns.AllowPing(namespace); err != nil {
+			log.G(ctx).WithError(err).Warn("ping will not work")
+		}
+	}
 	if conf := files[gateway.ResolvConf]; conf != nil {
-		settings.LoopbackResolvers = slices.Compact(
-			slices.DeleteFunc(names.ReadResolvConf(conf).Servers, func(a netip.Addr) bool { return !a.IsLoopback() }))
+		n.pod.Resolvers = names.ReadResolvConf(conf).Servers
 	}
-	ctx, cancel := s.untilBootDeadline(ctx)
-	defer cancel()
-	err = s.agent.SetUp(ctx, settings)
-	if s.up = err == nil; err != nil && !errors.Is(err, guest.ErrLost) {
-		s.Fail(errors.Join(err, s.vm.Console()))
+	// Watching starts before reading, so that no change falls between.
+	changes, err := netns.AddressChanges(s.life, namespace)
+	if err != nil {
+		return err
 	}
-	return err
+	if n.gateway, err = s.startGateway(ctx, namespace); err != nil {
+		return err
+	}
+	if n.addressing, err = n.readAddressing(); err != nil {
+		return err
+	}
+	relayed := slices.DeleteFunc(slices.Clone(n.pod.Resolvers), func(a netip.Addr) bool { return !a.IsLoopback() })
+	slices.SortFunc(relayed, netip.Addr.Compare)
+	if err := s.awaitGuest(ctx, api.Sandbox{Addressing: n.addressing, LoopbackResolvers: slices.Compact(relayed)}); err != nil {
+		return err
+	}
+	s.parts.Go(func() {
+		for range changes {
+			if err := n.refresh(s.life); err != nil && s.life.Err() == nil {
+				log.G(s.life).WithError(err).Warn("give the guest the pod's new addresses")
+			}
+		}
+	})
+	s.parts.Go(func() { n.followListeners(s.life) })
+	return nil
 }
 
-func (s *Sandbox) untilBootDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, s.node.BootTimeout,
-		fmt.Errorf("no answer within %s (boot_timeout under [vm] in %s)", s.node.BootTimeout, s.node.Path))
-}
-
-func (s *Sandbox) startGateway(ctx context.Context, namespace *os.File) error {
+func (s *Sandbox) startGateway(ctx context.Context, namespace *os.File) (*gateway.Gateway, error) {
 	defer s.link.Close()
 	changes, err := netns.AddressChanges(s.life, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	addresses, err := nodeAddresses()
+	host, err := netns.Read(nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	g, err := gateway.Start(ctx, gateway.Config{Network: s.policy.Network, NodeAddresses: addresses}, namespace, s.link)
+	g, err := gateway.Start(ctx, gateway.Config{Network: s.policy.Network, NodeAddresses: host.Addrs()}, namespace, s.link)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	s.gateway = g
 	s.supervise(g.Done(), g.Err, g.Stop)
 	s.parts.Go(func() {
 		for range changes {
-			addresses, err := nodeAddresses()
+			host, err := netns.Read(nil)
 			if err == nil {
-				err = g.SetNodeAddresses(s.life, addresses)
+				err = g.SetNodeAddresses(s.life, host.Addrs())
 			}
 			if err != nil {
 				s.Fail(fmt.Errorf("keep the gateway's list of the node's addresses current: %w", err))
 			}
 		}
 	})
-	return nil
+	return g, nil
 }
 
-func nodeAddresses() ([]netip.Addr, error) {
+// readAddressing notes the pod's addresses, and returns the guest's. Under host
+// networking those are stand-ins. mu must be held, once the guest is up.
+func (n *network) readAddressing() (api.Addressing, error) {
+	if !n.pod.HostNetwork {
+		pod, err := netns.Read(n.namespace)
+		n.pod.Addresses = pod.Addrs()
+		return api.Addressing{Addresses: pod.Addresses, Routers: pod.Routers}, err
+	}
 	host, err := netns.Read(nil)
-	addresses := make([]netip.Addr, len(host.Addresses))
-	for i, prefix := range host.Addresses {
-		addresses[i] = prefix.Addr()
+	n.pod.Addresses = host.Addrs()
+	standIns := api.Addressing{Addresses: []netip.Prefix{api.Placeholder4}}
+	if slices.ContainsFunc(n.pod.Addresses, netip.Addr.Is6) {
+		standIns.Addresses = append(standIns.Addresses, api.Placeholder6)
 	}
-	return addresses, err
+	return standIns, err
 }
 
-// guestNetwork gives the guest the pod's addresses. Under host networking those
-// are the node's, which the guest must be able to dial, so it gets stand-ins.
-func guestNetwork(namespace *os.File) (api.Sandbox, error) {
-	isHost, err := netns.IsOwn(namespace)
+// refresh follows any change of the pod's addresses.
+func (n *network) refresh(life context.Context) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	now, err := n.readAddressing()
 	if err != nil {
-		return api.Sandbox{}, err
+		return err
 	}
-	if !isHost {
-		pod, err := netns.Read(namespace)
-		return api.Sandbox{Addresses: pod.Addresses, Routers: pod.Routers}, err
+	if !slices.Equal(now.Addresses, n.addressing.Addresses) || !slices.Equal(now.Routers, n.addressing.Routers) {
+		if _, err := guest.Call(life, n.agent, api.SetAddressing, now); err != nil {
+			return err
+		}
+		n.addressing = now
 	}
-	addresses, err := nodeAddresses()
-	settings := api.Sandbox{Addresses: []netip.Prefix{api.Placeholder4}}
-	if slices.ContainsFunc(addresses, netip.Addr.Is6) {
-		settings.Addresses = append(settings.Addresses, api.Placeholder6)
+	return n.listen(life)
+}
+
+// listen opens and closes ports. mu must be held.
+func (n *network) listen(life context.Context) error {
+	plan := n.pod.Plan(n.listeners)
+	n.loopback.Set(life, plan.Loopback)
+	if len(n.pod.Network.Ingress) == 0 {
+		return nil
 	}
-	return settings, err
+	return n.gateway.SetPorts(life, plan.Peers)
+}
+
+// followListeners returns, with no port open, when the guest stops answering.
+func (n *network) followListeners(life context.Context) {
+	for known := (api.Listeners{}); ; time.Sleep(listenerGap) {
+		var err error
+		known, err = guest.Await(life, n.agent, api.AwaitListeners, known.Version)
+		n.mu.Lock()
+		n.listeners = known.Sockets
+		err = errors.Join(err, n.listen(life))
+		if err != nil {
+			n.listeners = nil
+			n.loopback.Set(life, nil)
+		}
+		n.mu.Unlock()
+		if err != nil {
+			if life.Err() == nil && !errors.Is(err, guest.ErrLost) {
+				log.G(life).WithError(err).Error("follow the guest's listening ports")
+			}
+			return
+		}
+	}
 }

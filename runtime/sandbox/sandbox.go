@@ -14,6 +14,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 
@@ -21,6 +22,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/cgroup"
 	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/gateway"
 	"github.com/agentvm/agentvm/runtime/guest"
@@ -42,8 +44,8 @@ func DispatchHelpers() {
 
 var errStopped = errors.New("the sandbox was stopped")
 
-// Sandbox is a running VM and its helpers. Create and Remove must not run
-// concurrently. Everything else may.
+// Sandbox is a running VM and its helpers. Create, and a container's Update and
+// Remove, must not run concurrently. Everything else may.
 type Sandbox struct {
 	node        node.Config
 	annotations policy.Annotations
@@ -62,14 +64,28 @@ type Sandbox struct {
 	// link is the gateway's end of the guest's network card. The first container
 	// brings the network namespace, and then the gateway takes it.
 	link    *os.File
-	gateway *gateway.Gateway
+	network *network
 	// up is set once the guest has answered.
 	up bool
+
+	containers []*Container
+	exports    []*export
+	writable   writableTrees
+
+	cgroup     *cgroup.Cgroup
+	sizer      sizer
+	cpus       int
+	peakMemory policy.Size
+
+	stop func()
 }
 
 // Boot starts a VM for the pod whose first container is b, and does not wait for it.
 func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, error) {
-	s := &Sandbox{node: config, annotations: b.Spec.Annotations}
+	s := &Sandbox{node: config, annotations: b.Spec.Annotations, writable: writableTrees{}}
+	if b.Pod() != b.ID {
+		return nil, fmt.Errorf("the pod %s is not running", b.Pod())
+	}
 	layer, err := s.annotations.Policy()
 	if err != nil {
 		return nil, err
@@ -85,10 +101,25 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	if err := errors.Join(config.CheckAccelerator(), share.CheckKernel(), err); err != nil {
 		return nil, err
 	}
+	if s.sizer, err = newSizer(s.policy, config.Resources, b); err != nil {
+		return nil, err
+	}
+	if s.cgroup, err = cgroup.Join(b.CgroupPath()); err != nil {
+		return nil, err
+	}
 	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
-	if err := s.startParts(ctx, vmm.Config{
-		Files: files, Accelerator: config.Accelerator, Resources: size(config, s.policy, b.Spec), Dir: b.Dir,
-	}); err != nil {
+	s.stop = sync.OnceFunc(s.tearDown)
+
+	var workloads []limits
+	if !b.IsPause() {
+		workloads = append(workloads, limits{}.with(b.Spec.Linux.Resources))
+	}
+	size := s.sizer.size(workloads)
+	s.cpus = size.CPUs
+	if err = s.limitHost(size, workloads); err == nil {
+		err = s.startParts(ctx, vmm.Config{Files: files, Accelerator: config.Accelerator, Resources: size, Limit: s.sizer.most, Dir: b.Dir})
+	}
+	if err != nil {
 		s.Stop()
 		return nil, err
 	}
@@ -96,10 +127,14 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 }
 
 func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
-	if err := s.annotations.CheckMarker(b.Spec.Process.Env); err != nil {
+	if err := errors.Join(policy.Annotations(b.Spec.Annotations).CheckWithin(s.annotations), s.annotations.CheckMarker(b.Spec.Process.Env)); err != nil {
 		return nil, err
 	}
-	return guestspec.Translate(b.Spec)
+	pod := guestspec.Pod{}
+	for _, c := range s.containers {
+		pod[c.Pid()] = c.bundle.ID
+	}
+	return guestspec.Translate(b.Spec, pod)
 }
 
 func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {
@@ -178,8 +213,16 @@ func (s *Sandbox) AwaitEnd() {
 }
 
 // Stop ends every part, and waits for them. It may be called more than once.
-func (s *Sandbox) Stop() {
+func (s *Sandbox) Stop() { s.stop() }
+
+func (s *Sandbox) tearDown() {
 	s.end(errStopped)
 	s.parts.Wait()
 	s.link.Close()
+	if s.network != nil {
+		s.network.namespace.Close()
+	}
+	if err := s.cgroup.Leave(); err != nil {
+		log.G(s.life).WithError(err).Warn("remove the sandbox's cgroup")
+	}
 }

@@ -4,109 +4,98 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
-	"syscall"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
-	"github.com/agentvm/agentvm/runtime/gateway"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/share"
-	"github.com/agentvm/agentvm/runtime/share/exportfs"
 )
 
 // exportFiles shows the guest the container's rootfs and volumes, and puts
-// their places into the plan's spec.
-func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan) (err error) {
-	// Set-ID files are ordinary in an image, and its snapshot is closed to the host's users.
-	root := share.Tree{Path: c.bundle.Rootfs(), Recursive: true, Options: exportfs.Options{ReadOnly: plan.Spec.Root.Readonly, Setuid: true}}
-	if plan.Spec.Root.Path, err = c.export(ctx, root); err != nil {
+// their places into its spec.
+func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGuest *api.Container) error {
+	s := c.sandbox
+	for _, v := range plan.Volumes {
+		if !v.ReadOnly && !isNameFile(v) {
+			s.writable.add(c.bundle.Path(v.Source))
+		}
+	}
+	if err := c.exportRootfs(ctx, plan); err != nil {
 		return fmt.Errorf("the rootfs: %w", err)
 	}
 	for _, v := range plan.Volumes {
-		mount := &plan.Spec.Mounts[v.Index]
-		if c.sandbox.guardsNameFile(v) {
-			v.ReadOnly, mount.Options = true, append(mount.Options, "ro")
-		}
-		mount.Source, err = c.export(ctx, share.Tree{
-			Path: c.bundle.Path(v.Source), Recursive: v.Recursive,
-			Options: exportfs.Options{ReadOnly: v.ReadOnly, Setuid: c.sandbox.policy.Filesystem.AllowsSetuid()},
-		})
-		if err != nil {
+		if err := c.exportVolume(ctx, v, inGuest); err != nil {
 			return fmt.Errorf("the mount at %s: %w", v.Destination, err)
 		}
 	}
-	return nil
+	return c.addOwnDisk(ctx, inGuest)
 }
 
-func (c *Container) export(ctx context.Context, tree share.Tree) (guestPath string, err error) {
-	name, err := c.sandbox.share.Export(ctx, tree)
-	if err != nil {
-		return "", err
-	}
-	c.exports = append(c.exports, name)
-	return path.Join(api.ShareDir, name), nil
-}
-
-// nameFiles are the host's files that tell the gateway what names mean.
-type nameFiles map[gateway.NameFile]*os.File
-
-func isNameFile(v guestspec.Volume) bool {
-	name := gateway.NameFile(v.Destination)
-	return name == gateway.ResolvConf || name == gateway.Hosts
-}
-
-// guardsNameFile reports whether v must be kept from the guest's writes. With
-// them it could point an allowed name anywhere, now or at its next start.
-func (s *Sandbox) guardsNameFile(v guestspec.Volume) bool {
-	return isNameFile(v) && !s.policy.Network.Unrestricted()
-}
-
-func (c *Container) openNameFiles(plan *guestspec.Plan) (nameFiles, error) {
-	files := nameFiles{}
-	for _, v := range plan.Volumes {
-		if !isNameFile(v) {
-			continue
-		}
-		err := c.checkUnwritable(v, plan.Volumes)
-		if err == nil {
-			name := gateway.NameFile(v.Destination)
-			files[name].Close()
-			// A FIFO must not block the open. The export refuses it later.
-			files[name], err = os.OpenFile(c.bundle.Path(v.Source), os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		}
-		if err != nil {
-			files.close()
-			return nil, fmt.Errorf("the mount at %s: %w", v.Destination, err)
-		}
-	}
-	return files, nil
-}
-
-// checkUnwritable fails if the guest could change a guarded file through another volume.
-func (c *Container) checkUnwritable(file guestspec.Volume, volumes []guestspec.Volume) error {
-	if !c.sandbox.guardsNameFile(file) {
-		return nil
-	}
-	source, err := filepath.EvalSymlinks(c.bundle.Path(file.Source))
+func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) error {
+	root, err := c.sandbox.writable.open(c.bundle.Rootfs())
 	if err != nil {
 		return err
 	}
-	for _, v := range volumes {
-		tree, err := filepath.EvalSymlinks(c.bundle.Path(v.Source))
-		if err != nil || v.ReadOnly || isNameFile(v) {
-			continue
-		}
-		if rest, err := filepath.Rel(tree, source); err == nil && filepath.IsLocal(rest) {
-			return fmt.Errorf("%s decides where allowed names lead, and the container could rewrite it through %s; "+
-				"move it, or make that mount read-only", source, v.Destination)
-		}
-	}
-	return nil
+	defer root.Close()
+	plan.Spec.Root.Path, err = c.export(ctx, share.Tree{Source: root, Access: share.Access{
+		Recursive: true, ReadOnly: plan.Spec.Root.Readonly,
+		// Set-ID files are ordinary in an image, and a snapshot is closed to the host's users.
+		Setuid: len(c.snapshot) > 0 || c.sandbox.policy.Filesystem.AllowsSetuid(),
+	}})
+	return err
 }
 
-func (files nameFiles) close() {
-	for _, f := range files {
-		f.Close()
+func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, inGuest *api.Container) error {
+	s, mount := c.sandbox, &inGuest.Spec.Mounts[v.Index]
+	source, err := s.writable.open(c.bundle.Path(v.Source))
+	if err != nil {
+		return err
 	}
+	defer source.Close()
+	access := share.Access{
+		Recursive: v.Recursive, FollowsHost: v.FollowsHost,
+		ReadOnly: v.ReadOnly || s.guardsNameFile(v), Setuid: s.policy.Filesystem.AllowsSetuid(),
+	}
+	// To the guest a tree is one mount, so only the host can tell its parts apart.
+	access.WritableSubmounts = v.ReadOnly && v.Recursive && !v.AllReadOnly && s.policy.Filesystem.AllowsWritableSubmounts() && hasWritableSubmount(source)
+	if access.ReadOnly && !access.WritableSubmounts {
+		mount.Options = append(mount.Options, "ro")
+	}
+	if size := sharedMemorySize(v, source); size > 0 {
+		inGuest.SharedMemory = size
+		return nil
+	}
+	if taken, err := c.addDiskInVolume(ctx, v, source, inGuest); taken || err != nil {
+		return err
+	}
+	mount.Source, err = c.export(ctx, share.Tree{Source: source, Access: access})
+	return err
+}
+
+func hasWritableSubmount(source *os.File) bool {
+	path, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", source.Fd()))
+	if err != nil {
+		return false
+	}
+	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(path)) // without the list, all is read-only
+	for _, m := range mounts {
+		if m.Mountpoint != path && m.Options[:2] == "rw" {
+			return true
+		}
+	}
+	return false
+}
+
+// sharedMemorySize recognises the tmpfs that a launcher makes for a pod's /dev/shm.
+// The guest makes its own, as memory that went through virtio-fs would be held twice.
+func sharedMemorySize(v guestspec.Volume, source *os.File) int64 {
+	var fs unix.Statfs_t
+	if v.Destination != api.SharedMemoryPath || filepath.Base(v.Source) != "shm" || filepath.Clean(v.Source) == api.SharedMemoryPath ||
+		unix.Fstatfs(int(source.Fd()), &fs) != nil || fs.Type != unix.TMPFS_MAGIC {
+		return 0
+	}
+	return int64(fs.Blocks) * fs.Bsize
 }

@@ -8,9 +8,9 @@ package share
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +23,8 @@ import (
 type Server struct {
 	*jail.Process[request]
 	exports atomic.Uint64
+	// anchors holds the mount namespace of each export that follows the host, by name.
+	anchors sync.Map
 }
 
 // Start starts a file server on its end of QEMU's vhost-user socket.
@@ -34,59 +36,28 @@ func Start(ctx context.Context, socket *os.File) (*Server, error) {
 	return &Server{Process: process}, nil
 }
 
-// Tree is a host directory or file to export.
-type Tree struct {
-	Path string
-	// Recursive includes the mounts below Path.
-	Recursive bool
-	exportfs.Options
-}
-
 // Export shows a tree to the guest, and returns its name in the share's root.
 // Names are never used twice, and say nothing of the host.
 func (s *Server) Export(ctx context.Context, t Tree) (string, error) {
-	root, err := t.detach()
+	root, anchor, err := t.detach()
 	if err != nil {
 		return "", err
 	}
 	defer root.Close()
 	name := strconv.FormatUint(s.exports.Add(1), 10)
-	return name, s.Call(ctx, request{Name: name, Options: t.Options}, root)
+	if anchor != nil {
+		s.anchors.Store(name, anchor)
+	}
+	options := exportfs.Options{ReadOnly: t.ReadOnly && !t.WritableSubmounts, Setuid: t.Setuid}
+	return name, s.Call(ctx, request{Name: name, Options: options}, root)
 }
 
 // Withdraw takes an export from the guest, and lets go of the host's mount.
 func (s *Server) Withdraw(ctx context.Context, name string) error {
+	if anchor, ok := s.anchors.LoadAndDelete(name); ok {
+		defer anchor.(*os.File).Close()
+	}
 	return s.Call(ctx, request{Name: name})
-}
-
-func (t Tree) detach() (*os.File, error) {
-	flags := uint(unix.OPEN_TREE_CLONE | unix.OPEN_TREE_CLOEXEC)
-	if t.Recursive {
-		flags |= unix.AT_RECURSIVE
-	}
-	fd, err := unix.OpenTree(unix.AT_FDCWD, t.Path, flags)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: t.Path, Err: err}
-	}
-	root := os.NewFile(uintptr(fd), t.Path)
-	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_NOSUID, Propagation: unix.MS_PRIVATE}
-	if t.ReadOnly {
-		attr.Attr_set |= unix.MOUNT_ATTR_RDONLY
-	}
-	err = os.NewSyscallError("mount_setattr", unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr))
-	if err = errors.Join(err, checkKind(root)); err != nil {
-		root.Close()
-		return nil, err
-	}
-	return root, nil
-}
-
-func checkKind(root *os.File) error {
-	info, err := root.Stat()
-	if err != nil || info.IsDir() || info.Mode().IsRegular() {
-		return err
-	}
-	return fmt.Errorf("%q is a socket, FIFO or device, and only directories and regular files can be mounted into a VM", root.Name())
 }
 
 // CheckKernel fails on a host whose kernel cannot make a detached, read-only mount.

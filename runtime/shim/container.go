@@ -31,9 +31,15 @@ type container struct {
 	bundle  *bundle.Bundle
 	events  *eventQueue
 	init    *process
+	// onEnd runs between the end of init and the report of it.
+	onEnd func()
+	// over is set by it. Guarded by service.membership.
+	over bool
 
 	mu    sync.Mutex
 	execs map[string]*process // guarded by mu
+	// oomKills is how many have been reported. Guarded by mu.
+	oomKills uint64
 }
 
 // pid is the holder's, for execs too: a guest's pid would name a stranger on the host.
@@ -63,21 +69,37 @@ func (c *container) followHolder(ctx context.Context) {
 }
 
 func (c *container) start(ctx context.Context) error {
-	p := c.init
-	p.transition.Lock()
-	defer p.transition.Unlock()
-	if err := p.require(tasktypes.Status_CREATED, "start"); err != nil {
+	if err := c.init.move("start", tasktypes.Status_CREATED, tasktypes.Status_RUNNING, func() error {
+		if err := c.Start(ctx); err != nil {
+			return err
+		}
+		c.events.add(runtime.TaskStartEventTopic, &events.TaskStart{ContainerID: c.bundle.ID, Pid: c.pid()})
+		// The holder, which the hooks are given, lasts until the state can change again.
+		return c.bundle.RunPoststartHooks(ctx, c.Pid())
+	}); err != nil {
+		if !errdefs.IsFailedPrecondition(err) {
+			_ = c.init.kill(ctx, unix.SIGKILL, true) // the VM ends if this fails
+		}
 		return err
 	}
-	if err := p.guest.Start(ctx); err != nil {
-		return c.sandbox.Explain(err)
-	}
-	p.setStatus(tasktypes.Status_RUNNING)
-	c.events.add(runtime.TaskStartEventTopic, &events.TaskStart{ContainerID: c.bundle.ID, Pid: c.pid()})
-	if err := c.bundle.RunPoststartHooks(ctx, c.Pid()); err != nil {
-		return errors.Join(err, p.kill(ctx, unix.SIGKILL, true))
-	}
 	return nil
+}
+
+func (c *container) allExecs() []*process {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.execs))
+}
+
+// drainExecs lets the output of the execs, which end with the container, reach their clients.
+func (c *container) drainExecs() {
+	var drains sync.WaitGroup
+	for _, p := range c.allExecs() {
+		if _, inGuest := p.state(); inGuest {
+			drains.Go(func() { p.io.Drain(patience) })
+		}
+	}
+	drains.Wait()
 }
 
 func (p *process) kill(ctx context.Context, signal unix.Signal, all bool) error {
@@ -117,12 +139,8 @@ func (c *container) settle(ctx context.Context) error {
 		return fmt.Errorf("cannot delete %s, which is %s: %w", c.bundle.ID, status, errdefs.ErrFailedPrecondition)
 	}
 	<-c.init.exited
-	c.mu.Lock()
-	execs := slices.Collect(maps.Values(c.execs))
-	clear(c.execs)
-	c.mu.Unlock()
 	var releases sync.WaitGroup
-	for _, p := range execs {
+	for _, p := range c.allExecs() {
 		releases.Go(func() {
 			p.markKilled()
 			p.cancelIfUnstarted()

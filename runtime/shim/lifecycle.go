@@ -1,9 +1,11 @@
 package shim
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 
 	"github.com/containerd/containerd/api/events"
 	task "github.com/containerd/containerd/api/runtime/task/v3"
@@ -41,7 +43,7 @@ func (s *service) create(ctx context.Context, r *task.CreateTaskRequest) (*conta
 	c, err := s.createInSandbox(ctx, r, io)
 	if err != nil {
 		io.Close()
-		s.stopSandboxUnlessUsedBeyond(nil)
+		s.stopSandboxIfIdle()
 		return nil, err
 	}
 	c.init = c.newProcess("", config, io)
@@ -49,8 +51,16 @@ func (s *service) create(ctx context.Context, r *task.CreateTaskRequest) (*conta
 		ContainerID: r.ID, Bundle: r.Bundle, Rootfs: r.Rootfs, Pid: c.pid(),
 		IO: &events.TaskIO{Stdin: r.Stdin, Stdout: r.Stdout, Stderr: r.Stderr, Terminal: r.Terminal},
 	})
+	c.onEnd = func() {
+		c.drainExecs()
+		s.membership.Lock()
+		defer s.membership.Unlock()
+		c.over = true
+		s.stopSandboxIfIdle()
+	}
 	c.init.follow(ctx, c.Streams)
 	go c.followHolder(context.WithoutCancel(ctx))
+	go c.followOOM(context.WithoutCancel(ctx))
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.containers[r.ID] = c
@@ -120,22 +130,25 @@ func nodeConfig(packed *anypb.Any) (node.Config, error) {
 			return node.Config{}, fmt.Errorf("runtime options: %w", err)
 		}
 	}
-	if options.ConfigPath == "" && len(options.ConfigBody) > 0 {
-		return node.Config{}, errors.New("the runtime handler's options take only ConfigPath; put agentvm's settings in that file")
+	if options.ConfigPath == "" && len(bytes.TrimSpace(options.ConfigBody)) > 0 {
+		config, err := node.Parse("the runtime handler's options", options.ConfigBody)
+		config.Profiles.Dir = filepath.Join(filepath.Dir(node.DefaultPath), "profiles")
+		return config, err
 	}
 	return node.Load(options.ConfigPath)
 }
 
-// stopSandboxUnlessUsedBeyond stops the sandbox if it has no container but c.
+// stopSandboxIfIdle stops a sandbox in which no container is left running. A guest
+// that only claims an exit must not keep its volumes and its network.
 // membership must be held.
-func (s *service) stopSandboxUnlessUsedBeyond(c *container) {
+func (s *service) stopSandboxIfIdle() {
 	s.mu.Lock()
-	used := false
-	for _, other := range s.containers {
-		used = used || other != c
+	idle := true
+	for _, c := range s.containers {
+		idle = idle && c.over
 	}
 	s.mu.Unlock()
-	if !used && s.sandbox != nil {
+	if idle && s.sandbox != nil {
 		s.sandbox.Stop()
 		s.sandbox = nil
 	}
@@ -150,8 +163,6 @@ func (s *service) delete(ctx context.Context, c *container) error {
 	if _, err := s.container(c.bundle.ID); err != nil {
 		return err // another call got here first
 	}
-	// Ending the VM first spares the guest a clean-up that nobody would see.
-	s.stopSandboxUnlessUsedBeyond(c)
 	if err := c.Remove(ctx); err != nil {
 		return err
 	}

@@ -1,25 +1,23 @@
 package shim
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
-	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"syscall"
 
-	bootstrap "github.com/containerd/containerd/api/runtime/bootstrap/v1"
 	"github.com/containerd/containerd/api/types"
-	"github.com/containerd/containerd/v2/defaults"
+	_ "github.com/containerd/containerd/v2/core/runtime" // registers the type of Features
 	"github.com/containerd/containerd/v2/pkg/shim"
+	"github.com/containerd/log"
+	"github.com/containerd/typeurl/v2"
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/opencontainers/runtime-spec/specs-go/features"
 
 	"github.com/agentvm/agentvm/policy/compile"
 	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/cgroup"
 	"github.com/agentvm/agentvm/version"
 )
 
@@ -33,72 +31,20 @@ type manager struct{}
 func (manager) Name() string { return compile.Runtime }
 
 func (m manager) Info(context.Context, io.Reader) (*types.RuntimeInfo, error) {
-	return &types.RuntimeInfo{Name: m.Name(), Version: &types.RuntimeVersion{Version: version.Version}}, nil
-}
-
-// Start starts the long-running shim.
-func (manager) Start(ctx context.Context, params *bootstrap.BootstrapParams) (*bootstrap.BootstrapResult, error) {
-	socketDir := cmp.Or(params.GetSocketDir(), filepath.Join(defaults.DefaultStateDir, "s"))
-	address, err := shim.CreateSocketAddress(ctx, socketDir, params.ContainerdGrpcAddress, params.InstanceID, false)
-	if err != nil {
-		return nil, err
-	}
-	if err := os.WriteFile(addressFile, []byte(address), 0o600); err != nil {
-		return nil, err
-	}
-	result := &bootstrap.BootstrapResult{Version: 3, Protocol: "ttrpc", Address: address}
-	if removeIfStale(address) {
-		return result, nil
-	}
-	listener, err := shim.NewSocket(address)
-	if err != nil {
-		return nil, err
-	}
-	if err := spawn(ctx, params, listener); err != nil {
-		listener.Close()
-		return nil, fmt.Errorf("start the shim: %w", err)
-	}
-	return result, nil
-}
-
-// removeIfStale removes the socket of a shim that has died, and reports whether
-// one is alive there.
-func removeIfStale(address string) (alive bool) {
-	if alive = shim.CanConnect(address); !alive {
-		_ = shim.RemoveSocket(address) // usually there is none
-	}
-	return alive
-}
-
-func spawn(ctx context.Context, params *bootstrap.BootstrapParams, listener *net.UnixListener) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	socket, err := listener.File()
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), self,
-		"-namespace", params.Namespace, "-id", params.InstanceID, "-address", params.ContainerdGrpcAddress)
-	if params.LogLevel <= bootstrap.LogLevel_LOG_LEVEL_DEBUG {
-		cmd.Args = append(cmd.Args, "-debug")
-	}
-	cmd.ExtraFiles = []*os.File{socket}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := cmd.Start(); err != nil {
-		return err
-	}
-	_ = shim.AdjustOOMScore(cmd.Process.Pid) // it takes a capability that some hosts withhold
-	return nil
+	// Clients ask for recursive read-only mounts only where "rro" is listed.
+	packed, err := typeurl.MarshalAnyToProto(&features.Features{
+		OCIVersionMin: "1.0.0", OCIVersionMax: specs.Version,
+		Hooks:        []string{"prestart", "createRuntime", "poststart", "poststop"},
+		MountOptions: []string{"bind", "rbind", "ro", "rro", "rw", "nosuid", "nodev", "noexec", "private", "rprivate", "slave", "rslave"},
+		Linux:        &features.Linux{Namespaces: []string{"cgroup", "ipc", "mount", "network", "pid", "uts"}},
+	})
+	return &types.RuntimeInfo{Name: m.Name(), Version: &types.RuntimeVersion{Version: version.Version}, Features: packed}, err
 }
 
 // Stop cleans up after a shim that has died. Its helpers and QEMU died with it.
 func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
-	if address, err := shim.ReadAddress(addressFile); err == nil {
-		removeIfStale(address)
-	}
+	address, err := shim.ReadAddress(addressFile)
+	alive := err == nil && removeIfStale(address)
 	dir, err := os.Getwd()
 	if err != nil {
 		return shim.StopStatus{}, err
@@ -109,6 +55,11 @@ func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 	}
 	if err != nil {
 		return shim.StopStatus{}, err
+	}
+	if b.Pod() == id && !alive {
+		if err := cgroup.Remove(b.CgroupPath()); err != nil {
+			log.G(ctx).WithError(err).Warn("remove the sandbox's cgroup")
+		}
 	}
 	outcome := b.Outcome()
 	return shim.StopStatus{Pid: outcome.Pid, ExitStatus: int(outcome.ExitStatus), ExitedAt: outcome.ExitedAt}, b.Clean(ctx)

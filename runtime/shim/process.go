@@ -26,6 +26,8 @@ const patience = 2 * time.Second
 
 // process is a container's first process, or an exec.
 //
+//	                    paused
+//	                    ^   v  └──────v
 //	created ──start──> running ──> stopped
 //	   └──────kill or delete──────────^
 type process struct {
@@ -108,6 +110,20 @@ func (p *process) require(want tasktypes.Status, action string) error {
 	return nil
 }
 
+// move changes the process's state, if act succeeds.
+func (p *process) move(action string, from, to tasktypes.Status, act func() error) error {
+	p.transition.Lock()
+	defer p.transition.Unlock()
+	if err := p.require(from, action); err != nil {
+		return err
+	}
+	if err := act(); err != nil {
+		return err
+	}
+	p.setStatus(to)
+	return nil
+}
+
 // follow attaches a process that the guest has just made, and watches for its end.
 func (p *process) follow(ctx context.Context, streams guest.Streams) {
 	p.io.Attach(streams)
@@ -126,9 +142,15 @@ func (p *process) follow(ctx context.Context, streams guest.Streams) {
 			p.container.sandbox.AwaitEnd()
 		}
 		at := timestamppb.Now()
+		if p.execID == "" && status != 0 {
+			p.container.checkOOM(ctx)
+		}
 		close(p.ended)
 		if !p.io.Deliver(p.killed) {
 			p.io.Drain(patience)
+		}
+		if p.execID == "" {
+			p.container.onEnd()
 		}
 		p.transition.Lock()
 		defer p.transition.Unlock()

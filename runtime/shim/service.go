@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/runtime/sandbox"
 )
 
@@ -48,7 +49,17 @@ func newService(ctx context.Context, publisher shim.Publisher, sd shutdown.Servi
 
 // RegisterTTRPC implements [shim.TTRPCService].
 func (s *service) RegisterTTRPC(server *ttrpc.Server) error {
-	task.RegisterTTRPCTaskService(server, s)
+	methods := map[string]ttrpc.Method{
+		"Create": api.Unary(s.Create), "Start": api.Unary(s.Start), "Exec": api.Unary(s.Exec), "Delete": api.Unary(s.Delete),
+		"State": api.Unary(s.State), "Wait": api.Unary(s.Wait), "Kill": api.Unary(s.Kill),
+		"ResizePty": api.Unary(s.ResizePty), "CloseIO": api.Unary(s.CloseIO),
+		"Pause": api.Unary(s.Pause), "Resume": api.Unary(s.Resume), "Update": api.Unary(s.Update),
+		"Stats": api.Unary(s.Stats), "Pids": api.Unary(s.Pids), "Checkpoint": api.Unary(s.Checkpoint),
+		"Connect": api.Unary(s.Connect), "Shutdown": api.Unary(s.Shutdown),
+	}
+	// The two versions have the same messages on the wire.
+	server.Register("containerd.task.v2.Task", methods)
+	server.Register("containerd.task.v3.Task", methods)
 	return nil
 }
 
@@ -121,6 +132,9 @@ func (s *service) State(_ context.Context, r *task.StateRequest) (*task.StateRes
 		return nil, err
 	}
 	current, _ := p.state()
+	if whole, _ := p.container.init.state(); whole == tasktypes.Status_PAUSED && current == tasktypes.Status_RUNNING {
+		current = whole
+	}
 	exit := p.outcome()
 	return &task.StateResponse{
 		ID: p.id(), ExecID: p.execID, Bundle: p.container.bundle.Dir, Pid: p.container.pid(), Status: current,
@@ -176,17 +190,6 @@ func (s *service) Delete(ctx context.Context, r *task.DeleteRequest) (*task.Dele
 	return &task.DeleteResponse{Pid: p.container.pid(), ExitStatus: exit.status, ExitedAt: exit.at}, err
 }
 
-func (s *service) Pids(_ context.Context, r *task.PidsRequest) (*task.PidsResponse, error) {
-	c, err := s.container(r.ID)
-	if err != nil {
-		return nil, err
-	}
-	if current, _ := c.init.state(); current == tasktypes.Status_STOPPED {
-		return &task.PidsResponse{}, nil
-	}
-	return &task.PidsResponse{Processes: []*tasktypes.ProcessInfo{{Pid: c.pid()}}}, nil
-}
-
 func (s *service) Connect(_ context.Context, r *task.ConnectRequest) (*task.ConnectResponse, error) {
 	reply := &task.ConnectResponse{ShimPid: uint32(os.Getpid())}
 	if c, err := s.container(r.ID); err == nil {
@@ -207,28 +210,4 @@ func (s *service) Shutdown(ctx context.Context, _ *task.ShutdownRequest) (*empty
 		s.shutdown.Shutdown()
 	}
 	return &emptypb.Empty{}, nil
-}
-
-func notSupported(what string) error {
-	return fmt.Errorf("agentvm does not support %s: %w", what, errdefs.ErrNotImplemented)
-}
-
-func (s *service) Pause(context.Context, *task.PauseRequest) (*emptypb.Empty, error) {
-	return nil, notSupported("pause")
-}
-
-func (s *service) Resume(context.Context, *task.ResumeRequest) (*emptypb.Empty, error) {
-	return nil, notSupported("resume")
-}
-
-func (s *service) Update(context.Context, *task.UpdateTaskRequest) (*emptypb.Empty, error) {
-	return nil, notSupported("update")
-}
-
-func (s *service) Stats(context.Context, *task.StatsRequest) (*task.StatsResponse, error) {
-	return nil, notSupported("stats")
-}
-
-func (s *service) Checkpoint(context.Context, *task.CheckpointTaskRequest) (*emptypb.Empty, error) {
-	return nil, notSupported("checkpoints")
 }

@@ -4,12 +4,14 @@ package shim
 
 import (
 	"context"
+	"os"
 
 	"github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/containerd/containerd/v2/pkg/shutdown"
 	"github.com/containerd/containerd/v2/plugins"
 	"github.com/containerd/plugin"
 	"github.com/containerd/plugin/registry"
+	"github.com/sirupsen/logrus"
 
 	"github.com/agentvm/agentvm/runtime/sandbox"
 )
@@ -17,6 +19,12 @@ import (
 // Main runs whichever of a shim's roles this process was started in.
 func Main() {
 	sandbox.DispatchHelpers()
+	if args := os.Args[1:]; len(args) > 0 && args[len(args)-1] == "start" {
+		if err := runStart(args); err != nil {
+			logrus.Fatal(err)
+		}
+		return
+	}
 	registry.Register(&plugin.Registration{
 		Type:     plugins.TTRPCPlugin,
 		ID:       "task",

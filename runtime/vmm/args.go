@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
-	"github.com/agentvm/agentvm/policy"
 )
 
 // The descriptors that QEMU inherits.
@@ -21,7 +20,6 @@ const (
 // args returns QEMU's command line. Only numbers and constants go into options:
 // sockets are descriptors, and the guest's files have fixed names in the jail.
 func (c Config) args() []string {
-	memory := c.Resources.Memory / policy.MiB
 	return slices.Concat([]string{
 		c.Files.QEMU,
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
@@ -29,15 +27,11 @@ func (c Config) args() []string {
 		// Wait for the monitor, and end when the guest does.
 		"-S", "-no-reboot",
 		"-chardev", socket("monitor", monitorFD) + ",server=on,wait=off", "-mon", "monitor,mode=control",
-	}, c.machineArgs(), []string{
-		"-smp", strconv.Itoa(c.Resources.CPUs),
-		"-m", fmt.Sprintf("%dM", memory),
-		// The file server maps the guest's memory.
-		"-object", fmt.Sprintf("memory-backend-memfd,id=ram,size=%dM,share=on", memory),
-		"-machine", "memory-backend=ram",
+	}, c.machineArgs(), c.memoryArgs(), []string{
+		// Emulation cannot hot-plug CPUs, so all are there and the spare ones are offline.
+		"-smp", strconv.Itoa(c.Limit.CPUs),
 		"-kernel", jailKernel, "-initrd", jailImage,
-		// By default only free runs of 2 MiB go back to the host. Order 4 is 64 KiB.
-		"-append", c.kernelArgs() + " quiet panic=-1 page_reporting.page_reporting_order=4",
+		"-append", fmt.Sprintf("%s quiet panic=-1 maxcpus=%d %s", c.kernelArgs(), c.Resources.CPUs, memoryKernelArgs),
 		"-chardev", socket("console", consoleFD), "-serial", "chardev:console",
 
 		"-device", "virtio-serial-pci,max_ports=2",

@@ -2,6 +2,7 @@ package vmm
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -84,10 +85,23 @@ func (m *monitor) run(onHalt func()) error {
 			}
 		}
 	}()
-	if _, err := m.qmp.Run([]byte(`{"execute":"cont"}`)); err != nil {
+	if _, err := execute[struct{}](m, "cont", struct{}{}); err != nil {
 		return fmt.Errorf("QEMU did not run the guest: %w", err)
 	}
 	return nil
+}
+
+// execute runs a command, and returns its result.
+func execute[Result, Arguments any](m *monitor, command string, arguments Arguments) (Result, error) {
+	var reply struct{ Return Result }
+	data, err := json.Marshal(qmp.Command{Execute: command, Args: arguments})
+	if err == nil {
+		data, err = m.qmp.Run(data)
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &reply)
+	}
+	return reply.Return, err
 }
 
 func (m *monitor) fault() error {

@@ -31,7 +31,8 @@ func Dispatch() { role.Dispatch(nil) }
 type Config struct {
 	Files       node.Files
 	Accelerator node.Accelerator
-	Resources   policy.Resources
+	// Resources is the size to start with, and Limit the most that Resize may ask for.
+	Resources, Limit policy.Resources
 	// Dir is a private directory, which holds the monitor's socket for a moment.
 	Dir string
 	// Control, Share and Network are QEMU's ends of the sockets to the shim, the
@@ -43,7 +44,9 @@ type Config struct {
 type VM struct {
 	process *jail.Process[struct{}]
 	monitor *monitor
-	console printable.Tail
+	// bootMemory is the part of the memory that cannot be unplugged.
+	bootMemory policy.Size
+	console    printable.Tail
 	// panicLine is kept apart, because the backtrace after it can fill console.
 	panicLine atomic.Pointer[string]
 	// consoleDone is closed when console holds all that the guest printed.
@@ -56,7 +59,7 @@ func Start(ctx context.Context, c Config) (*VM, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make QEMU's monitor socket: %w", err)
 	}
-	vm := &VM{monitor: monitor, consoleDone: make(chan struct{})}
+	vm := &VM{monitor: monitor, bootMemory: c.bootMemory(), consoleDone: make(chan struct{})}
 	err = vm.spawn(ctx, c, monitorSocket)
 	monitorSocket.Close()
 	if err != nil {

@@ -45,6 +45,7 @@ type Link struct {
 	*stack.Stack
 	endpoint *channel.Endpoint
 	guestMAC net.HardwareAddr
+	ping     func(Ends, []byte) bool
 }
 
 // New returns a link that moves no packets until Run.
@@ -107,24 +108,25 @@ func (l *Link) receive(frame []byte) {
 		return
 	}
 	protocol, packet := header.Ethernet(frame).Type(), frame[header.EthernetMinimumSize:]
-	if !carriesFlow(protocol, packet) {
-		return
+	switch transportOf(protocol, packet) {
+	case tcp.ProtocolNumber, udp.ProtocolNumber:
+		pkt := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(packet)})
+		l.endpoint.InjectInbound(protocol, pkt)
+		pkt.DecRef()
+	case header.ICMPv4ProtocolNumber, header.ICMPv6ProtocolNumber:
+		l.receiveICMP(protocol, packet)
 	}
-	pkt := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(packet)})
-	l.endpoint.InjectInbound(protocol, pkt)
-	pkt.DecRef()
 }
 
-// carriesFlow keeps ICMP from the stack, which would answer a ping to any address itself.
-func carriesFlow(protocol tcpip.NetworkProtocolNumber, packet []byte) bool {
-	var next uint8
+// transportOf returns 0 for what is not IP.
+func transportOf(protocol tcpip.NetworkProtocolNumber, packet []byte) tcpip.TransportProtocolNumber {
 	switch {
 	case protocol == ipv4.ProtocolNumber && len(packet) >= header.IPv4MinimumSize:
-		next = header.IPv4(packet).Protocol()
+		return header.IPv4(packet).TransportProtocol()
 	case protocol == ipv6.ProtocolNumber && len(packet) >= header.IPv6MinimumSize:
-		next = header.IPv6(packet).NextHeader()
+		return header.IPv6(packet).TransportProtocol()
 	}
-	return next == uint8(tcp.ProtocolNumber) || next == uint8(udp.ProtocolNumber)
+	return 0
 }
 
 func (l *Link) transmit(ctx context.Context, conn io.Writer) {

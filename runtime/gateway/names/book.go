@@ -63,3 +63,12 @@ func (b *book) lookUp(addr netip.Addr) (current, expired []policy.Name) {
 	}
 	return current, expired
 }
+
+func (b *book) all(addr netip.Addr) []policy.Name {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if names, ok := b.addresses.Get(addr); ok {
+		return names.Keys()
+	}
+	return nil
+}

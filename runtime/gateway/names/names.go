@@ -66,6 +66,11 @@ func (r *Resolver) NamesOf(ctx context.Context, addr netip.Addr) []policy.Name {
 	return slices.Concat(names, r.hosts.get()[addr])
 }
 
+// KnownNamesOf is NamesOf without asking anyone, and so counts expired names too.
+func (r *Resolver) KnownNamesOf(addr netip.Addr) []policy.Name {
+	return slices.Concat(r.book.all(addr), r.hosts.get()[addr])
+}
+
 // Answer returns the reply to a guest's query, or nil if it deserves none. The
 // query goes to server if that is valid, and otherwise to the pod's resolver.
 func (r *Resolver) Answer(ctx context.Context, packet []byte, server netip.Addr, overUDP bool) []byte {

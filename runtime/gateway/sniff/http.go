@@ -20,7 +20,7 @@ var ErrMalformed = errors.New("malformed")
 
 // forwardHTTP forwards each request's head byte for byte.
 func (s Stream) forwardHTTP(guest *bufio.Reader) error {
-	for {
+	for first := true; ; {
 		head, err := readSection(guest)
 		if errors.Is(err, io.EOF) && len(head) == 0 {
 			return nil
@@ -39,9 +39,11 @@ func (s Stream) forwardHTTP(guest *bufio.Reader) error {
 			return err
 		}
 		var reply <-chan []byte
-		if request.Method == http.MethodConnect || request.Header.Get("Upgrade") != "" {
+		// After the first request, the next bytes could be the reply to an earlier one.
+		if first && (request.Method == http.MethodConnect || request.Header.Get("Upgrade") != "") {
 			reply = s.NextReply()
 		}
+		first = false
 		if _, err := s.Server.Write(head); err != nil {
 			return err
 		}

@@ -23,11 +23,12 @@ const patience = 250 * time.Millisecond
 // Protocol is what a connection turned out to speak.
 type Protocol int
 
-// The protocols that state a name, and all others.
+// TLS and HTTP state a name.
 const (
 	Other Protocol = iota
 	TLS
 	HTTP
+	SSH
 )
 
 // Guest is the guest's end of a connection.
@@ -68,7 +69,7 @@ func (s Stream) Forward() error {
 			return err
 		}
 		guest = io.MultiReader(&hello, guest)
-	case Other:
+	case Other, SSH:
 	}
 	if err := s.Judge(protocol, host); err != nil {
 		return err
@@ -93,8 +94,9 @@ func (s Stream) classify() (Protocol, []byte) {
 		opening = slices.Grow(opening, 2048)
 		n, err := s.Guest.Read(opening[seen:cap(opening)])
 		opening = opening[:seen+n]
-		if len(opening) > 0 && opening[0] == tlsHandshake {
-			if len(opening) > 1 && opening[1] == tlsMajorVersion {
+		if len(opening) > 0 && isTLSRecord(opening[0]) {
+			// On HTTPS's port it is nothing else, whatever version it claims.
+			if s.Port == 443 || len(opening) > 1 && opening[1] == tlsMajorVersion {
 				return TLS, opening
 			}
 			if len(opening) > 1 || err != nil {
@@ -126,6 +128,9 @@ func (s Stream) classify() (Protocol, []byte) {
 func classifyLine(line []byte) Protocol {
 	if requestLine.Match(line) && !bytes.HasPrefix(line, []byte(http2Preface)) {
 		return HTTP
+	}
+	if bytes.HasPrefix(line, []byte("SSH-")) {
+		return SSH
 	}
 	return Other
 }

@@ -80,6 +80,11 @@ func TestForward(t *testing.T) {
 		"TLS":                {passes: hello + "more", hosts: []string{"a.test"}},
 		"TLS without a name": {passes: clientHello(t, "192.0.2.1"), hosts: []string{""}},
 		"TLS in pieces":      {stopped: inRecords(clientHello(t, "evil.test")), hosts: []string{"evil.test"}, err: errEvil},
+		"alert before TLS":   {stopped: "\x15\x03\x01\x00\x02\x01\x5a" + clientHello(t, "evil.test"), hosts: []string{"evil.test"}, err: errEvil},
+		"pipelined CONNECT": {
+			passes: good + "CONNECT a.test:80 HTTP/1.1\r\n\r\n", stopped: evil, reply: "HTTP/1.1 200 OK",
+			hosts: []string{"a.test", "a.test", "evil.test"}, err: errEvil,
+		},
 		"broken TLS":         {stopped: hello[:100], err: ErrMalformed},
 		"SSH":                {passes: "SSH-2.0-x\r\n" + evil, hosts: []string{""}},
 		"binary":             {passes: "\x00\x00\x00\x08", hosts: []string{""}},

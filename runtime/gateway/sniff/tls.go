@@ -9,11 +9,14 @@ import (
 	"net"
 )
 
-// The first two bytes of a ClientHello's record.
-const (
-	tlsHandshake    = 22
-	tlsMajorVersion = 3
-)
+// tlsMajorVersion is a record's second byte.
+const tlsMajorVersion = 3
+
+// isTLSRecord goes by the first byte. Servers skip some records before a ClientHello.
+func isTLSRecord(contentType byte) bool {
+	const changeCipherSpec, heartbeat = 20, 24
+	return changeCipherSpec <= contentType && contentType <= heartbeat
+}
 
 var errHelloRead = errors.New("read the ClientHello")
 

@@ -1,0 +1,148 @@
+// Package cgroup keeps a sandbox's processes in the host cgroup that its spec
+// names, on cgroup v1 or v2, with or without systemd.
+//
+// The shim joins the cgroup, so all that it starts is born there. Each container's
+// own limits are applied in the guest. Those here bound the sandbox as a whole,
+// against a guest that ignores them.
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/cgroups/manager"
+
+	"github.com/agentvm/agentvm/policy"
+)
+
+// Cgroup is the cgroup that this process has joined.
+type Cgroup struct {
+	manager cgroups.Manager
+	// origin maps each hierarchy's name to the directory that this process came from.
+	origin map[string]string
+}
+
+// newManager tells the drivers apart by the path, since nerdctl does not say which it uses.
+func newManager(path string) (cgroups.Manager, error) {
+	config := &cgroups.Cgroup{Path: path, Resources: &cgroups.Resources{SkipDevices: true}}
+	if parts := strings.Split(path, ":"); len(parts) == 3 && !filepath.IsAbs(path) {
+		config.Systemd, config.Path = true, ""
+		config.Parent, config.ScopePrefix, config.Name = parts[0], parts[1], parts[2]
+	} else {
+		// A relative path would mean something else once this process has moved.
+		config.Path = filepath.Join("/", path)
+	}
+	return manager.New(config)
+}
+
+// Join makes the cgroup at a spec's cgroupsPath, and moves this process into it.
+func Join(path string) (*Cgroup, error) {
+	m, err := newManager(path)
+	if err != nil {
+		return nil, fmt.Errorf("the cgroup %s: %w", path, err)
+	}
+	if inUse(m) {
+		return nil, fmt.Errorf("the cgroup %s has processes already, and a sandbox needs one of its own", path)
+	}
+	c := &Cgroup{manager: m}
+	if c.origin, err = ownCgroups(m); err != nil {
+		return nil, err
+	}
+	if err := m.Apply(os.Getpid()); err != nil {
+		return nil, errors.Join(fmt.Errorf("join the cgroup %s: %w", path, err), c.Leave())
+	}
+	return c, nil
+}
+
+func ownCgroups(m cgroups.Manager) (map[string]string, error) {
+	own, err := cgroups.ParseCgroupFile("/proc/self/cgroup")
+	if err != nil || cgroups.IsCgroup2UnifiedMode() {
+		return map[string]string{"": filepath.Join("/sys/fs/cgroup", own[""])}, err
+	}
+	dirs := map[string]string{}
+	for name := range m.GetPaths() {
+		if name == "" {
+			dirs[name] = filepath.Join("/sys/fs/cgroup/unified", own[""])
+		} else if dirs[name], err = cgroups.GetOwnCgroupPath(name); err != nil {
+			return nil, err
+		}
+	}
+	return dirs, nil
+}
+
+// Limits bound a whole sandbox.
+type Limits struct {
+	CPUs   int
+	Memory policy.Size
+	// Shares and CPUSet are as in a spec. Zero leaves them alone.
+	Shares uint64
+	CPUSet string
+}
+
+const cpuPeriod = 100_000
+
+// Limit applies l.
+func (c *Cgroup) Limit(l Limits) error {
+	r := &cgroups.Resources{
+		SkipDevices: true, SkipFreezeOnSet: true,
+		Memory: int64(l.Memory), CpusetCpus: l.CPUSet, CpuPeriod: cpuPeriod, CpuQuota: int64(l.CPUs) * cpuPeriod,
+		CpuShares: l.Shares, CpuWeight: cgroups.ConvertCPUSharesToCgroupV2Value(l.Shares),
+	}
+	err := c.manager.Set(r)
+	if err != nil && !cgroups.IsCgroup2UnifiedMode() {
+		// v1 refuses a quota above the parent's, which then does the job.
+		r.CpuQuota = -1
+		err = c.manager.Set(r)
+	}
+	if err != nil {
+		return fmt.Errorf("limit the sandbox's cgroup: %w", err)
+	}
+	return nil
+}
+
+// Leave moves this process back, with anything else that is still there, such as
+// a logging binary, and removes the cgroup.
+func (c *Cgroup) Leave() error {
+	for name, dir := range c.manager.GetPaths() {
+		pids, _ := cgroups.GetPids(dir) // Join may not have got this far
+		for _, pid := range pids {
+			if cgroups.WriteCgroupProc(c.origin[name], pid) != nil {
+				// containerd's own cgroup is gone while its service is stopped.
+				_ = cgroups.WriteCgroupProc(rootOf(dir), pid)
+			}
+		}
+	}
+	return c.manager.Destroy()
+}
+
+func rootOf(dir string) string {
+	for cgroups.PathExists(filepath.Join(filepath.Dir(dir), cgroups.CgroupProcesses)) {
+		dir = filepath.Dir(dir)
+	}
+	return dir
+}
+
+// Remove removes the cgroup of a shim that has died. It waits a little for the
+// processes that are dying with it.
+func Remove(path string) error {
+	m, err := newManager(path)
+	if err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(3 * time.Second); inUse(m); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the cgroup %s still has processes", path)
+		}
+	}
+	return m.Destroy()
+}
+
+func inUse(m cgroups.Manager) bool {
+	pids, _ := m.GetAllPids() // usually there is no such cgroup
+	return len(pids) > 0
+}

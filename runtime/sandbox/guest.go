@@ -1,0 +1,48 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/runtime/guest"
+)
+
+// clockInterval is how long the guest's clock can stay wrong, after the host's
+// has been set or has slept.
+const clockInterval = 10 * time.Second
+
+func (s *Sandbox) untilBootDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, s.node.BootTimeout,
+		fmt.Errorf("no answer within %s (boot_timeout under [vm] in %s)", s.node.BootTimeout, s.node.Path))
+}
+
+// awaitGuest waits for the guest to come up, and prepares it.
+func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
+	ctx, cancel := s.untilBootDeadline(ctx)
+	defer cancel()
+	_, err := guest.Await(ctx, s.agent, api.SetUp, settings)
+	if err == nil {
+		err = s.agent.SyncClock(ctx)
+	}
+	if err != nil {
+		if !errors.Is(err, guest.ErrLost) {
+			s.Fail(errors.Join(err, s.vm.Console()))
+		}
+		return err
+	}
+	s.up = true
+	s.parts.Go(func() {
+		for {
+			select {
+			case <-s.life.Done():
+				return
+			case <-time.After(clockInterval):
+				_ = s.agent.SyncClock(s.life) // the next round tries again
+			}
+		}
+	})
+	return nil
+}
