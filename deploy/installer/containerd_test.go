@@ -1,0 +1,48 @@
+package main
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/pelletier/go-toml/v2"
+)
+
+func TestWithHandler(t *testing.T) {
+	handler, err := os.ReadFile("../containerd.toml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct{ config, plugin, runtimes string }{
+		{"", criPlugin2, "agentvm runc"},
+		{"# mine\r\nversion = 2\r\n[plugins.'" + criPlugin2 + "']\r\nsandbox_image = 'pause'\r\n", criPlugin2, "agentvm runc"},
+		{"version = 3\n[plugins.'" + criPlugin3 + "'.containerd.runtimes.crun]\nruntime_type = 'x'\n", criPlugin3, "agentvm crun"},
+	} {
+		installed, err := withHandler([]byte(c.config), handler)
+		var parsed containerdConfig
+		if err != nil || toml.Unmarshal(installed, &parsed) != nil {
+			t.Fatalf("%q became %q, %v", c.config, installed, err)
+		}
+		if got := strings.Join(slices.Sorted(maps.Keys(parsed.Plugins[c.plugin].Containerd.Runtimes)), " "); got != c.runtimes || parsed.Version < 2 {
+			t.Errorf("%q has the runtimes %q, want %q", installed, got, c.runtimes)
+		}
+		if again, err := withHandler(installed, handler); err != nil || string(again) != string(installed) {
+			t.Errorf("a second install gave %q, %v", again, err)
+		}
+		if removed, err := withHandler(installed, nil); err != nil || string(removed) != c.config {
+			t.Errorf("uninstalling gave %q, %v; want %q", removed, err, c.config)
+		}
+	}
+	for config, want := range map[string]string{
+		"[plugins.cri]":                   "version 1",
+		"version = 2\n" + string(handler): "named agentvm already",
+		"version = ":                      "toml",
+		"version = 2\nplugins = {}":       "toml",
+	} {
+		if _, err := withHandler([]byte(config), handler); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got the error %v, want %q", config, err, want)
+		}
+	}
+}

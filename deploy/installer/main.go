@@ -1,0 +1,138 @@
+// The installer is the container of deploy/daemonset.yaml. It installs agentvm
+// on its node, or removes it, and then waits. Each step may be run again.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"github.com/sirupsen/logrus"
+)
+
+// readyFile is in the container once the work is done.
+const readyFile = "ready"
+
+func main() {
+	if len(os.Args) > 1 && os.Args[1] == "ready" {
+		if _, err := os.Stat("/" + readyFile); err != nil {
+			os.Exit(1)
+		}
+		return
+	}
+	if err := run(); err != nil {
+		logrus.Fatal(err)
+	}
+}
+
+// installer works in the node's root, with what it took from the container's.
+type installer struct {
+	release fs.FS
+	// handler is the text for containerd's config, and nodeConfig for agentvm's, if any.
+	handler, nodeConfig []byte
+	node                *node
+}
+
+func run() error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	container, err := os.OpenRoot("/")
+	if err != nil {
+		return err
+	}
+	i, err := newInstaller(container)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(syscall.Chroot("/proc/1/root"), os.Chdir("/")); err != nil {
+		return fmt.Errorf("enter the node's root, which takes hostPID and privileged: %w", err)
+	}
+	switch action := os.Getenv("ACTION"); action {
+	case "install":
+		err = i.install(ctx)
+	case "uninstall":
+		err = i.uninstall(ctx)
+	default:
+		err = fmt.Errorf("ACTION is %q, not install or uninstall", action)
+	}
+	if err != nil {
+		return err
+	}
+	logrus.Info("done")
+	if err := container.WriteFile(readyFile, nil, 0o644); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}
+
+func newInstaller(container *os.Root) (*installer, error) {
+	release, releaseErr := fs.Sub(container.FS(), "agentvm/release")
+	handler, handlerErr := container.ReadFile("agentvm/containerd.toml")
+	nodeConfig, configErr := container.ReadFile("node-config/config.toml")
+	if errors.Is(configErr, fs.ErrNotExist) {
+		configErr = nil
+	}
+	n, nodeErr := ownNode()
+	return &installer{release: release, handler: handler, nodeConfig: nodeConfig, node: n}, errors.Join(releaseErr, handlerErr, configErr, nodeErr)
+}
+
+func (i *installer) install(ctx context.Context) error {
+	dir, err := unpackRelease(i.release)
+	if err != nil {
+		return err
+	}
+	if err := setNodeConfig(i.nodeConfig); err != nil {
+		return err
+	}
+	// A node that cannot run the release keeps containerd as it is, and gets no pods.
+	if err := command(ctx, filepath.Join(dir, "bin"), "agentvm doctor"); err != nil {
+		return errors.Join(err, i.node.setReady(ctx, false))
+	}
+	if err := activateRelease(dir); err != nil {
+		return err
+	}
+	if err := configureContainerd(ctx, i.handler); err != nil {
+		return err
+	}
+	return i.node.setReady(ctx, true)
+}
+
+func (i *installer) uninstall(ctx context.Context) error {
+	if err := i.node.setReady(ctx, false); err != nil {
+		return err
+	}
+	// containerd needs the handler and the shim to stop a pod.
+	for logged := false; sandboxesRun(); logged = true {
+		if !logged {
+			logrus.Info("waiting for the node's agentvm pods to be deleted")
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(time.Second):
+		}
+	}
+	if err := configureContainerd(ctx, nil); err != nil {
+		return err
+	}
+	return errors.Join(setNodeConfig(nil), os.RemoveAll(installDir))
+}
+
+// command runs a shell command on the node, with bin first on its PATH.
+func command(ctx context.Context, bin, script string, args ...string) error {
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", script, "sh"}, args...)...)
+	cmd.Env = append(os.Environ(), "PATH="+bin+":"+os.Getenv("PATH")+":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("%s: %w", script, err)
+	}
+	return nil
+}
