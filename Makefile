@@ -17,7 +17,8 @@ LDFLAGS := -ldflags '-s -w -X github.com/agentvm/agentvm/version.Version=$(VERSI
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help run test lint unit integration fuzz bench build binaries kernel image tools packages install uninstall clean
+.PHONY: help run test lint unit integration conformance fuzz bench build binaries kernel image installer
+.PHONY: tools test-tools conformance-tools packages install uninstall clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -29,14 +30,20 @@ run: packages build tools ## run the example in a private containerd
 test: packages lint unit integration ## run lint, unit tests and integration tests
 
 lint: $(TOOLS)/golangci-lint ## run the compiler, go vet and golangci-lint
-	go vet -tags integration ./...
+	go vet -tags integration,conformance ./...
 	$(TOOLS)/golangci-lint run
 
 unit: ## run the unit tests with the race detector
 	go test -race ./...
 
-integration: build tools ## run the tests that boot VMs; TESTFLAGS='-run X' picks some
-	CGO_ENABLED=0 go test -tags integration -exec $(CURDIR)/scripts/as-root -count=1 -timeout 40m -v ./integration $(TESTFLAGS)
+# The tests make their own namespaces, which takes root.
+VM_TEST = CGO_ENABLED=0 go test -exec $(CURDIR)/scripts/as-root -count=1 -timeout 55m -v ./integration
+
+integration: build tools test-tools ## run the tests that boot VMs; TESTFLAGS='-run X' picks some
+	$(VM_TEST) -tags integration $(TESTFLAGS)
+
+conformance: packages build installer tools test-tools conformance-tools ## run critest, Kubernetes and real KVM in a nested host
+	$(VM_TEST) -tags integration,conformance -run Conformance $(TESTFLAGS)
 
 fuzz: ## run each fuzz target for FUZZTIME
 	scripts/fuzz $(or $(FUZZTIME),20s)
@@ -59,14 +66,33 @@ image:
 	@$(GO_BUILD) -buildvcs=false -tags no_grpc -ldflags '-s -w' -o $(OUT)/guest-agent ./guest-agent
 	@guest-agent/image.sh $(OUT)/guest-agent '$(CRUN)' $(SHARE)/guest.cpio
 
-tools: $(TOOLS)/containerd ## build containerd, ctr, nerdctl and the CNI plugins into _output/tools/bin
+installer: ## build the program of deploy/Dockerfile
+	@$(GO_BUILD) $(LDFLAGS) -o $(OUT)/installer ./deploy/installer
+
+tools: $(TOOLS)/containerd ## build containerd, ctr, nerdctl, crictl and the CNI plugins into _output/tools/bin
 
 $(TOOLS)/containerd: tools/go.mod tools/go.sum
 	@echo "tools: the CNI plugins"
 	@cd tools && $(GO_BUILD) -o ../$(TOOLS)/cni/ $$(go list tool | grep /containernetworking/)
-	@echo "tools: containerd, ctr and nerdctl (a few minutes the first time)"
+	@echo "tools: containerd, ctr, nerdctl and crictl (a few minutes the first time)"
 	@cd tools && $(GO_BUILD) -o ../$(TOOLS)/ $$(go list tool | grep -v /containernetworking/)
 	@touch $@
+
+test-tools: $(OUT)/tools/containerd-1.7/containerd $(OUT)/tools/containerd-2.1/containerd
+	@$(GO_BUILD) -ldflags '-s -w' -o $(TOOLS)/ ./integration/probe
+
+conformance-tools: $(TOOLS)/critest
+	@scripts/fetch-kubernetes $(TOOLS)
+	@scripts/fetch-host-kernel $(OUT)/tools/host-kernel
+
+$(OUT)/tools/containerd-%/containerd: tools/containerd-%/go.mod tools/containerd-%/go.sum
+	@echo "tools: containerd $*"
+	@cd tools/containerd-$* && $(GO_BUILD) -tags no_btrfs,no_devmapper,no_zfs,no_aufs -o ../../$(@D)/ tool
+	@touch $@
+
+$(TOOLS)/critest: tools/go.mod tools/go.sum
+	@echo "tools: critest"
+	@cd tools && CGO_ENABLED=0 go test -c -trimpath -vet=off -o ../$@ sigs.k8s.io/cri-tools/cmd/critest
 
 $(TOOLS)/golangci-lint: tools/lint/go.mod tools/lint/go.sum
 	@echo "tools: golangci-lint"
@@ -76,7 +102,11 @@ $(TOOLS)/golangci-lint: tools/lint/go.mod tools/lint/go.sum
 packages: ## install the Debian packages that are missing
 	@KERNEL_SOURCE='$(KERNEL_SOURCE)' scripts/install-packages
 
-install: build ## install under DESTDIR and PREFIX
+# Under sudo there is no Go on PATH and no cache, so this builds only what is missing.
+$(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2 $(SHARE)/vmlinux $(SHARE)/guest.cpio:
+	@$(MAKE) --no-print-directory build
+
+install: $(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2 $(SHARE)/vmlinux $(SHARE)/guest.cpio ## install what build made, under DESTDIR and PREFIX
 	install -D -m 0755 -t '$(DESTDIR)$(PREFIX)/bin' $(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2
 	install -D -m 0644 -t '$(DESTDIR)$(PREFIX)/share/agentvm' $(SHARE)/vmlinux $(SHARE)/guest.cpio
 

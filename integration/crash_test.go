@@ -70,6 +70,19 @@ func TestGuestThatIgnoresKill(t *testing.T) {
 	nerdctl(t, "wait", id).prints("137")
 }
 
+// A guest could claim an exit, and go on using its volumes and its network.
+func TestVMEndsWithItsLastContainer(t *testing.T) {
+	begin(t)
+	id := box(t, agentvm, busybox)
+	nerdctl(t, "kill", id).ok()
+	nerdctl(t, "wait", id).prints("137")
+	for _, p := range w.Processes() {
+		if p.Name == qemuProcess || strings.HasPrefix(p.Name, "agentvm-") {
+			t.Errorf("%s is still running", p.Name)
+		}
+	}
+}
+
 func TestGuestKernelPanics(t *testing.T) {
 	begin(t)
 	r := run(t, "--privileged", annotation("resources.memory", "128M"), busybox, "sh", "-c",

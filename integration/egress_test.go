@@ -88,6 +88,8 @@ func TestTwoNamesOnOneAddress(t *testing.T) {
 	// The second request goes over the first one's connection.
 	sh(t, id, "curl -s api.test --next -H 'Host: neighbour.test' api.test").prints(
 		"hello from api.test", "agentvm blocked neighbour.test:80 ("+world.APIAddress+"): no rule allows it")
+	// Neither does a first line that is no request make the rest pass unread.
+	sh(t, id, `printf 'PRI * HTTP/2.0\r\n\r\nGET / HTTP/1.1\r\nHost: neighbour.test\r\n\r\n' | nc api.test 80; true`).prints()
 	for _, visit := range w.Internet.TakeVisits() {
 		if strings.Contains(visit, "neighbour") || strings.HasPrefix(visit, "tls") || strings.Contains(visit, ".99:") {
 			t.Errorf("the mock internet saw %q", visit)
@@ -169,7 +171,7 @@ func TestHostsFile(t *testing.T) {
 		mount -o remount,bind,rw $f; echo '203.0.113.99 api.test' >> $f || echo refused; done`).prints("refused", "refused")
 
 	dir := tree(t, map[string]string{"hosts": ""})
-	run(t, "-v", dir+":/src", "-v", dir+"/hosts:/etc/hosts", busybox, "true").fails("could rewrite it through /src")
+	run(t, "-v", dir+":/src", "-v", dir+"/hosts:/etc/hosts", busybox, "true").fails("could rewrite it through its mount of " + dir)
 	run(t, containerProfile, busybox, "sh", "-c", "echo '203.0.113.99 own.test' >> /etc/hosts; wget -qO- own.test").prints("hello from own.test")
 }
 

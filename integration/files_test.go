@@ -111,6 +111,15 @@ func TestLinksDoNotLeadOutOfAVolume(t *testing.T) {
 	}
 }
 
+func TestLinkLeftAtAnotherVolumesSource(t *testing.T) {
+	begin(t)
+	dir := tree(t, map[string]string{"project/cache/.keep": "", "project/other/file": "inside\n", "secret/file": "outside\n"})
+	flags := []string{"-v", dir + "/project:/src", "-v", dir + "/project/cache:/cache", busybox, "sh", "-c"}
+	run(t, append(flags, "rm -r /src/cache; ln -s other /src/cache")...).ok()
+	run(t, append(flags, "cat /cache/file; ln -sfn "+dir+"/secret /src/cache")...).prints("inside")
+	run(t, append(flags, "cat /cache/file")...).fails("is a link out of")
+}
+
 func TestNoSetuidFilesInVolumesByDefault(t *testing.T) {
 	begin(t)
 	dir := tree(t, map[string]string{"existing": ""})

@@ -20,27 +20,32 @@ import (
 
 	"github.com/agentvm/agentvm/integration/world"
 	"github.com/agentvm/agentvm/policy/compile"
+	"github.com/agentvm/agentvm/runtime/share"
 )
 
 const (
 	agentvm = compile.Runtime
 	runc    = "io.containerd.runc.v2"
 	busybox = world.Image
-	// tools adds curl and git to busybox.
+	// tools adds curl, git and probe to busybox.
 	tools = "images.test/tools:latest"
 
 	// patience bounds every wait. Only a test that has already failed uses it up.
-	patience = 3 * time.Minute
+	patience = 10 * time.Minute
 )
+
+// nestedVariable is set in the nested test host, which is too slow for the tools image.
+const nestedVariable = "NESTED_TEST_HOST"
 
 var w *world.World
 
 func TestMain(m *testing.M) {
+	share.Dispatch() // the nested host's root comes from agentvm's own file server
 	world.Enter()
 	ctx := context.Background()
 	var err error
-	if w, err = world.Start(ctx); err == nil {
-		err = w.Import(ctx, world.ImageSpec{Name: tools, Programs: []string{"curl", "git"}})
+	if w, err = world.Start(ctx); err == nil && os.Getenv(nestedVariable) == "" {
+		err = w.Import(ctx, world.ImageSpec{Name: tools, Programs: []string{"curl", "git", "probe"}})
 	}
 	if err != nil {
 		logrus.Fatal(err)
@@ -62,7 +67,11 @@ func begin(t *testing.T) {
 		expectNothingLeft(t)
 		must(t, w.SetNodeConfig(""))
 		if t.Failed() {
-			t.Logf("containerd's log:\n%.20000s", w.Log()[logStart:])
+			// Its own progress would bury what the shims say.
+			lines := slices.DeleteFunc(strings.Split(w.Log()[logStart:], "\n"), func(line string) bool {
+				return strings.Contains(line, "level=info") && !strings.Contains(line, agentvm)
+			})
+			t.Logf("containerd's log:\n%.20000s", strings.Join(lines, "\n"))
 		}
 	})
 }

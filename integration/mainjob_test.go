@@ -78,6 +78,9 @@ func TestPolicyThatDoesNotCompileRunsNothing(t *testing.T) {
 	t.Chdir(tree(t, map[string]string{"agentvm.toml": "[network]\negres_allow = []"}))
 	execute(t, nil, "sh", "-c", "nerdctl run --rm $(agentvm compile) "+busybox+" true").
 		fails(`agentvm.toml:2: unknown key "egres_allow" in [network]`, "agentvm-compile-failed")
+	for _, typo := range []string{"compile agentvm.toml", "compile --polcy x", "complie"} {
+		execute(t, nil, "sh", "-c", "nerdctl run --rm $(agentvm "+typo+") "+busybox+" true").fails("agentvm-compile-failed")
+	}
 }
 
 func TestExample(t *testing.T) {
@@ -98,8 +101,7 @@ func TestExample(t *testing.T) {
 func TestInstalledCopy(t *testing.T) {
 	begin(t)
 	stage := t.TempDir()
-	// -o keeps make from building again what the running tests use.
-	execute(t, nil, "make", "-C", "..", "-o", "build", "install", "DESTDIR="+stage, "PREFIX=/opt/agent vm,1").ok()
+	execute(t, nil, "make", "-C", "..", "install", "DESTDIR="+stage, "PREFIX=/opt/agent vm,1").ok()
 	restartContainerd(t, world.Containerd{Path: filepath.Join(stage, "opt/agent vm,1/bin") + ":/usr/bin:/usr/sbin"})
 	expectMainJob(t)
 

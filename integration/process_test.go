@@ -114,22 +114,10 @@ func TestHostDetailsStayOutOfTheGuest(t *testing.T) {
 	volume := filepath.Join(t.TempDir(), "host-path-canary-77aa")
 	must(t, os.Mkdir(volume, 0o755))
 	box(t, agentvm, "-v", volume+":/v", "-e", "GIVEN=given-canary-3c9d", "--annotation", "x=annotation-canary-e04b", "-m", "64m", busybox)
-	memory := guestMemoryPath(t)
+	// At this size all of the guest's memory is in the first file.
+	memory := process(t, qemuProcess).GuestMemoryFiles()[0]
 	execute(t, nil, "grep", "-qa", "given-canary-3c9d", memory).ok()
 	if r := execute(t, nil, "grep", "-aoE", "(launcher|host-path|annotation)-canary-", memory); r.status != 1 {
 		t.Errorf("found in the guest's memory: %s", r)
 	}
-}
-
-func guestMemoryPath(t *testing.T) string {
-	t.Helper()
-	descriptors, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", process(t, qemuProcess).Pid))
-	must(t, err)
-	for _, path := range descriptors {
-		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:memory-backend") {
-			return path
-		}
-	}
-	t.Fatal("QEMU has no memory file")
-	return ""
 }

@@ -49,7 +49,7 @@ func TestWhatCannotWorkIsRefusedByName(t *testing.T) {
 
 func TestKVMIsTheDefault(t *testing.T) {
 	begin(t)
-	must(t, os.Remove(node.DefaultPath))
+	must(t, os.RemoveAll(node.DefaultPath))
 	if _, err := os.Stat(node.KVMDevice); err == nil {
 		must(t, unix.Mount(os.DevNull, node.KVMDevice, "", unix.MS_BIND, ""))
 		t.Cleanup(func() { must(t, unix.Unmount(node.KVMDevice, 0)) })
@@ -81,9 +81,16 @@ func TestNodeMistakeStopsTheStart(t *testing.T) {
 // hangingImage is a guest image whose init prints an escape sequence and never answers.
 func hangingImage(t *testing.T) string {
 	t.Helper()
-	dir := tree(t, map[string]string{"root/init": "#!/busybox sh\nprintf 'stuck \\033[31m\\n'; /busybox sleep 600\n"})
-	execute(t, nil, "sh", "-ec", `cd "$0/root"; cp "$(command -v busybox)" .; chmod +x init
-		find . | cpio --quiet -o -H newc > ../image; chmod a+r ../image`, dir).ok()
+	return packInitramfs(t, tree(t, map[string]string{"root/init": "#!/bin/busybox sh\nprintf 'stuck \\033[31m\\n'; /bin/busybox sleep 600\n"}), "")
+}
+
+// packInitramfs adds busybox to dir/root, runs a script there, and returns the archive.
+func packInitramfs(t *testing.T, dir, script string, args ...string) string {
+	t.Helper()
+	execute(t, nil, "bash", append([]string{"-ec", `cd "$0/root"; chmod +x init; install -D "$(command -v busybox)" bin/busybox
+		for library in $(ldd bin/busybox | grep -o '/[^ ]*'); do install -D $library .$library; done
+		` + script + `
+		find . | cpio --quiet -o -H newc > ../image; chmod a+r ../image`, dir}, args...)...).ok()
 	return filepath.Join(dir, "image")
 }
 

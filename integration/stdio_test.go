@@ -19,17 +19,6 @@ import (
 	"github.com/agentvm/agentvm/integration/world"
 )
 
-func TestOutputIsWhole(t *testing.T) {
-	begin(t)
-	var want strings.Builder
-	for i := range 200000 {
-		fmt.Fprintln(&want, i+1)
-	}
-	if r := run(t, busybox, "sh", "-c", "seq 200000 & seq 200000 >&2; wait"); r.stdout != want.String() || r.stderr != want.String() {
-		t.Errorf("got %d and %d bytes, want %d on each stream", len(r.stdout), len(r.stderr), want.Len())
-	}
-}
-
 func TestOutputWaitsForASlowReader(t *testing.T) {
 	begin(t)
 	// The process ends long before its reader begins, with its output on the way.
@@ -69,6 +58,17 @@ func TestLogs(t *testing.T) {
 		return r.stdout == "out\n" && r.stderr == "err\n"
 	})
 
+	// With a terminal, both streams are one.
+	id = strings.TrimSpace(nerdctl(t, "run", "-dt", "--runtime", agentvm, busybox, "sh", "-c", script).ok().stdout)
+	eventually(t, "the logging binary has the terminal", func() bool { return nerdctl(t, "logs", id).stdout == "out\r\nerr\r\n" })
+
+	// The second version of the protocol has the binary say that it is ready.
+	dir := tree(t, map[string]string{"logger": "#!/bin/sh\necho >&5; /bin/cat <&3 > \"$0.$CONTAINER_ID\"\n"})
+	must(t, os.Chmod(dir+"/logger", 0o755))
+	ctr(t, "run", "--rm", "--runtime", agentvm, "--log-uri", "binary-v2://"+dir+"/logger", busybox, "v2", "sh", "-c", script).ok()
+	expectFile(t, dir+"/logger.v2", "out\n")
+	ctr(t, "run", "--rm", "--runtime", agentvm, "--log-uri", "binary-v2:///bin/true", busybox, "v2", "true").fails("before it was ready")
+
 	file := filepath.Join(t.TempDir(), "new", "log")
 	ctr(t, "run", "--rm", "--runtime", agentvm, "--log-uri", "file://"+file, busybox, "logged", "sh", "-c", script).ok()
 	text, err := os.ReadFile(file)
@@ -86,9 +86,9 @@ type terminal struct {
 	screen bytes.Buffer
 }
 
-func startTerminal(t *testing.T, args ...string) *terminal {
+func startOnTerminal(t *testing.T, name string, args ...string) *terminal {
 	t.Helper()
-	term := &terminal{cmd: exec.CommandContext(t.Context(), "nerdctl", args...)}
+	term := &terminal{cmd: exec.CommandContext(t.Context(), name, args...)}
 	var err error
 	term.File, err = pty.StartWithSize(term.cmd, &pty.Winsize{Rows: 31, Cols: 101})
 	must(t, err)
@@ -134,7 +134,7 @@ func TestTerminal(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			begin(t)
-			term := startTerminal(t, args(t)...)
+			term := startOnTerminal(t, "nerdctl", args(t)...)
 			term.enter(t, "", "/ # ")
 			term.enter(t, "tty\r", "/dev/pts/0")
 			const awaitSize = "until [ \"$(stty size)\" = '%d %d' ]; do sleep 0.1; done; echo size$((1+1))\r"

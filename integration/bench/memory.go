@@ -3,13 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
-	"strings"
 	"text/tabwriter"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/integration/world"
 	"github.com/agentvm/agentvm/policy/compile"
@@ -26,7 +21,7 @@ func printIdleMemory(ctx context.Context, w *world.World, table *tabwriter.Write
 		// Guest memory is counted whole below, mapped or not.
 		own := mebibytes(p, "Pss") - mebibytes(p, "Pss_Shmem")
 		fmt.Fprintf(table, "%s (PSS)\t%.0f\n", p.Name, own)
-		total, guest = total+own, max(guest, guestMemory(p))
+		total, guest = total+own, max(guest, float64(p.GuestMemory())/(1<<20))
 	}
 	fmt.Fprintf(table, "guest memory in use\t%.0f\ntotal\t%.0f\n", guest, total+guest)
 	return nil
@@ -36,16 +31,4 @@ func mebibytes(p world.Process, field string) float64 {
 	var kib float64
 	_, _ = fmt.Sscanf(p.Field("smaps_rollup", field), "%f kB", &kib)
 	return kib / 1024
-}
-
-// guestMemory returns the MiB that the host has given to a QEMU's memory file.
-func guestMemory(p world.Process) float64 {
-	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", p.Pid))
-	for _, path := range descriptors {
-		var st unix.Stat_t
-		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:memory-backend") && unix.Stat(path, &st) == nil {
-			return float64(st.Blocks) * 512 / (1 << 20)
-		}
-	}
-	return 0
 }

@@ -24,6 +24,8 @@ var zone = map[string][]string{
 	"secret.wild.test":   {"203.0.113.33"},
 	"internal.wild.test": {PrivateAddress},
 	"db.corp.test":       {PrivateAddress},
+	"api.example.com":    {APIAddress},
+	"example.org":        {OtherAddress},
 	"node.test":          {NodeAddress},
 }
 

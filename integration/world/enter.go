@@ -26,6 +26,12 @@ const (
 	insideVariable  = "WORLD_INSIDE"
 )
 
+// Adopt is the environment in which Enter takes the machine as it is for a world.
+// It is for a VM that was made to be thrown away.
+func Adopt(scratch string) []string {
+	return []string{insideVariable + "=1", scratchVariable + "=" + scratch}
+}
+
 // Enter runs the program again inside a new world, and returns only there.
 func Enter() {
 	var (
@@ -64,7 +70,7 @@ func runOutside() (int, error) {
 		return 0, err
 	}
 	defer os.RemoveAll(scratch)
-	defer removeCgroups(filepath.Base(scratch))
+	defer RemoveCgroups(filepath.Base(scratch))
 
 	runtime.LockOSThread() // for Pdeathsig
 	cmd := again(scratchVariable + "=" + scratch)

@@ -27,6 +27,8 @@ type ImageSpec struct {
 	Name string
 	// Programs are found on PATH and put in /usr/local/bin, with their libraries.
 	Programs []string
+	// Setuid makes them run as root.
+	Setuid bool
 	// Files are the contents of more files, by path. All are executable.
 	Files  map[string]string
 	Config ocispec.ImageConfig

@@ -74,7 +74,7 @@ func startInternet(ctx context.Context) (*Internet, error) {
 	i := &Internet{Namespace: namespace}
 	return i, netns.Do(namespace, func() error {
 		_, err := i.ServeDNS(ctx, NameServer)
-		return errors.Join(err, i.serveWeb(ctx), i.serveGreeter(ctx))
+		return errors.Join(err, i.serveWeb(ctx), i.serveGreeter(ctx), i.serveUDPEcho(ctx))
 	})
 }
 
@@ -98,7 +98,8 @@ func (i *Internet) record(visit string) {
 }
 
 // TakeVisits returns what has reached the servers since the last call, sorted
-// and without repeats: "dns NAME", "tcp ADDRESS:PORT", "tls NAME" and "http HOST".
+// and without repeats: "dns NAME", "tcp ADDRESS:PORT", "udp ADDRESS:PORT",
+// "tls NAME" and "http HOST".
 func (i *Internet) TakeVisits() []string {
 	i.mu.Lock()
 	defer i.mu.Unlock()

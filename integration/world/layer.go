@@ -32,7 +32,11 @@ func (spec ImageSpec) layer(ctx context.Context) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		a.file(name, 0o755, data)
+		mode := int64(0o755)
+		if spec.Setuid && strings.HasPrefix(name, "usr/local/bin/") {
+			mode |= 0o4000
+		}
+		a.file(name, mode, data)
 	}
 	// Hard links, as in the official busybox image.
 	applets, err := Run(ctx, "busybox", "--list")

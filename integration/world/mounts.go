@@ -23,7 +23,11 @@ func mountPrivateTrees() error {
 		{"tmpfs", "/run", 0},
 		{"overlay", "/etc", 0},
 		{"overlay", "/var/lib", 0},
+		{"overlay", "/var/log", 0},
+		{"overlay", "/opt", 0},
 		{"tmpfs", "/etc/agentvm", 0},
+		{"tmpfs", "/etc/containerd", 0},
+		{"tmpfs", "/var/lib/kubelet", 0},
 		{"tmpfs", "/etc/cni", 0},
 		{"tmpfs", "/etc/nerdctl", 0},
 		{"tmpfs", "/var/lib/cni", 0},
@@ -47,14 +51,16 @@ func mountPrivateTrees() error {
 			return fmt.Errorf("mount %s on %s: %w", m.fstype, m.target, err)
 		}
 	}
-	return nil
+	// This is in the overlay. A test's installer has to be able to remove it.
+	return os.RemoveAll("/opt/agentvm")
 }
 
-// cgroupsBelow returns the cgroups at and below name in every hierarchy, parents first.
-func cgroupsBelow(name string) []string {
+// CgroupsBelow returns the cgroups at and below name in every hierarchy, parents first.
+func CgroupsBelow(name string) []string {
 	v1, _ := filepath.Glob("/sys/fs/cgroup/*/" + name) // the pattern is valid
+	v2, _ := filepath.Glob("/sys/fs/cgroup/" + name)
 	var found []string
-	for _, top := range append(v1, "/sys/fs/cgroup/"+name) {
+	for _, top := range append(v1, v2...) {
 		_ = filepath.WalkDir(top, func(path string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() {
 				found = append(found, path)
@@ -65,9 +71,9 @@ func cgroupsBelow(name string) []string {
 	return found
 }
 
-// removeCgroups removes the one thing that outlives a world.
-func removeCgroups(name string) {
-	for _, dir := range slices.Backward(cgroupsBelow(name)) {
+// RemoveCgroups removes those that are empty. They are the one thing that outlives a world.
+func RemoveCgroups(name string) {
+	for _, dir := range slices.Backward(CgroupsBelow(name)) {
 		_ = os.Remove(dir) // links between hierarchies list some twice
 	}
 }

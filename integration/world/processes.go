@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 )
 
 // Process is a process in the world.
@@ -30,6 +31,29 @@ func (p Process) Field(file, name string) string {
 		return ""
 	}
 	return strings.Join(strings.Fields(match[1]), " ")
+}
+
+// GuestMemoryFiles returns the files that hold a QEMU's guest: its boot memory, then the rest.
+func (p Process) GuestMemoryFiles() []string {
+	var files []string
+	for fd := range 64 {
+		path := fmt.Sprintf("/proc/%d/fd/%d", p.Pid, fd)
+		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:memory-backend") {
+			files = append(files, path)
+		}
+	}
+	return files
+}
+
+// GuestMemory returns how many bytes the host has given to those files.
+func (p Process) GuestMemory() (bytes int64) {
+	for _, path := range p.GuestMemoryFiles() {
+		var st syscall.Stat_t
+		if syscall.Stat(path, &st) == nil {
+			bytes += st.Blocks * 512
+		}
+	}
+	return bytes
 }
 
 // Processes returns the live processes, other than the world's own.
@@ -70,16 +94,21 @@ func (w *World) Leftovers() []string {
 	for _, pattern := range []string{
 		"/run/containerd/s/*",
 		"/run/containerd/io.containerd.runtime.v2.task/*/*",
-		filepath.Join(w.Scratch, "containerd/io.containerd.runtime.v2.task/*/*"),
+		filepath.Join(w.Scratch, "containerd*/io.containerd.runtime.v2.task/*/*"),
 		"/var/lib/cni/networks/*/10.*", // addresses that a poststop hook should have released
 	} {
 		paths, _ := filepath.Glob(pattern)
 		found = append(found, paths...)
 	}
-	for _, cgroup := range cgroupsBelow(w.Namespace) {
-		if filepath.Base(cgroup) != w.Namespace {
+	for _, cgroup := range w.cgroups() {
+		if filepath.Base(cgroup) != w.Namespace && !slices.Contains(w.machineCgroups, cgroup) {
 			found = append(found, "cgroup "+cgroup)
 		}
 	}
 	return found
+}
+
+// cgroups returns those in which containers are put.
+func (w *World) cgroups() []string {
+	return slices.Concat(CgroupsBelow(w.Namespace), CgroupsBelow("system.slice/nerdctl-*"))
 }

@@ -92,3 +92,24 @@ func (i *Internet) serveGreeter(ctx context.Context) error {
 	}()
 	return nil
 }
+
+// serveUDPEcho echoes datagrams on port 7 of api.test and dual.test.
+func (i *Internet) serveUDPEcho(ctx context.Context) error {
+	for _, address := range []string{APIAddress, APIAddress6} {
+		socket, err := new(net.ListenConfig).ListenPacket(ctx, "udp", net.JoinHostPort(address, "7"))
+		if err != nil {
+			return err
+		}
+		go func() {
+			for buf := make([]byte, 1<<16); ; {
+				n, peer, err := socket.ReadFrom(buf)
+				if err != nil {
+					return
+				}
+				i.record("udp " + socket.LocalAddr().String())
+				_, _ = socket.WriteTo(buf[:n], peer)
+			}
+		}()
+	}
+	return nil
+}

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/agentvm/agentvm/runtime/node"
@@ -29,6 +28,8 @@ type World struct {
 	Internet    *Internet
 
 	containerd *exec.Cmd
+	// machineCgroups were there before the world.
+	machineCgroups []string
 }
 
 // Start starts the mock internet and containerd, and imports [Image].
@@ -42,6 +43,7 @@ func Start(ctx context.Context) (*World, error) {
 	}
 	scratch := os.Getenv(scratchVariable)
 	w := &World{Output: output, Scratch: scratch, Namespace: filepath.Base(scratch), Accelerator: node.KVM}
+	w.machineCgroups = w.cgroups()
 	if node.CheckKVM() != nil {
 		w.Accelerator = node.TCG
 	}
@@ -84,70 +86,12 @@ func (w *World) setEnvironment() error {
 }
 
 // SetNodeConfig writes the node config: the world's accelerator, and then extra.
+// Where KVM works and there is no extra, there is no config.
 func (w *World) SetNodeConfig(extra string) error {
+	if w.Accelerator == node.KVM && extra == "" {
+		return os.RemoveAll(node.DefaultPath)
+	}
 	return os.WriteFile(node.DefaultPath, fmt.Appendf(nil, "accelerator = %q\n%s", w.Accelerator, extra), 0o644)
-}
-
-// Containerd says how to run containerd. The zero value is the current release, without CRI.
-type Containerd struct {
-	// Path is the PATH on which it finds shims, if not the world's.
-	Path string
-}
-
-const containerdConfig = `version = 2
-disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
-`
-
-// StartContainerd returns when containerd answers.
-func (w *World) StartContainerd(ctx context.Context, c Containerd) error {
-	config := filepath.Join(w.Scratch, "containerd.toml")
-	if err := os.WriteFile(config, []byte(containerdConfig), 0o644); err != nil {
-		return err
-	}
-	log, err := os.OpenFile(w.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	w.containerd = exec.CommandContext(context.WithoutCancel(ctx), "containerd", "--config", config, "--root", filepath.Join(w.Scratch, "containerd"))
-	w.containerd.Stdout, w.containerd.Stderr = log, log
-	if c.Path != "" {
-		w.containerd.Env = append(os.Environ(), "PATH="+c.Path)
-	}
-	if err := w.containerd.Start(); err != nil {
-		return err
-	}
-	if err := Eventually(ctx, time.Minute, func() error {
-		if _, err := os.Stat("/run/containerd/containerd.sock"); err != nil {
-			return err
-		}
-		_, err := Run(ctx, "ctr", "version")
-		return err
-	}); err != nil {
-		return fmt.Errorf("containerd did not start: %w\n%s", err, w.Log())
-	}
-	return nil
-}
-
-// StopContainerd leaves the shims running.
-func (w *World) StopContainerd() error {
-	return errors.Join(w.containerd.Process.Signal(syscall.SIGTERM), w.containerd.Wait())
-}
-
-// RestartContainerd stops containerd, and starts c.
-func (w *World) RestartContainerd(ctx context.Context, c Containerd) error {
-	if err := w.StopContainerd(); err != nil {
-		return err
-	}
-	return w.StartContainerd(ctx, c)
-}
-
-func (w *World) logPath() string { return filepath.Join(w.Scratch, "containerd.log") }
-
-// Log returns what containerd and its shims have logged.
-func (w *World) Log() string {
-	text, _ := os.ReadFile(w.logPath()) // empty before the first start
-	return string(text)
 }
 
 // Run returns a command's standard output. Its error holds the standard error.

@@ -29,7 +29,7 @@ type Cgroup struct {
 
 // newManager tells the drivers apart by the path, since nerdctl does not say which it uses.
 func newManager(path string) (cgroups.Manager, error) {
-	config := &cgroups.Cgroup{Path: path, Resources: &cgroups.Resources{SkipDevices: true}}
+	config := &cgroups.Cgroup{Path: path, Resources: &cgroups.Resources{}}
 	if parts := strings.Split(path, ":"); len(parts) == 3 && !filepath.IsAbs(path) {
 		config.Systemd, config.Path = true, ""
 		config.Parent, config.ScopePrefix, config.Name = parts[0], parts[1], parts[2]

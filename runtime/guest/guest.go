@@ -7,6 +7,7 @@ package guest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -52,6 +53,14 @@ func Connect(port net.Conn) (*Agent, error) {
 
 // Done is closed when the connection has ended.
 func (a *Agent) Done() <-chan struct{} { return a.session.CloseChan() }
+
+// Err says why Done was closed, if the guest broke the protocol.
+func (a *Agent) Err() error {
+	if _, err := a.session.Accept(); !errors.Is(err, io.EOF) && !errors.Is(err, yamux.ErrSessionShutdown) {
+		return fmt.Errorf("%w: %s", ErrLost, printable.Line(fmt.Sprint(err)))
+	}
+	return ErrLost
+}
 
 // Close fails the calls in flight. What streams have received can still be read.
 func (a *Agent) Close() { a.session.Close() }

@@ -7,10 +7,11 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/fdpass"
 )
 
-// scratch is where the new root is put together. It is on every host, and
-// holds nothing that a jail is given.
+// scratch is where the new root is put together. It is on every host.
 const scratch = "/sys"
 
 const inert = unix.MS_NOSUID | unix.MS_NOEXEC
@@ -61,11 +62,20 @@ func pivot() error {
 }
 
 func (c Confinement) buildRoot() error {
+	// Some of the sources are below scratch.
+	trees := make([]*os.File, len(c.Binds))
+	defer fdpass.Close(trees...)
+	for i, b := range c.Binds {
+		var err error
+		if trees[i], err = cloneReadOnly(b.Source); err != nil {
+			return err
+		}
+	}
 	if err := mount("tmpfs", scratch, "tmpfs", inert, "mode=0755,size=1m"); err != nil {
 		return err
 	}
-	for _, b := range c.Binds {
-		if err := bindReadOnly(b.Source, b.Target); err != nil {
+	for i, b := range c.Binds {
+		if err := attach(trees[i], b.Target); err != nil {
 			return err
 		}
 	}
@@ -75,19 +85,39 @@ func (c Confinement) buildRoot() error {
 		}
 	}
 	if c.OwnDescriptors {
-		// The rest of /proc would lead to the host's binary, through self/exe.
-		if err := mount("proc", "/proc", "proc", inert|unix.MS_NODEV, ""); err != nil {
-			return err
-		}
-		if err := bindReadOnly("/proc/self/fd", "/proc/self/fd"); err != nil {
+		if err := showOwnDescriptors(); err != nil {
 			return err
 		}
 	}
 	return mount("", scratch, "", unix.MS_REMOUNT|unix.MS_RDONLY|inert, "")
 }
 
-func bindReadOnly(source, target string) error {
-	info, err := os.Stat(source)
+// showOwnDescriptors leaves out the rest of /proc, which would lead to the host's
+// binary through self/exe.
+func showOwnDescriptors() error {
+	if err := mount("proc", "/proc", "proc", inert|unix.MS_NODEV, ""); err != nil {
+		return err
+	}
+	tree, err := cloneReadOnly("/proc/self/fd")
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	return attach(tree, "/proc/self/fd")
+}
+
+func cloneReadOnly(source string) (*os.File, error) {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return nil, &os.PathError{Op: "open_tree", Path: source, Err: err}
+	}
+	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
+	err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr)
+	return os.NewFile(uintptr(fd), source), os.NewSyscallError("mount_setattr", err)
+}
+
+func attach(tree *os.File, target string) error {
+	info, err := tree.Stat()
 	if err != nil {
 		return err
 	}
@@ -100,11 +130,7 @@ func bindReadOnly(source, target string) error {
 	if err != nil {
 		return err
 	}
-	if err := mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
-		return err
-	}
-	attr := unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV}
-	return os.NewSyscallError("mount_setattr", unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &attr))
+	return os.NewSyscallError("move_mount", unix.MoveMount(int(tree.Fd()), "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
 // copyDevice makes a node of the jail's own, so the host's keeps its owner and mode.

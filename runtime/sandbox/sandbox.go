@@ -172,7 +172,7 @@ func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {
 		return cmp.Or(context.Cause(s.life), err)
 	}
 	// The connection ends with QEMU too.
-	s.supervise(s.agent.Done(), func() error { return s.vm.Explain(guest.ErrLost) }, s.vm.Stop)
+	s.supervise(s.agent.Done(), func() error { return s.vm.Explain(s.agent.Err()) }, s.vm.Stop)
 	return nil
 }
 

@@ -136,7 +136,7 @@ func (c *container) settle(ctx context.Context) error {
 		_ = c.init.kill(ctx, unix.SIGKILL, true) // the VM ends if this fails
 	case tasktypes.Status_STOPPED:
 	default:
-		return fmt.Errorf("cannot delete %s, which is %s: %w", c.bundle.ID, status, errdefs.ErrFailedPrecondition)
+		return fmt.Errorf("cannot delete %s, which is %s: %w", c.bundle.ID, describe(status), errdefs.ErrFailedPrecondition)
 	}
 	<-c.init.exited
 	var releases sync.WaitGroup

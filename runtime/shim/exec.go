@@ -24,7 +24,7 @@ import (
 // addExec registers an exec. The guest hears of it when it is started.
 func (c *container) addExec(ctx context.Context, r *task.ExecProcessRequest) error {
 	if status, _ := c.init.state(); status != tasktypes.Status_RUNNING && status != tasktypes.Status_CREATED {
-		return fmt.Errorf("cannot exec in %s, which is %s: %w", c.bundle.ID, status, errdefs.ErrFailedPrecondition)
+		return fmt.Errorf("cannot exec in %s, which is %s: %w", c.bundle.ID, describe(status), errdefs.ErrFailedPrecondition)
 	}
 	var spec specs.Process
 	if err := json.Unmarshal(r.Spec.GetValue(), &spec); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -105,10 +106,12 @@ func (p *process) outcome() exit {
 
 func (p *process) require(want tasktypes.Status, action string) error {
 	if status, _ := p.state(); status != want {
-		return fmt.Errorf("cannot %s %s, which is %s: %w", action, p.id(), status, errdefs.ErrFailedPrecondition)
+		return fmt.Errorf("cannot %s %s, which is %s: %w", action, p.id(), describe(status), errdefs.ErrFailedPrecondition)
 	}
 	return nil
 }
+
+func describe(status tasktypes.Status) string { return strings.ToLower(status.String()) }
 
 // move changes the process's state, if act succeeds.
 func (p *process) move(action string, from, to tasktypes.Status, act func() error) error {

@@ -15,8 +15,11 @@ const (
 	jailImage  = "/guest/image"
 )
 
-// systemPaths hold a distribution's libraries, and QEMU's modules and firmware.
-var systemPaths = []string{"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives"}
+// systemPaths hold a distribution's libraries, QEMU's modules and firmware, and
+// the size of a huge page, which virtio-mem asks for.
+var systemPaths = []string{
+	"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives", "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size",
+}
 
 // confinement shows QEMU its own installation, read-only, and no other file.
 func (c Config) confinement() jail.Confinement {

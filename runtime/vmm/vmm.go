@@ -106,10 +106,10 @@ func (vm *VM) Stop() {
 }
 
 // exitGrace is how long a QEMU that has closed its sockets gets to finish exiting.
-const exitGrace = 200 * time.Millisecond
+const exitGrace = 5 * time.Second
 
-// Explain stops the VM, and adds to cause how QEMU ended, if it did so by
-// itself, and the last lines of the guest's console.
+// Explain stops a VM whose connection has ended. It adds to cause how QEMU ended,
+// if it did so by itself, and the last lines of the guest's console.
 func (vm *VM) Explain(cause error) error {
 	select {
 	case <-vm.Done():
