@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/containerd/containerd/v2/pkg/cio"
 
@@ -27,8 +28,13 @@ func TestPartIsKilled(t *testing.T) {
 			must(t, err)
 
 			must(t, syscall.Kill(process(t, name).Pid, syscall.SIGKILL))
-			if status := <-exited; status.ExitCode() == 0 || s.ctx.Err() != nil {
-				t.Errorf("the wait ended with %v, want a failure", status)
+			select {
+			case status := <-exited:
+				if status.ExitCode() == 0 {
+					t.Errorf("the wait ended with %v, want a failure", status)
+				}
+			case <-time.After(15 * time.Second):
+				t.Error("the wait did not end")
 			}
 			nerdctl(t, "rm", id).ok()
 		})

@@ -8,9 +8,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/integration/world"
 	"github.com/agentvm/agentvm/runtime/netns"
@@ -171,7 +174,12 @@ func TestHostsFile(t *testing.T) {
 		mount -o remount,bind,rw $f; echo '203.0.113.99 api.test' >> $f || echo refused; done`).prints("refused", "refused")
 
 	dir := tree(t, map[string]string{"hosts": ""})
-	run(t, "-v", dir+":/src", "-v", dir+"/hosts:/etc/hosts", busybox, "true").fails("could rewrite it through its mount of " + dir)
+	run(t, "-v", dir+":/src", "-v", dir+"/hosts:/etc/hosts", busybox, "true").fails("could rewrite it through /src")
+	// kubelet makes a subPath so.
+	alias := filepath.Join(tree(t, map[string]string{"alias": ""}), "alias")
+	must(t, unix.Mount(dir+"/hosts", alias, "", unix.MS_BIND, ""))
+	t.Cleanup(func() { must(t, unix.Unmount(alias, 0)) })
+	run(t, "-v", alias+":/etc/hosts:ro", "-v", dir+":/src", busybox, "true").fails("could rewrite it through /src")
 	run(t, containerProfile, busybox, "sh", "-c", "echo '203.0.113.99 own.test' >> /etc/hosts; wget -qO- own.test").prints("hello from own.test")
 }
 

@@ -70,13 +70,14 @@ func TestSoak(t *testing.T) {
 	begin(t)
 	// Ten guests that boot at once on two emulated cores take their time.
 	must(t, w.SetNodeConfig("vm.boot_timeout = '5m'"))
-	var killed atomic.Int64
+	var killed, usualRun atomic.Int64
+	usualRun.Store(int64(time.Second))
 	repeat(200, 10, func(i int) {
 		r, id := rand.New(rand.NewPCG(4, uint64(i))), fmt.Sprint("soak-", i)
 		victims := []string{shimProcess, qemuProcess, shareProcess, gatewayProcess, holderProcess}
 		var struck atomic.Bool
 		if victim := r.IntN(2 * len(victims)); victim < len(victims) {
-			defer time.AfterFunc(time.Duration(r.Int64N(int64(10*time.Second))), func() {
+			defer time.AfterFunc(time.Duration(r.Int64N(usualRun.Load())), func() {
 				if p, ok := partOf(id, victims[victim]); ok {
 					struck.Store(true)
 					killed.Add(1)
@@ -84,13 +85,17 @@ func TestSoak(t *testing.T) {
 				}
 			}).Stop()
 		}
+		start := time.Now()
 		result := ctr(t, "run", "--rm", "--net-host", "--runtime", agentvm, "--annotation", "io.agentvm.egress.allow=api.test", busybox, id,
 			"sh", "-c", "echo $0 > /file; cat /file; wget -qO- api.test; exit 3", id)
+		if !struck.Load() {
+			usualRun.Store(int64(time.Since(start)))
+		}
 		if whole := result.stdout == id+"\nhello from api.test\n"; result.status == 0 || !struck.Load() && (result.status != 3 || !whole) {
 			t.Errorf("killed = %v: %s", struck.Load(), result)
 		}
 	})
-	if t.Logf("%d of 200 sandboxes lost a part", killed.Load()); killed.Load() == 0 {
-		t.Error("nothing was killed")
+	if t.Logf("%d of 200 sandboxes lost a part", killed.Load()); killed.Load() < 10 {
+		t.Error("too few were killed to show anything")
 	}
 }

@@ -103,7 +103,17 @@ func TestConformanceKubernetes(t *testing.T) {
 		"--from-literal", "config.toml=accelerator = '"+string(w.Accelerator)+"'\nvm.boot_timeout = '2m'").ok()
 	daemonSet, err := os.ReadFile("../deploy/daemonset.yaml")
 	must(t, err)
+	// A restart that has no effect must leave the node as it was, and without its label.
+	apply(t, strings.Replace(string(daemonSet), "systemctl restart containerd", `"true"`, 1))
+	patiently(t, "the installer refuses to try again", func() bool {
+		return strings.Contains(kubectl(t, "-n", "kube-system", "logs", "daemonset/agentvm-installer").stdout, "failed with this config before")
+	})
+	expectFile(t, world.ContainerdConfig, string(original))
+	if got := field(t, "node/"+nodeName, readyLabel); got != "" {
+		t.Errorf("the node's label is %q", got)
+	}
 	apply(t, strings.Replace(string(daemonSet), "systemctl restart containerd", `"`+restart+`"`, 1))
+	must(t, os.Remove("/run/agentvm-rejected-config.toml"))
 	kubectl(t, "apply", "-f", "../deploy/runtimeclass.yaml").ok()
 	awaitInstaller(t)
 	if got := field(t, "node/"+nodeName, readyLabel); got != "true" {
@@ -191,4 +201,12 @@ func testOverhead(t *testing.T) {
 		t.Errorf("that is more than the RuntimeClass's %d", overhead)
 	}
 	kubectl(t, "delete", "pod", "full").ok()
+
+	// No fixed overhead holds the page tables of a large VM, so that must fit itself to the pod.
+	apply(t, "---\n"+strings.ReplaceAll(simplePod("large", "", "", "resources: {limits: {memory: 12Gi}, requests: {memory: 1Gi}}"), "\t", " "))
+	patiently(t, "it runs", func() bool { return field(t, "pod/large", "{.status.phase}") == "Running" })
+	if total := number(t, kubectl(t, "exec", "large", "--", "sh", "-c", printMemTotal)); total > 12<<10+overhead-measured || total < 12<<10-64 {
+		t.Errorf("the guest has %d MiB under a limit of 12 GiB", total)
+	}
+	kubectl(t, "delete", "pod", "large").ok()
 }

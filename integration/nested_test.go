@@ -59,8 +59,8 @@ func TestConformanceNestedHost(t *testing.T) {
 		passes     []string
 	}{
 		"cgroup v2": {
-			tests:  "TestMainJob|TestHostCgroup|TestUpdateResizesTheVM",
-			passes: []string{"TestMainJob", "TestUpdateResizesTheVM", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
+			tests:  "TestMainJob|TestHostCgroup|TestContainerdReleases/current",
+			passes: []string{"TestMainJob", "TestContainerdReleases/current", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
 		},
 		"cgroup v1": {
 			kernelArgs: "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",
@@ -125,7 +125,8 @@ func bootNestedHost(t *testing.T, kernelArgs, tests string) string {
 		"-m", "5G", "-object", "memory-backend-memfd,id=ram,size=5G,share=on",
 		"-chardev", "socket,id=root,fd=3", "-device", "vhost-user-fs-pci,chardev=root,tag=host,queue-size=1024",
 		"-kernel", kernel+"/boot/vmlinuz-"+version, "-initrd", initramfs,
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 "+kernelArgs)
+		// With QEMU 7.2's emulation of nested paging, about one guest in ten resets as it boots.
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 kvm_amd.npt=0 "+kernelArgs)
 	qemu.ExtraFiles = []*os.File{theirs}
 	var console strings.Builder
 	qemu.Stdout = io.MultiWriter(&console, t.Output())

@@ -51,9 +51,10 @@ func testPodSharing(t *testing.T) {
 	}
 	inPod(t, "main", `
 		hostname; cat /part/file /dev/shm/file; tr '\0' ' ' < /proc/1/cmdline | cut -d' ' -f2
-		probe unix-get /scratch/socket | grep -c 'hello to'
+		(probe unix-get /scratch/part/socket; probe unix-get /part/socket) | grep -c 'hello to'
 		touch /scratch/new 2>/dev/null || echo read-only
-		cut -f1 /proc/sys/net/ipv4/ip_local_port_range`).prints("whole", "prepared", "shared", "pause", "1", "read-only", "40000")
+		cut -f1 /proc/sys/net/ipv4/ip_local_port_range`).prints("whole", "prepared", "shared", "pause", "2", "read-only", "40000")
+	inPod(t, "hog", "df -m /dev/shm | awk 'NR == 2 { print $2 }'").prints("100")
 }
 
 func testPodNetwork(t *testing.T) {

@@ -48,9 +48,17 @@ func TestExec(t *testing.T) {
 
 func TestExecLeavesBackgroundProcess(t *testing.T) {
 	begin(t)
-	id := box(t, agentvm, busybox)
-	sh(t, id, "sleep 300 & echo started").prints("started")
+	const script = "sleep 300 & echo started"
+	oracle, id, underRunc := box(t, runc, busybox), box(t, agentvm, busybox), make(chan result, 1)
+	go func() { underRunc <- sh(t, oracle, script) }()
+	sh(t, id, script).prints("started")
 	sh(t, id, "pidof sleep | wc -w").prints("2")
+	// Under runc, nerdctl waits for as long as the sleep holds the pipe.
+	if len(underRunc) > 0 {
+		t.Error("it returned sooner under runc")
+	}
+	nerdctl(t, "kill", oracle).ok()
+	<-underRunc
 }
 
 func TestSignals(t *testing.T) {

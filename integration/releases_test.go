@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/opencontainers/cgroups/systemd"
+
 	"github.com/agentvm/agentvm/integration/world"
 )
 
@@ -36,9 +38,13 @@ func expectPodSurvivesRestart(t *testing.T, c world.Containerd) {
 		t.Helper()
 		return execute(t, nil, "crictl", append([]string{"--timeout", "2m"}, args...)...)
 	}
+	parent := "/" + w.Namespace
+	if systemd.IsRunningSystemd() {
+		parent = "system.slice" // in the nested test host
+	}
 	dir := tree(t, map[string]string{
 		"pod.json": fmt.Sprintf(`{"metadata": {"name": "p", "namespace": "n", "uid": "u"}, "log_directory": %q,
-			"annotations": {"io.agentvm.egress.allow": "api.test"}, "linux": {"cgroup_parent": "/%s"}}`, t.TempDir(), w.Namespace),
+			"annotations": {"io.agentvm.egress.allow": "api.test"}, "linux": {"cgroup_parent": %q}}`, t.TempDir(), parent),
 		"container.json": `{"metadata": {"name": "c"}, "image": {"image": "images.test/busybox"}, "command": ["sleep", "600"],
 			"linux": {"resources": {"memory_limit_in_bytes": 67108864}}}`,
 	})

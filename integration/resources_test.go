@@ -237,7 +237,7 @@ func TestGuestClockFollowsTheHost(t *testing.T) {
 	begin(t)
 	id := box(t, agentvm, "--privileged", busybox)
 	// To the shim this looks as it does when the host's clock jumps, or the host sleeps.
-	sh(t, id, "date -s 2001-01-01 > /dev/null; date +%Y").prints("2001")
+	sh(t, id, "date -s 2001-01-01 +%Y 2>&1").prints("2001")
 	eventually(t, "the guest has the host's time", func() bool {
 		before := time.Now().Unix()
 		guest := int64(number(t, sh(t, id, "date +%s")))

@@ -21,11 +21,15 @@ const (
 	beginMark = "# BEGIN agentvm\n"
 	endMark   = "# END agentvm\n"
 
+	version2   = "version = 2\n"
 	criPlugin2 = "io.containerd.grpc.v1.cri"
 	criPlugin3 = "io.containerd.cri.v1.runtime"
 
-	// restartOwed exists from a change of the config until containerd has restarted.
-	restartOwed = "/run/agentvm-restart-containerd"
+	// backupSuffix marks the last config that worked, from a change until containerd has taken it up.
+	backupSuffix = ".before-agentvm"
+	// rejectedConfig holds a config that containerd did not run with. Trying it at each
+	// restart of the installer would keep the node's runtime down half the time.
+	rejectedConfig = "/run/agentvm-rejected-config.toml"
 )
 
 var ownBlock = regexp.MustCompile(`(?ms)^# BEGIN agentvm\r?\n.*?^# END agentvm\r?\n?`)
@@ -45,20 +49,35 @@ func configureContainerd(ctx context.Context, handler []byte) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
-	if !bytes.Equal(changed, old) {
-		if err := errors.Join(os.WriteFile(restartOwed, nil, 0o600), replaceConfig(path, changed)); err != nil {
-			return err
+	good, err := os.ReadFile(path + backupSuffix)
+	if errors.Is(err, fs.ErrNotExist) {
+		if bytes.Equal(changed, old) {
+			return checkCRI(ctx, handler != nil)
 		}
+		good, err = old, continuity.AtomicWriteFile(path+backupSuffix, old, 0o600)
 	}
-	if _, err := os.Stat(restartOwed); errors.Is(err, fs.ErrNotExist) {
-		return nil
+	if err != nil {
+		return err
 	}
-	restart := func() error { return command(ctx, currentLink+"/bin", os.Getenv("RESTART_COMMAND")) }
-	if err := restart(); err != nil {
+	if rejected, err := os.ReadFile(rejectedConfig); err == nil && bytes.Equal(rejected, changed) {
+		return errors.Join(fmt.Errorf("containerd failed with this config before; remove %s on the node to try again", rejectedConfig), os.Remove(path+backupSuffix))
+	}
+	if err := applyConfig(ctx, path, changed, handler != nil); err != nil {
 		// The node must not be left without a runtime.
-		return errors.Join(err, replaceConfig(path, old), restart())
+		return errors.Join(err, os.WriteFile(rejectedConfig, changed, 0o600),
+			applyConfig(context.WithoutCancel(ctx), path, good, false), os.Remove(path+backupSuffix))
 	}
-	return os.Remove(restartOwed)
+	return os.Remove(path + backupSuffix)
+}
+
+func applyConfig(ctx context.Context, path string, text []byte, wantHandler bool) error {
+	if err := replaceConfig(path, text); err != nil {
+		return err
+	}
+	if err := command(ctx, currentLink+"/bin", os.Getenv("RESTART_COMMAND")); err != nil {
+		return err
+	}
+	return checkCRI(ctx, wantHandler)
 }
 
 // replaceConfig keeps the file's mode, since it may hold registry passwords.
@@ -83,27 +102,32 @@ type containerdConfig struct {
 // withHandler returns config with handler in place of any earlier one.
 func withHandler(config, handler []byte) ([]byte, error) {
 	own := ownBlock.ReplaceAll(config, nil)
-	if handler == nil {
-		return own, nil
+	// Settings that were added to a file of the installer's making rely on its version.
+	if bytes.HasPrefix(config, []byte(beginMark+version2)) && len(bytes.TrimSpace(own)) > 0 {
+		own = append([]byte(version2), own...)
 	}
 	var parsed containerdConfig
 	if err := toml.Unmarshal(own, &parsed); err != nil {
 		return nil, err
 	}
+	for _, plugin := range parsed.Plugins {
+		if _, ok := plugin.Containerd.Runtimes["agentvm"]; ok {
+			return nil, errors.New("it has a runtime named agentvm outside the installer's marks; remove that")
+		}
+	}
+	if handler == nil {
+		return own, nil
+	}
 	block, plugin := []byte(beginMark), criPlugin2
 	switch {
 	case len(bytes.TrimSpace(own)) == 0:
-		block = append(block, "version = 2\n"...)
+		block = append(block, version2...)
 	case parsed.Version < 2:
 		return nil, errors.New("it is at version 1; convert it with `containerd config migrate`")
 	case parsed.Version > 2:
 		plugin = criPlugin3
 	}
-	runtimes := parsed.Plugins[plugin].Containerd.Runtimes
-	if _, ok := runtimes["agentvm"]; ok {
-		return nil, errors.New("it has a runtime named agentvm already; remove that")
-	}
-	if len(runtimes) == 0 {
+	if len(parsed.Plugins[plugin].Containerd.Runtimes) == 0 {
 		// containerd 1.7 forgets its default runtime as soon as another is listed.
 		block = fmt.Appendf(block, "[plugins.%q.containerd.runtimes.runc]\nruntime_type = \"io.containerd.runc.v2\"\n", plugin)
 	}

@@ -35,9 +35,13 @@ func TestWithHandler(t *testing.T) {
 			t.Errorf("uninstalling gave %q, %v; want %q", removed, err, c.config)
 		}
 	}
+	made, _ := withHandler(nil, handler)
+	if got, err := withHandler(append(made, "[debug]\n"...), nil); err != nil || string(got) != "version = 2\n[debug]\n" {
+		t.Errorf("uninstalling from under added settings gave %q, %v", got, err)
+	}
 	for config, want := range map[string]string{
 		"[plugins.cri]":                   "version 1",
-		"version = 2\n" + string(handler): "named agentvm already",
+		"version = 2\n" + string(handler): "outside the installer",
 		"version = ":                      "toml",
 		"version = 2\nplugins = {}":       "toml",
 	} {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+
+	nodeconfig "github.com/agentvm/agentvm/runtime/node"
 )
 
 // readyFile is in the container once the work is done.
@@ -89,12 +92,12 @@ func (i *installer) install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := setNodeConfig(i.nodeConfig); err != nil {
+	// A node that cannot run the release, with the new config, stays as it is.
+	if err := i.examine(ctx, dir); err != nil {
 		return err
 	}
-	// A node that cannot run the release keeps containerd as it is, and gets no pods.
-	if err := command(ctx, filepath.Join(dir, "bin"), "agentvm doctor"); err != nil {
-		return errors.Join(err, i.node.setReady(ctx, false))
+	if err := setNodeConfig(i.nodeConfig); err != nil {
+		return err
 	}
 	if err := activateRelease(dir); err != nil {
 		return err
@@ -103,6 +106,21 @@ func (i *installer) install(ctx context.Context) error {
 		return err
 	}
 	return i.node.setReady(ctx, true)
+}
+
+// examine runs the release's doctor.
+func (i *installer) examine(ctx context.Context, release string) error {
+	config, err := os.ReadFile(nodeconfig.DefaultPath)
+	if i.nodeConfig != nil || err != nil || bytes.HasPrefix(config, []byte(nodeConfigMark)) {
+		config = i.nodeConfig
+	}
+	// Profiles are looked for beside it.
+	candidate := nodeconfig.DefaultPath + ".candidate"
+	defer os.Remove(candidate)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(candidate), 0o755), os.WriteFile(candidate, config, 0o600)); err != nil {
+		return err
+	}
+	return command(ctx, filepath.Join(release, "bin"), `agentvm doctor --config "$1"`, candidate)
 }
 
 func (i *installer) uninstall(ctx context.Context) error {

@@ -97,10 +97,6 @@ func setNodeConfig(text []byte) error {
 		return fmt.Errorf("the node has its own %s; remove that, or the ConfigMap agentvm-node-config", path)
 	}
 	text = append([]byte(nodeConfigMark), bytes.TrimPrefix(text, []byte("\ufeff"))...)
-	// A mistake would stop every start on the node.
-	if _, err := nodeconfig.Parse(path, text); err != nil {
-		return err
-	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}

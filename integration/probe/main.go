@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -30,7 +31,7 @@ var commands = map[string]func(argument string) error{
 }
 
 func main() {
-	args := append(os.Args[1:], "", "")
+	args := slices.Concat(os.Args[1:], []string{"", ""})
 	command := commands[args[0]]
 	if command == nil {
 		logrus.Fatalf("no command %q", args[0])

@@ -25,6 +25,7 @@ spec:
     sysctls: [{name: net.ipv4.ip_local_port_range, value: "40000 50000"}]
   volumes:
     - {name: scratch, emptyDir: {}}
+    - {name: shm, emptyDir: {medium: Memory, sizeLimit: 100Mi}}
     - {name: settings, configMap: {name: settings}}
     - {name: credentials, secret: {secretName: credentials}}
     - name: projected
@@ -40,7 +41,7 @@ spec:
     - name: sidecar
       restartPolicy: Always
       image: probe:1
-      command: [sh, -c, "echo shared > /dev/shm/file; probe unix-web /scratch/socket & probe web 127.0.0.1:81 & exec probe web :80"]
+      command: [sh, -c, "echo shared > /dev/shm/file; probe unix-web /scratch/part/socket & probe web 127.0.0.1:81 & exec probe web :80"]
       resources: {limits: {memory: 128Mi}}
       volumeMounts: [{name: scratch, mountPath: /scratch}]
       startupProbe: {tcpSocket: {port: 80}, periodSeconds: 1, failureThreshold: 120}
@@ -63,4 +64,4 @@ spec:
       image: busybox:1
       command: [sh, -c, "[ -e /scratch/hogged ] && exec sleep 3600; touch /scratch/hogged; exec tail /dev/zero"]
       resources: {limits: {memory: 128Mi}}
-      volumeMounts: [{name: scratch, mountPath: /scratch}]
+      volumeMounts: [{name: scratch, mountPath: /scratch}, {name: shm, mountPath: /dev/shm}]

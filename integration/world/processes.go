@@ -110,5 +110,5 @@ func (w *World) Leftovers() []string {
 
 // cgroups returns those in which containers are put.
 func (w *World) cgroups() []string {
-	return slices.Concat(CgroupsBelow(w.Namespace), CgroupsBelow("system.slice/nerdctl-*"))
+	return slices.Concat(CgroupsBelow(w.Namespace), CgroupsBelow("system.slice/nerdctl-*"), CgroupsBelow("system.slice/cri-containerd-*"))
 }

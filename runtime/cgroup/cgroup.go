@@ -7,15 +7,19 @@
 package cgroup
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/cgroups/manager"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
 )
@@ -25,6 +29,9 @@ type Cgroup struct {
 	manager cgroups.Manager
 	// origin maps each hierarchy's name to the directory that this process came from.
 	origin map[string]string
+	pinned bool
+	// allCPUs is the set that the cgroup started with.
+	allCPUs string
 }
 
 // newManager tells the drivers apart by the path, since nerdctl does not say which it uses.
@@ -56,7 +63,36 @@ func Join(path string) (*Cgroup, error) {
 	if err := m.Apply(os.Getpid()); err != nil {
 		return nil, errors.Join(fmt.Errorf("join the cgroup %s: %w", path, err), c.Leave())
 	}
+	var allowed unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &allowed) // without it, a VM that was once pinned stays so
+	var cpus []string
+	for cpu := 0; len(cpus) < allowed.Count(); cpu++ {
+		if allowed.IsSet(cpu) {
+			cpus = append(cpus, strconv.Itoa(cpu))
+		}
+	}
+	c.allCPUs = strings.Join(cpus, ",")
 	return c, nil
+}
+
+// MemoryCeiling returns the lowest limit of the cgroups above this one, such as a pod's.
+func (c *Cgroup) MemoryCeiling() policy.Size {
+	file := "memory.limit_in_bytes"
+	if cgroups.IsCgroup2UnifiedMode() {
+		file = "memory.max"
+	}
+	ceiling, own := policy.Size(math.MaxInt64), c.manager.Path("memory")
+	for dir := filepath.Dir(own); own != "" && isCgroup(dir); dir = filepath.Dir(dir) {
+		text, _ := os.ReadFile(filepath.Join(dir, file))
+		if limit, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64); err == nil {
+			ceiling = min(ceiling, policy.Size(limit))
+		}
+	}
+	return ceiling
+}
+
+func isCgroup(dir string) bool {
+	return cgroups.PathExists(filepath.Join(dir, cgroups.CgroupProcesses))
 }
 
 func ownCgroups(m cgroups.Manager) (map[string]string, error) {
@@ -79,7 +115,7 @@ func ownCgroups(m cgroups.Manager) (map[string]string, error) {
 type Limits struct {
 	CPUs   int
 	Memory policy.Size
-	// Shares and CPUSet are as in a spec. Zero leaves them alone.
+	// Shares and CPUSet are as in a spec. An empty CPUSet is every CPU.
 	Shares uint64
 	CPUSet string
 }
@@ -88,6 +124,9 @@ const cpuPeriod = 100_000
 
 // Limit applies l.
 func (c *Cgroup) Limit(l Limits) error {
+	if c.pinned = c.pinned || l.CPUSet != ""; c.pinned {
+		l.CPUSet = cmp.Or(l.CPUSet, c.allCPUs)
+	}
 	r := &cgroups.Resources{
 		SkipDevices: true, SkipFreezeOnSet: true,
 		Memory: int64(l.Memory), CpusetCpus: l.CPUSet, CpuPeriod: cpuPeriod, CpuQuota: int64(l.CPUs) * cpuPeriod,
@@ -121,7 +160,7 @@ func (c *Cgroup) Leave() error {
 }
 
 func rootOf(dir string) string {
-	for cgroups.PathExists(filepath.Join(filepath.Dir(dir), cgroups.CgroupProcesses)) {
+	for isCgroup(filepath.Dir(dir)) {
 		dir = filepath.Dir(dir)
 	}
 	return dir

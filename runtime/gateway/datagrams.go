@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/sirupsen/logrus"
 
 	"github.com/agentvm/agentvm/policy"
@@ -22,7 +23,7 @@ const (
 	// datagramBacklog datagrams can wait for a flow's socket. More are dropped.
 	datagramBacklog = 64
 	maxDatagram     = 64 << 10
-	// maxDatagramFlows is apart from maxFlows, so that idle ones cannot starve TCP.
+	// Past maxDatagramFlows the quietest is dropped. Nothing tells when a guest closes its socket.
 	maxDatagramFlows = 2048
 )
 
@@ -36,7 +37,13 @@ type datagramFlows struct {
 	deliver func(link.Ends, []byte)
 
 	mu    sync.Mutex
-	flows map[link.Ends]*datagramFlow
+	flows *simplelru.LRU[link.Ends, *datagramFlow]
+}
+
+func newDatagramFlows(p *proxy, network string, deliver func(link.Ends, []byte)) *datagramFlows {
+	// This fails only for a size below 1.
+	flows, _ := simplelru.NewLRU(maxDatagramFlows, func(_ link.Ends, flow *datagramFlow) { close(flow.outgoing) })
+	return &datagramFlows{proxy: p, network: network, deliver: deliver, flows: flows}
 }
 
 type datagramFlow struct {
@@ -59,8 +66,8 @@ func (p *proxy) handleUDP(ends link.Ends, payload []byte) bool {
 func (d *datagramFlows) send(ends link.Ends, payload []byte) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	flow := d.flows[ends]
-	if flow == nil {
+	flow, ok := d.flows.Get(ends)
+	if !ok {
 		if flow = d.begin(ends); flow == nil {
 			return false
 		}
@@ -83,18 +90,15 @@ func (d *datagramFlows) begin(ends link.Ends) *datagramFlow {
 		report(t, err)
 		return nil
 	}
-	if len(d.flows) == maxDatagramFlows {
-		logrus.Warnf("refused datagrams to %s: the sandbox has %d flows", t.addr, maxDatagramFlows)
-		return nil
-	}
 	flow := &datagramFlow{outgoing: make(chan []byte, datagramBacklog)}
-	d.flows[ends] = flow
+	d.flows.Add(ends, flow)
 	go func() {
 		d.run(ends, t, flow)
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		delete(d.flows, ends)
-		close(flow.outgoing)
+		if current, _ := d.flows.Peek(ends); current == flow {
+			d.flows.Remove(ends)
+		}
 	}()
 	return flow
 }
@@ -125,6 +129,7 @@ func (d *datagramFlows) run(ends link.Ends, t target, flow *datagramFlow) {
 	keepAlive := func() { _ = conn.SetReadDeadline(time.Now().Add(idle)) }
 	keepAlive()
 	go func() {
+		defer conn.Close()
 		for payload := range flow.outgoing {
 			keepAlive()
 			_, err := conn.Write(payload)

@@ -48,9 +48,9 @@ func newProxy(network policy.Network, nodeAddresses []netip.Addr, dial names.Dia
 	p.nodeAddresses.Store(&nodeAddresses)
 	l.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(l.Stack, 0, maxDialing, p.handleTCP).HandlePacket)
 	p.inbound = newInbound(p)
-	p.udp = &datagramFlows{proxy: p, network: "udp", deliver: l.SendUDP, flows: map[link.Ends]*datagramFlow{}}
+	p.udp = newDatagramFlows(p, "udp", l.SendUDP)
 	l.HandleUDP(p.handleUDP)
-	l.HandlePing((&datagramFlows{proxy: p, network: pingNetwork, deliver: l.SendPong, flows: map[link.Ends]*datagramFlow{}}).send)
+	l.HandlePing(newDatagramFlows(p, pingNetwork, l.SendPong).send)
 	return p, nil
 }
 

@@ -116,15 +116,13 @@ func (a *Agent) SyncClock(ctx context.Context) error {
 	return err
 }
 
-// Dial returns a stream to a TCP port inside the guest, for [api.Join].
+// Dial returns a stream to a TCP port inside the guest, for [api.Join]. If the
+// guest refuses, the stream is returned with the error, and must still be read to its end.
 func (a *Agent) Dial(ctx context.Context, addr netip.AddrPort) (net.Conn, error) {
 	stream, err := a.session.OpenStream()
 	if err != nil {
 		return nil, ErrLost
 	}
-	if _, err := Await(ctx, a, api.Dial, api.Connection{Stream: stream.StreamID(), Addr: addr}); err != nil {
-		stream.Close()
-		return nil, err
-	}
-	return stream, nil
+	_, err = Await(ctx, a, api.Dial, api.Connection{Stream: stream.StreamID(), Addr: addr})
+	return stream, err
 }

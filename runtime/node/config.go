@@ -63,7 +63,7 @@ func Parse(path string, data []byte) (Config, error) {
 		Accelerator: KVM,
 		Profiles:    policy.Profiles{Dir: filepath.Join(filepath.Dir(path), "profiles")},
 		Resources:   policy.Resources{CPUs: 1, Memory: 2 * policy.GiB},
-		BootTimeout: 30 * time.Second,
+		BootTimeout: 45 * time.Second,
 		DiskSize:    64 * policy.GiB,
 	}
 	notEnforced := func(tomlfile.Value) error { return policy.ErrNotEnforced }

@@ -72,16 +72,28 @@ func (l *Loopback) accept(ctx context.Context, listener *net.TCPListener, addr n
 			time.Sleep(100 * time.Millisecond) // out of descriptors
 			continue
 		}
-		l.slots <- struct{}{}
+		select {
+		case l.slots <- struct{}{}:
+		default:
+			reset(conn)
+			continue
+		}
 		go func() {
 			defer func() { <-l.slots }()
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
-			if stream, err := l.agent.Dial(ctx, addr); err == nil {
+			stream, err := l.agent.Dial(ctx, addr)
+			if err != nil {
+				reset(conn)
+			}
+			// After a failure too, the slot is held until the guest has ended the stream.
+			if stream != nil {
 				api.Join(stream, conn)
-			} else {
-				_ = conn.SetLinger(0)
-				conn.Close()
 			}
 		}()
 	}
+}
+
+func reset(conn *net.TCPConn) {
+	_ = conn.SetLinger(0)
+	conn.Close()
 }

@@ -35,8 +35,9 @@ type Container struct {
 	holder   *holder.Holder
 	exports  []*export
 	// disks hold the locks on its images.
-	disks   []*os.File
-	inGuest bool
+	disks    []*os.File
+	hasDisks bool
+	inGuest  bool
 }
 
 // Create creates a container whose first process waits to be started. When it
@@ -78,10 +79,12 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 		return err
 	}
 	inGuest := api.Container{Spec: plan.Spec, Join: plan.Join}
-	if err := c.exportFiles(ctx, plan, &inGuest); err != nil {
+	files := nameFiles{}
+	defer files.close()
+	if err := c.exportFiles(ctx, plan, &inGuest, files); err != nil {
 		return err
 	}
-	if err := c.joinNetwork(ctx, plan, namespace); err != nil {
+	if err := c.joinNetwork(ctx, namespace, files); err != nil {
 		return err
 	}
 	c.sandbox.containers = append(c.sandbox.containers, c)
@@ -138,12 +141,7 @@ func (c *Container) startHolder(ctx context.Context) (*os.File, error) {
 	return namespace, nil
 }
 
-func (c *Container) joinNetwork(ctx context.Context, plan *guestspec.Plan, namespace *os.File) error {
-	files, err := c.openNameFiles(plan)
-	if err != nil {
-		return err
-	}
-	defer files.close()
+func (c *Container) joinNetwork(ctx context.Context, namespace *os.File, files nameFiles) error {
 	s := c.sandbox
 	if s.network == nil {
 		own, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", namespace.Fd()))
@@ -166,6 +164,9 @@ func (c *Container) joinNetwork(ctx context.Context, plan *guestspec.Plan, names
 
 // Pid returns the pid of the host process that stands for the container.
 func (c *Container) Pid() int { return c.holder.Pid() }
+
+// HasDisks reports whether the container has disks, which are synced when it ends.
+func (c *Container) HasDisks() bool { return c.hasDisks }
 
 // HolderDone is closed when that process has ended.
 func (c *Container) HolderDone() <-chan struct{} { return c.holder.Done() }

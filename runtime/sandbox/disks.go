@@ -65,7 +65,7 @@ func (c *Container) addDisk(ctx context.Context, dir *os.File, destinations []st
 	if err != nil {
 		return err
 	}
-	c.disks = append(c.disks, image)
+	c.disks, c.hasDisks = append(c.disks, image), true
 	path, err := c.export(ctx, share.Tree{Source: image})
 	inGuest.Disks = append(inGuest.Disks, api.Disk{Image: path, Destinations: destinations})
 	return err

@@ -1,10 +1,10 @@
 package sandbox
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
+	"maps"
 	"os"
-	"path/filepath"
 	"syscall"
 
 	"github.com/agentvm/agentvm/runtime/gateway"
@@ -19,49 +19,52 @@ func isNameFile(v guestspec.Volume) bool {
 	return name == gateway.ResolvConf || name == gateway.Hosts
 }
 
-// guardsNameFile reports whether v must be kept from the guest's writes. With
-// them it could point an allowed name anywhere, now or at its next start.
-func (s *Sandbox) guardsNameFile(v guestspec.Volume) bool {
-	return isNameFile(v) && !s.policy.Network.Unrestricted()
-}
-
-// openNameFiles runs after the exports, which have refused all but regular files and directories.
-func (c *Container) openNameFiles(plan *guestspec.Plan) (nameFiles, error) {
-	files := nameFiles{}
-	for _, v := range plan.Volumes {
-		if !isNameFile(v) {
-			continue
-		}
-		name := gateway.NameFile(v.Destination)
-		files[name].Close()
-		var err error
-		if files[name], err = c.openNameFile(v); err != nil {
-			files.close()
-			return nil, fmt.Errorf("the mount at %s: %w", v.Destination, err)
-		}
-	}
-	return files, nil
-}
-
-func (c *Container) openNameFile(v guestspec.Volume) (*os.File, error) {
-	s, path := c.sandbox, c.bundle.Path(v.Source)
-	resolved, _ := filepath.EvalSymlinks(path)
-	for _, spelling := range []string{path, cmp.Or(resolved, path)} {
-		if tree, _, below := s.writable.split(spelling); (below || s.writable[spelling]) && s.guardsNameFile(v) {
-			return nil, fmt.Errorf("%s decides where allowed names lead, and the container could rewrite it through its mount of %s; "+
-				"move it, or make that mount read-only", path, cmp.Or(tree, spelling))
-		}
-	}
-	source, err := s.writable.open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer source.Close()
-	return os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", source.Fd()), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+// add opens the source of a name file for reading. The export has refused all
+// but regular files and directories.
+func (files nameFiles) add(v guestspec.Volume, source *os.File) (err error) {
+	name := gateway.NameFile(v.Destination)
+	files[name].Close()
+	files[name], err = os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", source.Fd()), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	return err
 }
 
 func (files nameFiles) close() {
 	for _, f := range files {
 		f.Close()
 	}
+}
+
+// nameGuard keeps a guest from ever being able to write a name file. With one it
+// could point an allowed name anywhere, now or at its next start. The strings
+// are the mounts' destinations.
+type nameGuard struct{ believed, writable map[place]string }
+
+// admit notes a volume, unless that would let the guest write a name file.
+func (g *nameGuard) admit(v guestspec.Volume, places []place, canWrite bool) error {
+	believed, writable := map[place]string{}, map[place]string{}
+	if isNameFile(v) {
+		believed[places[0]] = v.Destination
+	} else if canWrite {
+		for _, p := range places {
+			writable[p] = v.Destination
+		}
+	}
+	if err := errors.Join(checkApart(believed, g.writable), checkApart(g.believed, writable)); err != nil {
+		return err
+	}
+	maps.Copy(g.believed, believed)
+	maps.Copy(g.writable, writable)
+	return nil
+}
+
+func checkApart(believed, writable map[place]string) error {
+	for file, name := range believed {
+		for tree, through := range writable {
+			if tree.holds(file) {
+				return fmt.Errorf("%s decides where allowed names lead, and the guest could rewrite it through %s; "+
+					"move it, or make that mount read-only", name, through)
+			}
+		}
+	}
+	return nil
 }

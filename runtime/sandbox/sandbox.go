@@ -71,6 +71,7 @@ type Sandbox struct {
 	containers []*Container
 	exports    []*export
 	writable   writableTrees
+	nameGuard  nameGuard
 
 	cgroup     *cgroup.Cgroup
 	sizer      sizer
@@ -83,6 +84,7 @@ type Sandbox struct {
 // Boot starts a VM for the pod whose first container is b, and does not wait for it.
 func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, error) {
 	s := &Sandbox{node: config, annotations: b.Spec.Annotations, writable: writableTrees{}}
+	s.nameGuard = nameGuard{believed: map[place]string{}, writable: map[place]string{}}
 	if b.Pod() != b.ID {
 		return nil, fmt.Errorf("the pod %s is not running", b.Pod())
 	}
@@ -114,7 +116,7 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	if !b.IsPause() {
 		workloads = append(workloads, limits{}.with(b.Spec.Linux.Resources))
 	}
-	size := s.sizer.size(workloads)
+	size := s.sizer.size(workloads, s.cgroup.MemoryCeiling())
 	s.cpus = size.CPUs
 	if err = s.limitHost(size, workloads); err == nil {
 		err = s.startParts(ctx, vmm.Config{Files: files, Accelerator: config.Accelerator, Resources: size, Limit: s.sizer.most, Dir: b.Dir})

@@ -2,22 +2,17 @@ package sandbox
 
 import (
 	"cmp"
-	"context"
-	"errors"
-	"fmt"
 	"math"
 	"runtime"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/bundle"
-	"github.com/agentvm/agentvm/runtime/cgroup"
-	"github.com/agentvm/agentvm/runtime/guest"
 )
 
 const (
@@ -25,6 +20,8 @@ const (
 	// itself, the helpers, and the page cache of the volumes.
 	helperCPUs   = 1
 	helperMemory = 512 * policy.MiB
+	// leastHelperMemory, and 1/128 for page tables, is what they need besides page cache.
+	leastHelperMemory = 128 * policy.MiB
 
 	resizeTimeout = time.Minute
 	defaultPeriod = 100_000
@@ -74,7 +71,7 @@ func newSizer(p policy.Policy, byDefault policy.Resources, first *bundle.Bundle)
 	if err := unix.Sysinfo(&host); err != nil {
 		return sizer{}, err
 	}
-	// CRI tells a pod's own limits, if it has any.
+	// CRI tells the pod's own limits, or else the sum of those that its containers have.
 	hint := func(name string) int64 {
 		n, _ := strconv.ParseInt(first.Spec.Annotations["io.kubernetes.cri.sandbox-"+name], 10, 64)
 		return max(n, 0)
@@ -88,34 +85,34 @@ func newSizer(p policy.Policy, byDefault policy.Resources, first *bundle.Bundle)
 			Memory: min(policy.Size(host.Totalram*uint64(host.Unit))/policy.MiB*policy.MiB, cmp.Or(p.Resources.Memory, policy.MaxMemory)),
 		},
 		unlimited: policy.Resources{
-			CPUs:   cmp.Or(roundUp(pod.cpus()), byDefault.CPUs),
-			Memory: cmp.Or(withOverhead(pod.memory), byDefault.Memory),
+			CPUs:   max(roundUp(pod.cpus()), byDefault.CPUs),
+			Memory: max(withOverhead(pod.memory), byDefault.Memory),
 		},
 	}, nil
 }
 
-// size returns what the policy says, else the sum of the containers' limits.
-func (z sizer) size(containers []limits) policy.Resources {
+// size returns what the policy says, else what the containers' limits add up to.
+// ceiling is what the cgroups above the sandbox's allow.
+func (z sizer) size(containers []limits, ceiling policy.Size) policy.Resources {
 	var (
 		cpus   float64
 		memory policy.Size
-		floor  = policy.Resources{CPUs: 1, Memory: withOverhead(1)}
 	)
 	for _, l := range containers {
 		cpus, memory = cpus+l.cpus(), memory+l.memory
-		if l.quota == 0 {
-			floor.CPUs = z.unlimited.CPUs
-		}
 	}
-	total := withOverhead(memory)
-	for _, l := range containers {
-		if l.memory == 0 {
-			total = memory + z.unlimited.Memory
-		}
+	need := policy.Resources{CPUs: max(roundUp(cpus), 1), Memory: withOverhead(max(memory, 1))}
+	if slices.ContainsFunc(containers, func(l limits) bool { return l.quota == 0 }) {
+		need.CPUs = max(need.CPUs, z.unlimited.CPUs)
 	}
+	if slices.ContainsFunc(containers, func(l limits) bool { return l.memory == 0 }) {
+		need.Memory = memory + z.unlimited.Memory
+	}
+	// Past the ceiling the host would kill the whole VM. Below it, the guest kills one process.
+	fits := max(ceiling-ceiling/128-leastHelperMemory, policy.MinMemory)
 	return policy.Resources{
-		CPUs:   min(cmp.Or(z.fixed.CPUs, max(roundUp(cpus), floor.CPUs)), z.most.CPUs),
-		Memory: min(cmp.Or(z.fixed.Memory, cmp.Or(total, floor.Memory).RoundUp(policy.MiB)), z.most.Memory),
+		CPUs:   min(cmp.Or(z.fixed.CPUs, need.CPUs), z.most.CPUs),
+		Memory: min(cmp.Or(z.fixed.Memory, need.Memory), z.most.Memory, fits).RoundUp(policy.MiB),
 	}
 }
 
@@ -128,50 +125,4 @@ func withOverhead(limit policy.Size) policy.Size {
 		return 0
 	}
 	return limit + limit/32 + policy.MinMemory
-}
-
-// workloads returns the limits that the VM must have room for.
-func (s *Sandbox) workloads() []limits {
-	var all []limits
-	for _, c := range s.containers {
-		if !c.bundle.IsPause() {
-			all = append(all, c.limits)
-		}
-	}
-	return all
-}
-
-// limitHost bounds the sandbox's cgroup for a VM of the given size.
-func (s *Sandbox) limitHost(size policy.Resources, workloads []limits) error {
-	// The limit never falls, because a guest gives memory back only as it can.
-	s.peakMemory = max(s.peakMemory, size.Memory)
-	host := cgroup.Limits{CPUs: size.CPUs + helperCPUs, Memory: s.peakMemory + s.peakMemory/32 + helperMemory}
-	for _, l := range workloads {
-		host.Shares = min(host.Shares+l.shares, maxShares)
-	}
-	// The whole VM can only be pinned where it holds one container.
-	if len(workloads) == 1 {
-		host.CPUSet = workloads[0].cpuSet
-	}
-	return s.cgroup.Limit(host)
-}
-
-const maxShares = 1 << 18
-
-// resize fits the VM to its containers.
-func (s *Sandbox) resize(ctx context.Context) error {
-	workloads := s.workloads()
-	size := s.sizer.size(workloads)
-	if err := s.limitHost(size, workloads); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, resizeTimeout, fmt.Errorf("no more within %s", resizeTimeout))
-	defer cancel()
-	var cpuErr error
-	if size.CPUs != s.cpus {
-		if _, cpuErr = guest.Call(ctx, s.agent, api.SetCPUs, size.CPUs); cpuErr == nil {
-			s.cpus = size.CPUs
-		}
-	}
-	return errors.Join(cpuErr, s.vm.SetMemory(ctx, size.Memory))
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -15,9 +17,13 @@ import (
 )
 
 // exportFiles shows the guest the container's rootfs and volumes, and puts
-// their places into its spec.
-func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGuest *api.Container) error {
+// their places into its spec. It adds what the gateway needs to files.
+func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGuest *api.Container, files nameFiles) error {
 	s := c.sandbox
+	table, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return err
+	}
 	for _, v := range plan.Volumes {
 		if !v.ReadOnly && !isNameFile(v) {
 			s.writable.add(c.bundle.Path(v.Source))
@@ -27,7 +33,7 @@ func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGue
 		return fmt.Errorf("the rootfs: %w", err)
 	}
 	for _, v := range plan.Volumes {
-		if err := c.exportVolume(ctx, v, inGuest); err != nil {
+		if err := c.exportVolume(ctx, v, table, inGuest, files); err != nil {
 			return fmt.Errorf("the mount at %s: %w", v.Destination, err)
 		}
 	}
@@ -48,19 +54,27 @@ func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) erro
 	return err
 }
 
-func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, inGuest *api.Container) error {
+func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table mountTable, inGuest *api.Container, files nameFiles) error {
 	s, mount := c.sandbox, &inGuest.Spec.Mounts[v.Index]
 	source, err := s.writable.open(c.bundle.Path(v.Source))
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	access := share.Access{
-		Recursive: v.Recursive, FollowsHost: v.FollowsHost,
-		ReadOnly: v.ReadOnly || s.guardsNameFile(v), Setuid: s.policy.Filesystem.AllowsSetuid(),
+	places, err := table.places(source)
+	if err != nil {
+		return err
 	}
+	access := share.Access{Recursive: v.Recursive, FollowsHost: v.FollowsHost, ReadOnly: v.ReadOnly, Setuid: s.policy.Filesystem.AllowsSetuid()}
 	// To the guest a tree is one mount, so only the host can tell its parts apart.
-	access.WritableSubmounts = v.ReadOnly && v.Recursive && !v.AllReadOnly && s.policy.Filesystem.AllowsWritableSubmounts() && hasWritableSubmount(source)
+	access.WritableSubmounts = v.ReadOnly && v.Recursive && !v.AllReadOnly && s.policy.Filesystem.AllowsWritableSubmounts() &&
+		slices.ContainsFunc(places[1:], func(p place) bool { return p.writable })
+	if !s.policy.Network.Unrestricted() {
+		access.ReadOnly = v.ReadOnly || isNameFile(v)
+		if err := s.nameGuard.admit(v, places, !access.ReadOnly || access.WritableSubmounts); err != nil {
+			return err
+		}
+	}
 	if access.ReadOnly && !access.WritableSubmounts {
 		mount.Options = append(mount.Options, "ro")
 	}
@@ -71,29 +85,19 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, inGues
 	if taken, err := c.addDiskInVolume(ctx, v, source, inGuest); taken || err != nil {
 		return err
 	}
-	mount.Source, err = c.export(ctx, share.Tree{Source: source, Access: access})
+	if mount.Source, err = c.export(ctx, share.Tree{Source: source, Access: access}); err == nil && isNameFile(v) {
+		err = files.add(v, source)
+	}
 	return err
-}
-
-func hasWritableSubmount(source *os.File) bool {
-	path, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", source.Fd()))
-	if err != nil {
-		return false
-	}
-	mounts, _ := mountinfo.GetMounts(mountinfo.PrefixFilter(path)) // without the list, all is read-only
-	for _, m := range mounts {
-		if m.Mountpoint != path && m.Options[:2] == "rw" {
-			return true
-		}
-	}
-	return false
 }
 
 // sharedMemorySize recognises the tmpfs that a launcher makes for a pod's /dev/shm.
 // The guest makes its own, as memory that went through virtio-fs would be held twice.
 func sharedMemorySize(v guestspec.Volume, source *os.File) int64 {
 	var fs unix.Statfs_t
-	if v.Destination != api.SharedMemoryPath || filepath.Base(v.Source) != "shm" || filepath.Clean(v.Source) == api.SharedMemoryPath ||
+	// An emptyDir can have that name too, and has a size and other users of its own.
+	launchers := filepath.Base(v.Source) == "shm" && filepath.Clean(v.Source) != api.SharedMemoryPath && !strings.Contains(v.Source, "/kubernetes.io~")
+	if v.Destination != api.SharedMemoryPath || !launchers ||
 		unix.Fstatfs(int(source.Fd()), &fs) != nil || fs.Type != unix.TMPFS_MAGIC {
 		return 0
 	}

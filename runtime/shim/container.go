@@ -22,7 +22,11 @@ import (
 
 // killGrace is how long a guest gets to carry out SIGKILL on a container. After
 // that the VM is ended, so that no guest can refuse to stop.
-const killGrace = 10 * time.Second
+// One with disks has to write them out first.
+const (
+	killGrace = 10 * time.Second
+	syncGrace = 2 * time.Minute
+)
 
 // container is a task: a first process, and its execs.
 type container struct {
@@ -91,12 +95,18 @@ func (c *container) allExecs() []*process {
 	return slices.Collect(maps.Values(c.execs))
 }
 
-// drainExecs lets the output of the execs, which end with the container, reach their clients.
+// drainExecs lets the output and the statuses of the execs, which end with the container, arrive.
 func (c *container) drainExecs() {
 	var drains sync.WaitGroup
 	for _, p := range c.allExecs() {
 		if _, inGuest := p.state(); inGuest {
-			drains.Go(func() { p.io.Drain(patience) })
+			drains.Go(func() {
+				p.io.Drain(patience)
+				select {
+				case <-p.ended:
+				case <-time.After(patience):
+				}
+			})
 		}
 	}
 	drains.Wait()
@@ -122,10 +132,14 @@ func (p *process) kill(ctx context.Context, signal unix.Signal, all bool) error 
 }
 
 func (c *container) enforceKill() {
+	grace := killGrace
+	if c.HasDisks() {
+		grace = syncGrace
+	}
 	select {
 	case <-c.init.ended:
-	case <-time.After(killGrace):
-		c.sandbox.Fail(fmt.Errorf("the guest did not kill %s within %s", c.bundle.ID, killGrace))
+	case <-time.After(grace):
+		c.sandbox.Fail(fmt.Errorf("the guest did not kill %s within %s", c.bundle.ID, grace))
 	}
 }
 

@@ -95,12 +95,8 @@ func (s Stream) classify() (Protocol, []byte) {
 		n, err := s.Guest.Read(opening[seen:cap(opening)])
 		opening = opening[:seen+n]
 		if len(opening) > 0 && isTLSRecord(opening[0]) {
-			// On HTTPS's port it is nothing else, whatever version it claims.
-			if s.Port == 443 || len(opening) > 1 && opening[1] == tlsMajorVersion {
-				return TLS, opening
-			}
 			if len(opening) > 1 || err != nil {
-				return Other, opening
+				return s.classifyRecord(opening), opening
 			}
 			continue
 		}
@@ -123,6 +119,15 @@ func (s Stream) classify() (Protocol, []byte) {
 		return HTTP, opening
 	}
 	return classifyLine(opening[lineStart:]), opening
+}
+
+// classifyRecord takes bytes that start as a TLS record does. On HTTPS's port they
+// are nothing else, whatever version they claim.
+func (s Stream) classifyRecord(opening []byte) Protocol {
+	if s.Port == 443 || len(opening) > 1 && opening[1] == tlsMajorVersion {
+		return TLS
+	}
+	return Other
 }
 
 func classifyLine(line []byte) Protocol {

@@ -83,6 +83,20 @@ func TestNothingThatActsOnTheHost(t *testing.T) {
 	}
 }
 
+func TestSocketIsOneNodeInEveryExport(t *testing.T) {
+	g := newGuest(t)
+	part, err := os.Open(g.path("rw/dir"))
+	must(t, err)
+	must(t, errors.Join(g.server.Export("part", part, Options{ReadOnly: true}), part.Close()))
+	defer g.server.Withdraw("part")
+	made := le.Uint64(g.expect(0, opMknod, g.walk(g.rw, "dir"), u32(unix.S_IFSOCK|0o666, 0, 0, 0), text("socket")))
+	if found := g.walk(fuse.FUSE_ROOT_ID, "part/socket"); found != made {
+		t.Errorf("the socket is node %d, and node %d in the other export", made, found)
+	}
+	g.server.Withdraw("rw")
+	g.expect(unix.EROFS, opSetattr, g.walk(fuse.FUSE_ROOT_ID, "part/socket"), setattr(fuse.FATTR_MODE, 0))
+}
+
 func openDescriptors(t *testing.T) int {
 	entries, err := os.ReadDir("/proc/self/fd")
 	must(t, err)

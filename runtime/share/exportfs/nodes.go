@@ -33,6 +33,7 @@ type location struct {
 	name   string
 }
 
+// nodeKey says which lookups give the same node.
 type nodeKey struct {
 	export *export
 	identity
@@ -41,10 +42,22 @@ type nodeKey struct {
 	link location
 }
 
+// keyOf makes a socket or FIFO one node in every export. The guest's kernel joins
+// their ends by inode, and a pod's containers may mount a volume in different ways.
+func keyOf(e *export, st *unix.Statx_t) nodeKey {
+	key := nodeKey{export: e, identity: identityOf(st)}
+	if key.kind == unix.S_IFSOCK || key.kind == unix.S_IFIFO {
+		key.export, key.mount = nil, 0
+	}
+	return key
+}
+
 // node is a host file that the guest knows.
 type node struct {
-	id uint64
-	nodeKey
+	id     uint64
+	key    nodeKey
+	export *export
+	identity
 
 	// The rest is guarded by nodeTable.mu.
 	location
@@ -91,7 +104,7 @@ func (t *nodeTable) addExport(name string, e *export, fd int, st *unix.Statx_t) 
 		return fmt.Errorf("export %q exists", name)
 	}
 	t.lastID++
-	e.root = &node{id: t.lastID, nodeKey: nodeKey{export: e, identity: identityOf(st)}, fd: fd, pins: 1}
+	e.root = &node{id: t.lastID, key: keyOf(e, st), export: e, identity: identityOf(st), fd: fd, pins: 1}
 	t.exports[name] = e
 	return nil
 }
@@ -137,23 +150,27 @@ func (t *nodeTable) rememberExport(name string) (uint64, bool) {
 func (t *nodeTable) remember(at location, fd int, st *unix.Statx_t) (*node, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	key := nodeKey{export: at.parent.export, identity: identityOf(st)}
+	e := at.parent.export
+	key := keyOf(e, st)
 	// A file that is known under the plain key once had a single name, so it is
 	// in the upper layer, where links are real.
-	if t.byKey[key] == nil && key.export.overlay && key.kind != unix.S_IFDIR && st.Nlink > 1 {
+	if t.byKey[key] == nil && e.overlay && key.kind != unix.S_IFDIR && st.Nlink > 1 {
 		key.link = at
 	}
 	n := t.byKey[key]
-	if n == nil {
+	if n == nil || n.export.removed {
 		if len(t.byID) >= maxNodes {
 			closeFD(fd)
 			return nil, unix.ENOMEM
 		}
 		t.lastID++
-		n = &node{id: t.lastID, nodeKey: key, fd: -1}
+		n = &node{id: t.lastID, key: key, export: e, identity: identityOf(st), fd: -1}
+	}
+	if t.count(n); n.export != e {
+		closeFD(fd) // it would keep this export's mount
+		return n, nil
 	}
 	n.location = at
-	t.count(n)
 	t.install(n, fd)
 	t.unpinLocked(n)
 	return n, nil
@@ -161,7 +178,7 @@ func (t *nodeTable) remember(at location, fd int, st *unix.Statx_t) (*node, erro
 
 func (t *nodeTable) count(n *node) {
 	if n.lookups++; n.lookups == 1 {
-		t.byID[n.id], t.byKey[n.nodeKey] = n, n
+		t.byID[n.id], t.byKey[n.key] = n, n
 	}
 }
 
@@ -174,7 +191,7 @@ func (t *nodeTable) moved(to location, dir int) {
 	closeFD(fd)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n := t.byKey[nodeKey{export: to.parent.export, identity: identityOf(&st)}]; n != nil {
+	if n := t.byKey[keyOf(to.parent.export, &st)]; n != nil && n.export == to.parent.export {
 		n.location = to
 	}
 }
@@ -200,7 +217,9 @@ func (t *nodeTable) forgetLocked(n *node, lookups uint64) {
 		return
 	}
 	delete(t.byID, n.id)
-	delete(t.byKey, n.nodeKey)
+	if t.byKey[n.key] == n {
+		delete(t.byKey, n.key)
+	}
 	if n.pins == 0 {
 		t.evict(n)
 	}

@@ -75,7 +75,10 @@ func (q *queue) serve(r *ring) error {
 		q.next++
 		slots <- struct{}{}
 		q.running.Go(func() {
-			if r.complete(c, q.handler(c.request, c.reply)) && q.call != nil {
+			r.complete(c, q.handler(c.request, c.reply))
+			// A guest's wish for no interrupt is not heeded. QEMU 7.2 drops the memory
+			// barriers of one emulated CPU, and the guest would then miss a reply.
+			if q.call != nil {
 				_, _ = q.call.Write(le.AppendUint64(nil, 1)) // fails only when QEMU is gone
 			}
 			<-slots

@@ -22,8 +22,6 @@ const (
 	flagNext        = 1
 	flagWrite       = 2
 	flagIndirect    = 4
-
-	flagNoInterrupt = 1
 )
 
 type ringAddresses struct{ table, used, available uint64 }
@@ -48,18 +46,14 @@ func newRing(m memory, a ringAddresses, size uint32) (*ring, error) {
 	if err := errors.Join(tableErr, availableErr, usedErr); err != nil {
 		return nil, err
 	}
-	_, usedIndex := loadHeader(used)
-	return &ring{memory: m, size: uint16(size), table: table, available: available, used: used, usedIndex: usedIndex}, nil
+	return &ring{memory: m, size: uint16(size), table: table, available: available, used: used, usedIndex: loadIndex(used)}, nil
 }
 
 // header is the word that holds a ring's 16-bit flags and index. Go has no
 // narrower atomics, and these accesses are the ring's memory barriers.
 func header(part []byte) *uint32 { return (*uint32)(unsafe.Pointer(&part[0])) }
 
-func loadHeader(part []byte) (flags, index uint16) {
-	word := atomic.LoadUint32(header(part))
-	return uint16(word), uint16(word >> 16)
-}
+func loadIndex(part []byte) uint16 { return uint16(atomic.LoadUint32(header(part)) >> 16) }
 
 // chain is one request.
 type chain struct {
@@ -69,7 +63,7 @@ type chain struct {
 
 // peek returns the chain at position next, or nil if the guest has offered no more.
 func (r *ring) peek(next uint16) (*chain, error) {
-	_, index := loadHeader(r.available)
+	index := loadIndex(r.available)
 	if index == next {
 		return nil, nil
 	}
@@ -128,8 +122,8 @@ func (r *ring) indirectTable(address uint64, length uint32) ([]byte, error) {
 	return pieces[0], nil
 }
 
-// complete hands a chain back, and reports whether the guest wants an interrupt.
-func (r *ring) complete(c *chain, written int) bool {
+// complete hands a chain back.
+func (r *ring) complete(c *chain, written int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	element := r.used[4+8*int(r.usedIndex%r.size):]
@@ -137,6 +131,4 @@ func (r *ring) complete(c *chain, written int) bool {
 	le.PutUint32(element[4:], uint32(written))
 	r.usedIndex++
 	atomic.StoreUint32(header(r.used), uint32(r.usedIndex)<<16)
-	flags, _ := loadHeader(r.available)
-	return flags&flagNoInterrupt == 0
 }

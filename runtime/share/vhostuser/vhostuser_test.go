@@ -103,7 +103,7 @@ func (f *frontEnd) ask(r request, payload []byte, files ...*os.File) []byte {
 // offer makes the chain at descriptor 0 the guest's count-th request.
 func (f *frontEnd) offer(count uint16, descriptors ...[]byte) {
 	copy(f.ram, slices.Concat(descriptors...))
-	atomic.StoreUint32(header(f.ram[availableAt:]), uint32(count)<<16)
+	atomic.StoreUint32(header(f.ram[availableAt:]), uint32(count)<<16|1) // with "no interrupt" set
 	_, err := f.kick.Write(words(1))
 	must(f.t, err)
 }
@@ -122,7 +122,7 @@ func TestRequestsAreServed(t *testing.T) {
 		}
 		_, err := f.call.Read(make([]byte, 8))
 		must(t, err)
-		_, used := loadHeader(f.ram[usedAt:])
+		used := loadIndex(f.ram[usedAt:])
 		length := le.Uint32(f.ram[usedAt+4+8*(count%ringSize)+4:])
 		if got := string(f.ram[1024 : 1024+length]); used != count+1 || got != "HELLO" {
 			t.Fatalf("request %d: the used index is %d and the reply %q", count, used, got)
