@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -52,6 +54,20 @@ func TestPartIsKilledDuringBoot(t *testing.T) {
 			(<-done).fails()
 		})
 	}
+}
+
+// containerd removes the bundle of a failed create while its delete call is starting.
+func TestShimDiesDuringBootAndTheBundleIsGone(t *testing.T) {
+	begin(t)
+	done := make(chan result)
+	go func() { done <- run(t, "--name", "doomed", busybox, "sleep", "600") }()
+	process(t, gatewayProcess)
+	must(t, syscall.Kill(process(t, qemuProcess).Pid, syscall.SIGSTOP))
+	shim := process(t, shimProcess)
+	must(t, os.Remove(fmt.Sprintf("/proc/%d/cwd/config.json", shim.Pid)))
+	must(t, syscall.Kill(shim.Pid, syscall.SIGKILL))
+	(<-done).fails()
+	expectNothingLeft(t)
 }
 
 func TestClientGivesUpDuringBoot(t *testing.T) {

@@ -79,8 +79,10 @@ func TestConformanceCRI(t *testing.T) {
 	compared := 0
 	for _, name := range slices.Sorted(maps.Keys(oracle)) {
 		want, got := oracle[name], ours[name]
+		if want.State == "failed" {
+			t.Logf("fails under runc, and %s here: %s %.100q", got.State, want.LeafNodeText, want.Failure.Message)
+		}
 		if want.State != "passed" {
-			t.Logf("%s under runc, and %s here: %s %.100q", want.State, got.State, want.LeafNodeText, want.Failure.Message)
 			continue
 		}
 		compared++

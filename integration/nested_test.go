@@ -32,6 +32,7 @@ for module in /modules/*; do /bin/busybox insmod $module; done
 /bin/busybox mount -t overlay -o lowerdir=/share/%[1]s,upperdir=/rw/upper,workdir=/rw/work root /root
 /bin/busybox mkdir -p /root/usr/lib/modules
 /bin/busybox ln -sfn %[2]s /root/usr/lib/modules/
+/bin/busybox rm -f /root/.dockerenv # systemd would ignore the kernel's command line
 /bin/busybox cp /test.service /root/etc/systemd/system/
 exec /bin/busybox switch_root /root /lib/systemd/systemd --unit=test.service
 `

@@ -54,7 +54,7 @@ func testPodSharing(t *testing.T) {
 		(probe unix-get /scratch/part/socket; probe unix-get /part/socket) | grep -c 'hello to'
 		touch /scratch/new 2>/dev/null || echo read-only
 		cut -f1 /proc/sys/net/ipv4/ip_local_port_range`).prints("whole", "prepared", "shared", "pause", "2", "read-only", "40000")
-	inPod(t, "hog", "df -m /dev/shm | awk 'NR == 2 { print $2 }'").prints("100")
+	inPod(t, "hog", "echo $(($(stat -f -c '%b * %S' /dev/shm) >> 20))").prints("100")
 }
 
 func testPodNetwork(t *testing.T) {

@@ -9,7 +9,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,12 +17,16 @@ import (
 	"github.com/containerd/containerd/v2/core/mount"
 	"github.com/containerd/log"
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/hooks"
 )
 
-// poststopOwed is a file that exists from before the first hook until after the last.
-const poststopOwed = "agentvm-poststop"
+// SpecFile is the name of the spec in a bundle.
+const SpecFile = "config.json"
+
+// debtFile is not empty from before the first hook until after the last.
+const debtFile = "agentvm-poststop"
 
 // Bundle is a container's id, directory and spec.
 type Bundle struct {
@@ -34,7 +37,7 @@ type Bundle struct {
 
 // Load reads the spec in dir.
 func Load(id, dir string) (*Bundle, error) {
-	data, err := os.ReadFile(filepath.Join(dir, "config.json"))
+	data, err := os.ReadFile(filepath.Join(dir, SpecFile))
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +94,7 @@ func (b *Bundle) state(status specs.ContainerState, pid int) specs.State {
 
 // RunCreateHooks runs the hooks that come before the container is made.
 func (b *Bundle) RunCreateHooks(ctx context.Context, pid int) error {
-	if err := os.WriteFile(b.Path(poststopOwed), nil, 0o600); err != nil {
+	if err := os.WriteFile(b.Path(debtFile), []byte("owed"), 0o600); err != nil {
 		return err
 	}
 	prestart := b.Spec.Hooks.Prestart //nolint:staticcheck // deprecated, and still sent
@@ -103,13 +106,34 @@ func (b *Bundle) RunPoststartHooks(ctx context.Context, pid int) error {
 	return hooks.Run(ctx, b.Spec.Hooks.Poststart, b.state(specs.StateRunning, pid))
 }
 
+// OpenDebt opens the file that says whether the poststop hooks are owed.
+func (b *Bundle) OpenDebt() (*os.File, error) {
+	return os.OpenFile(b.Path(debtFile), os.O_RDWR|os.O_CREATE, 0o600)
+}
+
+// PayDebt runs the poststop hooks, unless another process has. It closes debt.
+func (b *Bundle) PayDebt(ctx context.Context, debt *os.File) error {
+	defer debt.Close()
+	if err := unix.Flock(int(debt.Fd()), unix.LOCK_EX); err != nil {
+		return err
+	}
+	if info, err := debt.Stat(); err != nil || info.Size() == 0 {
+		return err
+	}
+	err := hooks.RunAll(ctx, b.Spec.Hooks.Poststop, b.state(specs.StateStopped, 0))
+	// Hooks that failed because the bundle was removed under them are still owed.
+	if _, gone := os.Stat(b.Path(SpecFile)); err != nil && gone != nil {
+		return err
+	}
+	return errors.Join(err, debt.Truncate(0))
+}
+
 // Clean runs the poststop hooks if they are owed, and unmounts the rootfs. It
 // may be called at any stage, and again.
 func (b *Bundle) Clean(ctx context.Context) error {
-	if _, err := os.Stat(b.Path(poststopOwed)); !errors.Is(err, fs.ErrNotExist) {
+	if debt, err := os.OpenFile(b.Path(debtFile), os.O_RDWR, 0); err == nil {
 		// The OCI specification has their failure logged, and no more.
-		err := hooks.RunAll(ctx, b.Spec.Hooks.Poststop, b.state(specs.StateStopped, 0))
-		if err = errors.Join(err, os.Remove(b.Path(poststopOwed))); err != nil {
+		if err := b.PayDebt(ctx, debt); err != nil {
 			log.G(ctx).WithError(err).Warn("poststop")
 		}
 	}

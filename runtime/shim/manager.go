@@ -43,8 +43,6 @@ func (m manager) Info(context.Context, io.Reader) (*types.RuntimeInfo, error) {
 
 // Stop cleans up after a shim that has died. Its helpers and QEMU died with it.
 func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
-	address, err := shim.ReadAddress(addressFile)
-	alive := err == nil && removeIfStale(address)
 	dir, err := os.Getwd()
 	if err != nil {
 		return shim.StopStatus{}, err
@@ -56,11 +54,20 @@ func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 	if err != nil {
 		return shim.StopStatus{}, err
 	}
-	if b.Pod() == id && !alive {
-		if err := cgroup.Remove(b.CgroupPath()); err != nil {
-			log.G(ctx).WithError(err).Warn("remove the sandbox's cgroup")
-		}
+	// A container that containerd itself put into a running pod has no address.
+	if address, err := shim.ReadAddress(addressFile); err == nil {
+		removeRemains(ctx, b, address)
 	}
 	outcome := b.Outcome()
 	return shim.StopStatus{Pid: outcome.Pid, ExitStatus: int(outcome.ExitStatus), ExitedAt: outcome.ExitedAt}, b.Clean(ctx)
+}
+
+// removeRemains removes the socket and the cgroup of a shim, unless one is alive at address.
+func removeRemains(ctx context.Context, b *bundle.Bundle, address string) {
+	if alive := removeIfStale(address); alive || b.Pod() != b.ID {
+		return
+	}
+	if err := cgroup.Remove(b.CgroupPath()); err != nil {
+		log.G(ctx).WithError(err).Warn("remove the sandbox's cgroup")
+	}
 }

@@ -27,7 +27,8 @@ type service struct {
 	events   *eventQueue
 	shutdown shutdown.Service
 	// address is that of the shim's own socket.
-	address string
+	address      string
+	dismissGuard func()
 
 	// membership is held while a container joins or leaves the sandbox.
 	membership sync.Mutex
@@ -42,7 +43,7 @@ type service struct {
 func newService(ctx context.Context, publisher shim.Publisher, sd shutdown.Service) *service {
 	address, _ := shim.ReadAddress(addressFile) // without it, containerd's delete call removes the socket
 	return &service{
-		events: newEventQueue(ctx, publisher), shutdown: sd, address: address,
+		events: newEventQueue(ctx, publisher), shutdown: sd, address: address, dismissGuard: guardDismisser(),
 		containers: map[string]*container{}, creating: map[string]func(){},
 	}
 }
@@ -106,6 +107,7 @@ func (s *service) Create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 	if err != nil {
 		return nil, err
 	}
+	s.dismissGuard()
 	return &task.CreateTaskResponse{Pid: c.pid()}, nil
 }
 
@@ -206,6 +208,7 @@ func (s *service) Shutdown(ctx context.Context, _ *task.ShutdownRequest) (*empty
 	if idle {
 		// A container of the same id can follow at once, and must not find this shim.
 		_ = shim.RemoveSocket(s.address)
+		s.dismissGuard()
 		s.events.flush(ctx)
 		s.shutdown.Shutdown()
 	}

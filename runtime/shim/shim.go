@@ -19,6 +19,7 @@ import (
 // Main runs whichever of a shim's roles this process was started in.
 func Main() {
 	sandbox.DispatchHelpers()
+	dispatchGuard()
 	if args := os.Args[1:]; len(args) > 0 && args[len(args)-1] == "start" {
 		if err := runStart(args); err != nil {
 			logrus.Fatal(err)

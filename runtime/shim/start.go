@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/fdpass"
 )
 
 const maxBootstrapBytes = 10 << 20
@@ -86,11 +87,16 @@ func (manager) Start(ctx context.Context, params *bootstrap.BootstrapParams) (*b
 	if removeIfStale(address) {
 		return result, nil
 	}
+	guard, err := startGuard(ctx, b, address)
+	defer fdpass.Close(guard)
+	if err != nil {
+		return nil, fmt.Errorf("start the shim's guard: %w", err)
+	}
 	listener, err := shim.NewSocket(address)
 	if err != nil {
 		return nil, err
 	}
-	if err := spawn(ctx, params, listener); err != nil {
+	if err := spawn(ctx, params, listener, guard); err != nil {
 		listener.Close()
 		return nil, fmt.Errorf("start the shim: %w", err)
 	}
@@ -106,7 +112,7 @@ func removeIfStale(address string) (alive bool) {
 	return alive
 }
 
-func spawn(ctx context.Context, params *bootstrap.BootstrapParams, listener *net.UnixListener) error {
+func spawn(ctx context.Context, params *bootstrap.BootstrapParams, listener *net.UnixListener, guard *os.File) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
@@ -121,7 +127,7 @@ func spawn(ctx context.Context, params *bootstrap.BootstrapParams, listener *net
 	if params.LogLevel <= bootstrap.LogLevel_LOG_LEVEL_DEBUG {
 		cmd.Args = append(cmd.Args, "-debug")
 	}
-	cmd.ExtraFiles = []*os.File{socket}
+	cmd.ExtraFiles = []*os.File{socket, guard}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
 		return err
