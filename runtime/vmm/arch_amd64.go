@@ -1,6 +1,10 @@
 package vmm
 
-import "github.com/agentvm/agentvm/runtime/node"
+import (
+	"fmt"
+
+	"github.com/agentvm/agentvm/runtime/node"
+)
 
 // machineArgs chooses q35, because microvm cannot hot-plug.
 func (c Config) machineArgs() []string {
@@ -17,5 +21,11 @@ func (c Config) machineArgs() []string {
 // kernelArgs skips probes for hardware that the machine lacks. A reboot is a
 // triple fault, which needs no device.
 func (c Config) kernelArgs() string {
-	return "console=ttyS0 reboot=t no_timer_check tsc=reliable pci=lastbus=0"
+	args := "console=ttyS0 reboot=t no_timer_check tsc=reliable pci=lastbus=0"
+	if c.Accelerator == node.TCG {
+		// An emulated guest reads the host's counter and nothing tells it the rate.
+		// Its own measurement fails on a busy host, and its clock then races.
+		args += fmt.Sprintf(" tsc_early_khz=%d", tscKHz())
+	}
+	return args
 }
