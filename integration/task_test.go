@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/containerd/containerd/api/events"
 	"github.com/containerd/containerd/v2/client"
@@ -24,7 +25,7 @@ import (
 func lifecycle(t *testing.T, runtime string) []string {
 	t.Helper()
 	s := connect(t)
-	published, _ := s.Subscribe(s.ctx, `topic~="^/tasks/"`)
+	published, failed := s.Subscribe(s.ctx, `topic~="^/tasks/"`)
 	var seen []string
 	see := func(step string, p client.Process, err error) {
 		status, statusErr := p.Status(s.ctx)
@@ -54,22 +55,35 @@ func lifecycle(t *testing.T, runtime string) []string {
 	_, err = task.Delete(s.ctx)
 	see("delete", task, err)
 
-	for envelope := range published {
-		event, err := typeurl.UnmarshalAny(envelope.Event)
-		must(t, err)
-		if exit, ok := event.(*events.TaskExit); ok {
-			envelope.Topic += fmt.Sprint(" ", exit.ID == "one", " ", exit.ExitStatus, " ", exit.Pid != 0)
-		}
-		if seen = append(seen, envelope.Topic); envelope.Topic == "/tasks/delete" {
-			break
+	for deadline := time.After(5 * time.Second); !slices.Contains(seen, lastEvent); {
+		select {
+		case envelope := <-published:
+			event, err := typeurl.UnmarshalAny(envelope.Event)
+			must(t, err)
+			if exit, ok := event.(*events.TaskExit); ok {
+				envelope.Topic += fmt.Sprint(" ", exit.ID == "one", " ", exit.ExitStatus, " ", exit.Pid != 0)
+			}
+			seen = append(seen, envelope.Topic)
+		case err := <-failed:
+			t.Fatalf("the subscription ended: %v", err)
+		case <-deadline:
+			return seen
 		}
 	}
 	return seen
 }
 
+const lastEvent = "/tasks/delete"
+
 func TestStatesAndEventsMatchRunc(t *testing.T) {
 	begin(t)
-	if want, got := lifecycle(t, runc), lifecycle(t, agentvm); !slices.Equal(got, want) {
+	// runc's shim does not wait for its last event before it exits, and now and
+	// then loses it. The oracle gets further tries; agentvm gets one.
+	var want []string
+	for try := 0; try < 10 && !slices.Contains(want, lastEvent); try++ {
+		t.Run("runc", func(t *testing.T) { want = lifecycle(t, runc) })
+	}
+	if got := lifecycle(t, agentvm); !slices.Equal(got, want) || !slices.Contains(got, lastEvent) {
 		t.Errorf("agentvm:\n%s\n\nrunc:\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 }
