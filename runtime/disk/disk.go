@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // ImageName is the image's name in its directory.
@@ -76,7 +77,7 @@ func openRegular(dir *os.File) (*os.File, error) {
 	if info, err := found.Stat(); err != nil || !info.Mode().IsRegular() {
 		return nil, errors.New("not a regular file")
 	}
-	return os.Open(fmt.Sprintf("/proc/self/fd/%d", fd))
+	return os.Open(paths.OfFD(fd))
 }
 
 // create gives the image its name only when it is whole.
@@ -101,7 +102,7 @@ func create(ctx context.Context, dir *os.File, size policy.Size) error {
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", mkfs, err, output)
 	}
-	err = unix.Linkat(unix.AT_FDCWD, fmt.Sprintf("/proc/self/fd/%d", fd), int(dir.Fd()), ImageName, unix.AT_SYMLINK_FOLLOW)
+	err = unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), int(dir.Fd()), ImageName, unix.AT_SYMLINK_FOLLOW)
 	if errors.Is(err, fs.ErrExist) {
 		return nil // another container made it, and the lock decides
 	}

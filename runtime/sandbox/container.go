@@ -19,6 +19,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/holder"
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/netns"
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // Container is a container in a sandbox, with what it has on the host.
@@ -144,7 +145,7 @@ func (c *Container) startHolder(ctx context.Context) (*os.File, error) {
 func (c *Container) joinNetwork(ctx context.Context, namespace *os.File, files nameFiles) error {
 	s := c.sandbox
 	if s.network == nil {
-		own, err := os.Open(fmt.Sprintf("/proc/self/fd/%d", namespace.Fd()))
+		own, err := os.Open(paths.OfFD(namespace.Fd()))
 		if err == nil {
 			err = s.connect(ctx, own, files)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentvm/agentvm/runtime/gateway"
 	"github.com/agentvm/agentvm/runtime/guestspec"
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // nameFiles are the host's files that tell the gateway what names mean.
@@ -24,7 +25,7 @@ func isNameFile(v guestspec.Volume) bool {
 func (files nameFiles) add(v guestspec.Volume, source *os.File) (err error) {
 	name := gateway.NameFile(v.Destination)
 	files[name].Close()
-	files[name], err = os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", source.Fd()), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	files[name], err = os.OpenFile(paths.OfFD(source.Fd()), os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	return err
 }
 

@@ -8,6 +8,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // place is where a file is in its file system. Unlike a path, it is the same
@@ -19,8 +21,7 @@ type place struct {
 }
 
 func (p place) holds(other place) bool {
-	rest, err := filepath.Rel(p.path, other.path)
-	return p.major == other.major && p.minor == other.minor && err == nil && filepath.IsLocal(rest)
+	return p.major == other.major && p.minor == other.minor && paths.Within(p.path, other.path)
 }
 
 // mountTable is the host's mounts at one moment.
@@ -32,7 +33,7 @@ func (table mountTable) places(file *os.File) ([]place, error) {
 	if err := unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &st); err != nil {
 		return nil, err
 	}
-	path, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+	path, err := os.Readlink(paths.OfFD(file.Fd()))
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/node"
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // Where QEMU finds the guest's files in its jail.
@@ -23,16 +24,15 @@ var systemPaths = []string{
 
 // confinement shows QEMU its own installation, read-only, and no other file.
 func (c Config) confinement() jail.Confinement {
-	paths := slices.Clone(systemPaths)
+	needed := slices.Clone(systemPaths)
 	// A QEMU with a prefix of its own keeps the rest beside its bin directory.
-	if prefix := filepath.Dir(filepath.Dir(c.Files.QEMU)); !slices.Contains(paths, prefix) {
-		paths = append(paths, c.Files.QEMU, filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), filepath.Join(prefix, "share", "qemu"))
+	if prefix := filepath.Dir(filepath.Dir(c.Files.QEMU)); !slices.Contains(needed, prefix) {
+		needed = append(needed, c.Files.QEMU, filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), filepath.Join(prefix, "share", "qemu"))
 	}
 	binds := []jail.Bind{{Source: c.Files.Kernel, Target: jailKernel}, {Source: c.Files.Image, Target: jailImage}}
-	for _, path := range paths {
+	for _, path := range needed {
 		shown := slices.ContainsFunc(binds, func(b jail.Bind) bool {
-			rest, err := filepath.Rel(b.Target, path)
-			return err == nil && filepath.IsLocal(rest)
+			return paths.Within(b.Target, path)
 		})
 		if _, err := os.Stat(path); err == nil && !shown {
 			binds = append(binds, jail.Bind{Source: path, Target: path})

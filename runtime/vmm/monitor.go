@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/digitalocean/go-qemu/qmp"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // Version is a QEMU release.
@@ -47,7 +49,7 @@ func listenMonitor(dir string) (*monitor, *os.File, error) {
 	}
 	defer d.Close()
 	// A bundle's path can be longer than a socket's may be.
-	path := fmt.Sprintf("/proc/self/fd/%d/qmp.sock", d.Fd())
+	path := paths.OfFD(d.Fd()) + "/qmp.sock"
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	if err != nil {
 		return nil, nil, err

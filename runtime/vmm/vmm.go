@@ -31,7 +31,7 @@ func Dispatch() { role.Dispatch(nil) }
 type Config struct {
 	Files       node.Files
 	Accelerator node.Accelerator
-	// Resources is the size to start with, and Limit the most that Resize may ask for.
+	// Resources is the size to start with, and Limit the most that SetMemory may ask for.
 	Resources, Limit policy.Resources
 	// Dir is a private directory, which holds the monitor's socket for a moment.
 	Dir string

@@ -5,6 +5,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // inodeNumbers keeps files from different host file systems apart, although
@@ -100,7 +102,7 @@ func setMode(n *node, fd int, in *fuse.SetAttrIn) error {
 	if n.kind == unix.S_IFLNK {
 		return unix.EOPNOTSUPP
 	}
-	return unix.Chmod(procPath(fd), n.export.permitted(uint32(n.kind)|mode))
+	return unix.Chmod(paths.OfFD(fd), n.export.permitted(uint32(n.kind)|mode))
 }
 
 func setSize(n *node, fd int, in *fuse.SetAttrIn) error {
@@ -129,7 +131,7 @@ func setTimes(_ *node, fd int, in *fuse.SetAttrIn) error {
 		}
 		return unix.Timespec{Nsec: unix.UTIME_OMIT}
 	}
-	return unix.UtimesNanoAt(unix.AT_FDCWD, procPath(fd), []unix.Timespec{
+	return unix.UtimesNanoAt(unix.AT_FDCWD, paths.OfFD(fd), []unix.Timespec{
 		choose(fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),
 		choose(fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
 	}, 0)

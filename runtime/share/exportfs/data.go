@@ -5,6 +5,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 func (fs *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, _ []byte) (fuse.ReadResult, fuse.Status) {
@@ -100,7 +102,7 @@ func (fs *fileSystem) syncAll() fuse.Status {
 			continue
 		}
 		// The root's descriptor changes only in Withdraw, which excludes requests.
-		fd, err := unix.Open(procPath(e.root.fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		fd, err := unix.Open(paths.OfFD(e.root.fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err == nil {
 			err = unix.Syncfs(fd)
 			closeFD(fd)

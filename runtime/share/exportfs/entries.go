@@ -5,6 +5,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
@@ -129,7 +131,7 @@ func (fs *fileSystem) within(n *node, other uint64, f func(other *node, fd int) 
 func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
 	return fs.changeEntry(in.NodeId, name, func(dir *node, dirFD int) error {
 		return fs.within(dir, in.Oldnodeid, func(_ *node, fd int) error {
-			if err := unix.Linkat(unix.AT_FDCWD, procPath(fd), dirFD, name, unix.AT_SYMLINK_FOLLOW); err != nil {
+			if err := unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), dirFD, name, unix.AT_SYMLINK_FOLLOW); err != nil {
 				return err
 			}
 			return fs.lookup(location{dir, name}, dirFD, out)

@@ -9,7 +9,6 @@ package exportfs
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -82,10 +81,6 @@ func checkName(name string) error {
 	}
 	return nil
 }
-
-// procPath leads to what fd refers to, even a symbolic link, for the system
-// calls that take no O_PATH descriptor.
-func procPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 func statFD(fd int) (st unix.Statx_t, err error) {
 	err = unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &st)

@@ -6,6 +6,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -42,7 +44,7 @@ func openFile(n *node, fd, access int) (int, error) {
 			return -1, err
 		}
 	}
-	return unix.Open(procPath(fd), access|unix.O_CLOEXEC, 0)
+	return unix.Open(paths.OfFD(fd), access|unix.O_CLOEXEC, 0)
 }
 
 // dropSetID keeps a guest from putting its own code into a set-ID file. The
@@ -55,7 +57,7 @@ func dropSetID(n *node, fd int) error {
 	if err != nil || st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 {
 		return err
 	}
-	return unix.Chmod(procPath(fd), n.export.permitted(uint32(st.Mode)))
+	return unix.Chmod(paths.OfFD(fd), n.export.permitted(uint32(st.Mode)))
 }
 
 // settleTime is longer than the coarsest tick of any file system's timestamps.
@@ -108,7 +110,7 @@ func (fs *fileSystem) createFile(at location, dir, flags int, in *fuse.CreateIn,
 		return err
 	}
 	// The name may lead elsewhere by now.
-	err = fs.enter(at, &out.EntryOut, func() (int, unix.Statx_t, error) { return openPath(unix.AT_FDCWD, procPath(file), 0) })
+	err = fs.enter(at, &out.EntryOut, func() (int, unix.Statx_t, error) { return openPath(unix.AT_FDCWD, paths.OfFD(file), 0) })
 	if err != nil {
 		closeFD(file)
 		return err

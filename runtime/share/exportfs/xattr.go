@@ -6,6 +6,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 const (
@@ -26,7 +28,7 @@ func (fs *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string
 	}
 	var n int
 	status := fs.withNode(in.NodeId, func(_ *node, fd int) (err error) {
-		n, err = unix.Getxattr(procPath(fd), name, dest)
+		n, err = unix.Getxattr(paths.OfFD(fd), name, dest)
 		return err
 	})
 	return uint32(max(n, 0)), status
@@ -35,12 +37,12 @@ func (fs *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string
 func (fs *fileSystem) ListXAttr(_ <-chan struct{}, in *fuse.InHeader, dest []byte) (uint32, fuse.Status) {
 	var shared []byte
 	status := fs.withNode(in.NodeId, func(_ *node, fd int) error {
-		if n, err := unix.Listxattr(procPath(fd), nil); n <= 0 {
+		if n, err := unix.Listxattr(paths.OfFD(fd), nil); n <= 0 {
 			return err
 		}
 		// dest is guest memory, where the names that are left out must never be.
 		all := make([]byte, maxXattrBytes)
-		n, err := unix.Listxattr(procPath(fd), all)
+		n, err := unix.Listxattr(paths.OfFD(fd), all)
 		for name := range bytes.SplitSeq(all[:max(n, 0)], []byte{0}) {
 			if isShared(string(name)) {
 				shared = append(append(shared, name...), 0)
@@ -62,7 +64,7 @@ func (fs *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name stri
 		if name == capabilityXattr && !n.export.Setuid {
 			return unix.EPERM
 		}
-		return unix.Setxattr(procPath(fd), name, value, int(in.Flags))
+		return unix.Setxattr(paths.OfFD(fd), name, value, int(in.Flags))
 	})
 }
 
@@ -70,5 +72,5 @@ func (fs *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name str
 	if !isShared(name) {
 		return fuse.ENOTSUP
 	}
-	return fs.change(in.NodeId, func(_ *node, fd int) error { return unix.Removexattr(procPath(fd), name) })
+	return fs.change(in.NodeId, func(_ *node, fd int) error { return unix.Removexattr(paths.OfFD(fd), name) })
 }
