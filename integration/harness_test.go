@@ -76,15 +76,20 @@ func begin(t *testing.T) {
 	})
 }
 
+// blamed are the leftovers that have failed a test. They do not fail the later ones too.
+var blamed []string
+
 func expectNothingLeft(t *testing.T) {
 	t.Helper()
+	var left []string
 	if err := world.Eventually(context.WithoutCancel(t.Context()), 20*time.Second, func() error {
-		if left := w.Leftovers(); len(left) > 0 {
+		if left = slices.DeleteFunc(w.Leftovers(), func(s string) bool { return slices.Contains(blamed, s) }); len(left) > 0 {
 			return errors.New(strings.Join(left, "\n"))
 		}
 		return nil
 	}); err != nil {
 		t.Errorf("left behind:\n%v", err)
+		blamed = append(blamed, left...)
 	}
 }
 

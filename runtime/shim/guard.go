@@ -9,9 +9,7 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
-	"time"
 
-	"github.com/containerd/containerd/v2/pkg/shim"
 	"github.com/sirupsen/logrus"
 
 	"github.com/agentvm/agentvm/runtime/bundle"
@@ -83,10 +81,6 @@ func cleanUpAsGuard(ctx context.Context, id, address string) error {
 	b, err := bundle.Load(id, dir)
 	if err != nil {
 		return err
-	}
-	// A dying shim's socket closes a moment after its pipe.
-	for deadline := time.Now().Add(time.Second); shim.CanConnect(address) && time.Now().Before(deadline); {
-		time.Sleep(10 * time.Millisecond)
 	}
 	removeRemains(ctx, b, address)
 	syscall.CloseOnExec(guardDebtFD)

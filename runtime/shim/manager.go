@@ -64,7 +64,7 @@ func (manager) Stop(ctx context.Context, id string) (shim.StopStatus, error) {
 
 // removeRemains removes the socket and the cgroup of a shim, unless one is alive at address.
 func removeRemains(ctx context.Context, b *bundle.Bundle, address string) {
-	if alive := removeIfStale(address); alive || b.Pod() != b.ID {
+	if alive := removeIfStale(ctx, address); alive || b.Pod() != b.ID {
 		return
 	}
 	if err := cgroup.Remove(b.CgroupPath()); err != nil {

@@ -84,7 +84,7 @@ func (manager) Start(ctx context.Context, params *bootstrap.BootstrapParams) (*b
 		return nil, err
 	}
 	result := &bootstrap.BootstrapResult{Version: 3, Protocol: "ttrpc", Address: address}
-	if removeIfStale(address) {
+	if removeIfStale(ctx, address) {
 		return result, nil
 	}
 	guard, err := startGuard(ctx, b, address)
@@ -101,15 +101,6 @@ func (manager) Start(ctx context.Context, params *bootstrap.BootstrapParams) (*b
 		return nil, fmt.Errorf("start the shim: %w", err)
 	}
 	return result, nil
-}
-
-// removeIfStale removes the socket of a shim that has died, and reports whether
-// one is alive there.
-func removeIfStale(address string) (alive bool) {
-	if alive = shim.CanConnect(address); !alive {
-		_ = shim.RemoveSocket(address) // usually there is none
-	}
-	return alive
 }
 
 func spawn(ctx context.Context, params *bootstrap.BootstrapParams, listener *net.UnixListener, guard *os.File) error {
