@@ -81,7 +81,8 @@ spec:
               mountPath: /node-config
               readOnly: true
       volumes:
-        # Its config.toml, if there is one, becomes /etc/agentvm/config.toml.
+        # Its config.toml, if there is one, becomes /etc/agentvm/config.toml, and any other
+        # NAME.toml a profile.
         - name: node-config
           configMap:
             name: agentvm-node-config

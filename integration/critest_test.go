@@ -60,7 +60,7 @@ func TestConformanceCRI(t *testing.T) {
 	must(t, w.StartRegistry(t.Context(), standIn))
 	restartContainerd(t, world.Containerd{CRI: true, Handlers: deployedHandler(t)})
 	begin(t)
-	must(t, w.SetNodeConfig(`default_profile = "container"`))
+	must(t, w.SetNodeConfig("default_profile = 'container'\ntrust.default = 'owner'"))
 	docs, err := os.ReadFile("../docs/compatibility.md")
 	must(t, err)
 

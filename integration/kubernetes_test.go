@@ -100,7 +100,8 @@ func TestConformanceKubernetes(t *testing.T) {
 	startCluster(t)
 
 	kubectl(t, "-n", "kube-system", "create", "configmap", "agentvm-node-config",
-		"--from-literal", "config.toml=accelerator = '"+string(w.Accelerator)+"'\nvm.boot_timeout = '2m'").ok()
+		"--from-literal", "config.toml=accelerator = '"+string(w.Accelerator)+"'\nvm.boot_timeout = '2m'\ntrust.collaborator.ceiling = 'cluster'",
+		"--from-literal", "cluster.toml=network = { profile = 'public', egress_allow = '"+world.PrivateAddress+"', ingress = '*' }").ok()
 	daemonSet, err := os.ReadFile("../deploy/daemonset.yaml")
 	must(t, err)
 	// A restart that has no effect must leave the node as it was, and without its label.
@@ -114,7 +115,7 @@ func TestConformanceKubernetes(t *testing.T) {
 	}
 	apply(t, strings.Replace(string(daemonSet), "systemctl restart containerd", `"`+restart+`"`, 1))
 	must(t, os.Remove("/run/agentvm-rejected-config.toml"))
-	kubectl(t, "apply", "-f", "../deploy/runtimeclass.yaml").ok()
+	kubectl(t, "apply", "-f", "../deploy/runtimeclass.yaml", "-f", "../deploy/tiers.yaml").ok()
 	awaitInstaller(t)
 	if got := field(t, "node/"+nodeName, readyLabel); got != "true" {
 		t.Fatalf("the node's label is %q", got)
@@ -122,6 +123,8 @@ func TestConformanceKubernetes(t *testing.T) {
 
 	t.Run("job", testExampleJob)
 	t.Run("refusals", testPodRefusals)
+	t.Run("tiers", testTiers)
+	t.Run("compiled", testCompiledManifest)
 	t.Run("overhead", testOverhead)
 	t.Run("pod", testPod)
 
@@ -146,7 +149,7 @@ func TestConformanceKubernetes(t *testing.T) {
 	expectFile(t, world.ContainerdConfig, string(original))
 	execute(t, nil, "find", "/opt", "/etc/agentvm", "-path", "*/agentvm/*", "-o", "-path", "/opt/agentvm").prints()
 
-	kubectl(t, "delete", "--cascade=foreground", "-f", "../deploy/daemonset.yaml", "-f", "../deploy/runtimeclass.yaml").ok()
+	kubectl(t, "delete", "--cascade=foreground", "-f", "../deploy/daemonset.yaml", "-f", "../deploy/runtimeclass.yaml", "-f", "../deploy/tiers.yaml").ok()
 	patiently(t, "kubelet has removed its pods", func() bool {
 		return !slices.ContainsFunc(w.Leftovers(), func(s string) bool { return strings.Contains(s, "/pod") || strings.HasPrefix(s, "/run/") })
 	})
@@ -171,13 +174,18 @@ func simplePod(name, annotations, spec, container string) string {
 
 func testPodRefusals(t *testing.T) {
 	for want, manifest := range map[string]string{
-		"host's pid namespace": simplePod("pid", "", "hostPID: true,", ""),
-		"host's ipc namespace": simplePod("ipc", "", "hostIPC: true,", ""),
-		"unknown annotation":   simplePod("typo", "io.agentvm.egres.allow: a.test", "", ""),
-		"it did not arrive":    simplePod("lost", "", "", "env: [{name: AGENTVM_ANNOTATIONS, value: egress.deny}]"),
+		"host's pid namespace":                              simplePod("pid", "", "hostPID: true,", ""),
+		"host's ipc namespace":                              simplePod("ipc", "", "hostIPC: true,", ""),
+		"host's network is not allowed by the collaborator": simplePod("net", "", "hostNetwork: true,", ""),
+		`host path "/etc" is not allowed`:                   simplePod("path", "", "volumes: [{name: v, hostPath: {path: /etc}}],", "volumeMounts: [{name: v, mountPath: /v}]"),
+		"subPath of a host path is not allowed":             simplePod("subpath", "", "volumes: [{name: v, hostPath: {path: /etc}}],", "volumeMounts: [{name: v, mountPath: /v, subPath: agentvm}]"),
+		"unknown annotation":                                simplePod("typo", "io.agentvm.egres.allow: a.test", "", ""),
+		"it did not arrive":                                 simplePod("lost", "", "", "env: [{name: AGENTVM_ANNOTATIONS, value: egress.deny}]"),
 	} {
 		apply(t, "---\n"+strings.ReplaceAll(manifest, "\t", " "))
-		patiently(t, "an event says "+want, func() bool { return strings.Contains(kubectl(t, "get", "events").stdout, want) })
+		patiently(t, "an event says "+want, func() bool {
+			return strings.Contains(strings.ReplaceAll(kubectl(t, "get", "events").stdout, `\"`, `"`), want)
+		})
 		kubectl(t, "delete", "pods", "--all").ok()
 	}
 }

@@ -36,53 +36,6 @@ func expectMainJob(t *testing.T) {
 	expectVisits(t, "dns api.test", "tcp "+world.APIAddress+":80", "http api.test")
 }
 
-func TestCompiledFlags(t *testing.T) {
-	begin(t)
-	const awkward = `it's "a" dir, $(touch pwned)`
-	project := tree(t, map[string]string{
-		"work/" + awkward + "/file": "",
-		"docs/readme":               "docs\n",
-		"agentvm.toml": `
-			[filesystem]
-			write = ['''work/` + awkward + `''']
-			read = ["docs"]
-			[network]
-			egress_allow = ["*.wild.test", { host = "other.test", port = 8080 }]
-			egress_deny = ["secret.wild.test"]
-			[resources]
-			memory = "256M"`,
-		"task": `
-			cat docs/readme
-			for f in work/*/file; do echo edited > "$f"; done
-			touch docs/new || echo read-only
-			wget -qO- http://a.wild.test/ http://other.test:8080/
-			wget -qO- http://secret.wild.test/ || echo denied
-			awk '/MemTotal/ { print ($2 < 256 * 1024) }' /proc/meminfo
-			env | grep -c AGENTVM_ || true`,
-	})
-	t.Chdir(project)
-	// A node's wider default must not widen a compiled policy.
-	must(t, w.SetNodeConfig(`default_profile = "container"`))
-	execute(t, nil, "sh", "-ec", `
-		flags=$(agentvm compile --format nerdctl)
-		eval "nerdctl run --rm --log-driver none $flags" '-w "$PWD"' `+busybox+` 'sh -c "$(cat task)"'`,
-	).prints("docs", "read-only", "hello from a.wild.test", "hello from other.test:8080", "denied", "1", "0")
-	expectFile(t, filepath.Join("work", awkward, "file"), "edited\n")
-	if _, err := os.Stat("pwned"); err == nil {
-		t.Error("the shell ran a command from a path")
-	}
-}
-
-func TestPolicyThatDoesNotCompileRunsNothing(t *testing.T) {
-	begin(t)
-	t.Chdir(tree(t, map[string]string{"agentvm.toml": "[network]\negres_allow = []"}))
-	execute(t, nil, "sh", "-c", "nerdctl run --rm $(agentvm compile) "+busybox+" true").
-		fails(`agentvm.toml:2: unknown key "egres_allow" in [network]`, "agentvm-compile-failed")
-	for _, typo := range []string{"compile agentvm.toml", "compile --polcy x", "complie"} {
-		execute(t, nil, "sh", "-c", "nerdctl run --rm $(agentvm "+typo+") "+busybox+" true").fails("agentvm-compile-failed")
-	}
-}
-
 func TestExample(t *testing.T) {
 	example := filepath.Join(t.TempDir(), "example")
 	execute(t, nil, "go", "build", "-o", example, "./example").ok()

@@ -44,18 +44,19 @@ func expectPodSurvivesRestart(t *testing.T, c world.Containerd) {
 	}
 	dir := tree(t, map[string]string{
 		"pod.json": fmt.Sprintf(`{"metadata": {"name": "p", "namespace": "n", "uid": "u"}, "log_directory": %q,
-			"annotations": {"io.agentvm.egress.allow": "api.test"}, "linux": {"cgroup_parent": %q}}`, t.TempDir(), parent),
+			"annotations": {"io.agentvm.egress.allow": "api.test,db.corp.test"}, "linux": {"cgroup_parent": %q}}`, t.TempDir(), parent),
 		"container.json": `{"metadata": {"name": "c"}, "image": {"image": "images.test/busybox"}, "command": ["sleep", "600"],
 			"linux": {"resources": {"memory_limit_in_bytes": 67108864}}}`,
 	})
 	eventually(t, "CRI is ready", func() bool { return crictl("pull", "images.test/busybox").status == 0 })
 	defer func() { crictl("rmp", "-fa").ok() }()
-	id := strings.TrimSpace(crictl("run", "--runtime", "agentvm", dir+"/container.json", dir+"/pod.json").ok().stdout)
+	// Each release has its own way to pass a handler's options, which must never get lost.
+	id := strings.TrimSpace(crictl("run", "--runtime", "agentvm-owner", dir+"/container.json", dir+"/pod.json").ok().stdout)
 	must(t, w.RestartContainerd(t.Context(), c))
 	eventually(t, "CRI has recovered", func() bool { return crictl("ps", "-q").stdout == id+"\n" })
 
-	crictl("exec", id, "sh", "-c", "wget -qO- api.test; wget -qO- other.test 2>/dev/null || cat /sys/fs/cgroup/memory.max").
-		prints("hello from api.test", "67108864")
+	crictl("exec", id, "sh", "-c", "wget -qO- api.test db.corp.test; wget -qO- other.test 2>/dev/null || cat /sys/fs/cgroup/memory.max").
+		prints("hello from api.test", "hello from db.corp.test", "67108864")
 	stats := crictl("stats", "-o", "json", id).ok().stdout
 	if !strings.Contains(stats, `"usageCoreNanoSeconds"`) || !strings.Contains(stats, `"workingSetBytes"`) {
 		t.Errorf("the stats lack CPU or memory: %s", stats)

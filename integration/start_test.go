@@ -21,10 +21,10 @@ func TestPolicyMistakeStopsTheStart(t *testing.T) {
 		annotation("egress.allow", "a.test:http"): {"io.agentvm.egress.allow", "a.test:http"},
 		annotation("profile", "nonesuch"):         {`unknown profile "nonesuch"`},
 		annotation("profile", "../../etc/x"):      {"io.agentvm.profile", "not a profile name"},
-		annotation("profile", "solitary"):         {"solitary", "not enforced"},
+		annotation("profile", "desktop-app"):      {"devices.sockets", "not enforced"},
 		annotation("fs.deny", "/src/.env"):        {"io.agentvm.fs.deny", "not enforced"},
 		annotation("secret.KEY", "api.test"):      {"io.agentvm.secret.KEY", "not enforced"},
-		annotation("trust", "untrusted"):          {"io.agentvm.trust", "not enforced"},
+		annotation("trust", "root"):               {"io.agentvm.trust", "not owner, collaborator or untrusted"},
 		"--env=AGENTVM_ANNOTATIONS=egress.deny":   {"io.agentvm.egress.deny", "pod_annotations"},
 	} {
 		run(t, flag, busybox, "true").fails(phrases...)
@@ -64,7 +64,7 @@ func TestNodeMistakeStopsTheStart(t *testing.T) {
 	for config, phrases := range map[string][]string{
 		`acelerator = "tcg"`:                                           {node.DefaultPath + ":2", `did you mean "accelerator"`},
 		`default_profile = "nonesuch"`:                                 {`unknown profile "nonesuch"`},
-		"[trust]\ndefault = 'owner'":                                   {"trust", "not enforced"},
+		"trust.owner.ceiling = 'nonesuch'":                             {"ceiling of the owner tier", `unknown profile "nonesuch"`},
 		`vm.qemu = "/no/qemu"`:                                         {"QEMU is missing", "/no/qemu"},
 		`vm.kernel = "/no/kernel"`:                                     {"guest kernel is missing", "/no/kernel"},
 		`vm.image = "/no/image"`:                                       {"guest image is missing", "/no/image"},

@@ -8,11 +8,14 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/agentvm/agentvm/policy/tomlfile"
+	"github.com/agentvm/agentvm/policy/configfile"
 )
 
 // AnnotationPrefix starts the key of every policy annotation.
 const AnnotationPrefix = "io.agentvm."
+
+// TrustAnnotation lowers a run's tier.
+const TrustAnnotation = AnnotationPrefix + "trust"
 
 // MaxAnnotationBytes bounds a policy's annotations, keys and values together.
 // It is what Kubernetes allows an object.
@@ -21,41 +24,65 @@ const MaxAnnotationBytes = 256 << 10
 // Annotations are a container's OCI annotations.
 type Annotations map[string]string
 
-// Annotations returns all of p except its host paths.
-func (p Policy) Annotations() (Annotations, error) {
-	a := Annotations{}
-	for _, k := range keys {
-		if k.items == nil {
-			continue
-		}
-		// No item of these keys can hold a separator or a percent sign.
-		if items := k.items(p); len(items) > 0 {
-			a[AnnotationPrefix+k.annotation] = strings.Join(items, ",")
+// Annotations returns the settings that the runtime enforces, of one layer or a merger.
+func (ss Settings) Annotations() (Annotations, error) {
+	items := map[string][]string{}
+	for _, s := range ss {
+		if s.Key.Annotation != "" {
+			name := AnnotationPrefix + strings.Replace(s.Key.Annotation, "*", s.Name, 1)
+			items[name] = append(items[name], encodeItem(s.Value))
 		}
 	}
-	return a, a.checkSize()
+	a := Annotations{}
+	for name, values := range items {
+		a[name] = strings.Join(values, ",")
+	}
+	return a, a.CheckSize()
 }
 
-// Policy parses the annotations that are agentvm's, and ignores the others.
-func (a Annotations) Policy() (Policy, error) {
-	if err := a.checkSize(); err != nil {
-		return Policy{}, err
+// Settings parses the annotations that are agentvm's, and ignores the others.
+func (a Annotations) Settings() (Settings, error) {
+	if err := a.CheckSize(); err != nil {
+		return nil, err
 	}
-	var p Policy
+	var ss Settings
 	for _, name := range a.ours() {
-		k, err := annotationKey(name)
-		if err != nil {
-			return Policy{}, err
+		if name == TrustAnnotation {
+			continue
 		}
-		items, err := decodeList(a[name])
-		if err == nil {
-			err = k.set(&p, items)
-		}
+		s, err := annotationKey(name)
 		if err != nil {
-			return Policy{}, fmt.Errorf("annotation %s: %w", name, err)
+			return nil, err
+		}
+		items := splitList(a[name])
+		if (!s.Key.List || s.Key == KeySecret) && len(items) == 0 || !s.Key.List && len(items) > 1 {
+			return nil, s.Source.Errorf("takes one value, not %d", len(items))
+		}
+		for _, item := range items {
+			decoded, err := url.PathUnescape(item)
+			if err != nil {
+				return nil, s.Source.Errorf("%.300q has a %% that is not followed by two hex digits", item)
+			}
+			if s.Value, err = s.Key.Type.canonical(decoded); err != nil {
+				return nil, s.Source.Errorf("%w", err)
+			}
+			ss = append(ss, s)
 		}
 	}
-	return p, nil
+	return ss, ss.CheckLayer()
+}
+
+// Tier returns the tier that the annotations ask for, which is [Owner] if they do not.
+func (a Annotations) Tier() (Tier, error) {
+	value, ok := a[TrustAnnotation]
+	if !ok {
+		return Owner, nil
+	}
+	tier, err := ParseTier(strings.TrimSpace(value))
+	if err != nil {
+		return 0, fmt.Errorf("annotation %s: %w", TrustAnnotation, err)
+	}
+	return tier, nil
 }
 
 // CheckWithin fails if a holds a policy annotation that differs from the pod's,
@@ -69,15 +96,19 @@ func (a Annotations) CheckWithin(pod Annotations) error {
 	return nil
 }
 
-// ours returns the keys that are meant for agentvm, sorted. That includes keys
-// with stray spaces or capitals, which must be refused and not overlooked.
-func (a Annotations) ours() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(a)), func(name string) bool {
-		return !strings.HasPrefix(strings.ToLower(strings.TrimSpace(name)), strings.TrimSuffix(AnnotationPrefix, "."))
-	})
+// IsAnnotation reports whether a key is meant for agentvm. That includes keys with
+// stray spaces or capitals, which must be refused and not overlooked.
+func IsAnnotation(name string) bool {
+	return strings.HasPrefix(strings.ToLower(strings.TrimSpace(name)), strings.TrimSuffix(AnnotationPrefix, "."))
 }
 
-func (a Annotations) checkSize() error {
+// ours returns the keys that are meant for agentvm, sorted.
+func (a Annotations) ours() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(a)), func(name string) bool { return !IsAnnotation(name) })
+}
+
+// CheckSize fails if agentvm's annotations take more than [MaxAnnotationBytes].
+func (a Annotations) CheckSize() error {
 	size := 0
 	for _, name := range a.ours() {
 		size += len(name) + len(a[name])
@@ -88,37 +119,42 @@ func (a Annotations) checkSize() error {
 	return nil
 }
 
-func annotationKey(name string) (key, error) {
-	var known []string
-	for _, k := range keys {
-		if k.annotation == "" {
+// annotationKey returns a setting without its value.
+func annotationKey(annotation string) (Setting, error) {
+	s := Setting{Source: Source{Layer: AnnotationLayer, Place: "annotation " + annotation}}
+	known := []string{TrustAnnotation}
+	for _, s.Key = range Keys {
+		if s.Key.Annotation == "" {
 			continue
 		}
-		full := AnnotationPrefix + k.annotation
+		full, family := strings.CutSuffix(AnnotationPrefix+s.Key.Annotation, "*")
+		if name, ok := strings.CutPrefix(annotation, full); ok && family {
+			s.Name = name
+			if _, err := s.Key.Name.canonical(name); err != nil || name == anySecret {
+				return s, fmt.Errorf("annotation %.200q does not end in a variable's name", annotation)
+			}
+			return s, nil
+		} else if annotation == full {
+			return s, nil
+		}
 		known = append(known, full)
-		if name != full && (!k.family || !strings.HasPrefix(name, full+".")) {
-			continue
-		}
-		if k.add == nil {
-			return key{}, fmt.Errorf("annotation %.200q is %w", name, ErrNotEnforced)
-		}
-		return k, nil
 	}
-	return key{}, fmt.Errorf("unknown annotation %.200q%s", name, tomlfile.Suggest(name, known))
+	return s, fmt.Errorf("unknown annotation %.200q%s", annotation, configfile.Suggest(annotation, known))
 }
 
-func splitList(value string) []string {
-	return strings.FieldsFunc(value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-}
+func isSeparator(r rune) bool { return r == ',' || unicode.IsSpace(r) }
 
-func decodeList(value string) ([]string, error) {
-	items := splitList(value)
-	for i, item := range items {
-		decoded, err := url.PathUnescape(item)
-		if err != nil {
-			return nil, fmt.Errorf("%.300q has a %% that is not followed by two hex digits", item)
+func splitList(value string) []string { return strings.FieldsFunc(value, isSeparator) }
+
+// encodeItem also encodes $, which Compose would expand.
+func encodeItem(item string) string {
+	var b strings.Builder
+	for _, r := range item {
+		if isSeparator(r) || r == '%' || r == '$' || !unicode.IsPrint(r) {
+			b.WriteString(strings.ReplaceAll(url.QueryEscape(string(r)), "+", "%20"))
+		} else {
+			b.WriteRune(r)
 		}
-		items[i] = decoded
 	}
-	return items, nil
+	return b.String()
 }

@@ -10,6 +10,9 @@ type Egress struct {
 	allow, deny ruleSet
 	classes     []Class
 	deniesNames bool
+	// ceiling, if there is one, is that of tier.
+	ceiling *Egress
+	tier    Tier
 }
 
 // Destination is where a connection would go.
@@ -31,40 +34,66 @@ type Verdict struct {
 	Denied bool
 	// Reason names the rule that decided, or says what is missing.
 	Reason string
+	// By is that rule or class, as a setting's value.
+	By string
 }
 
 var noGrant = Verdict{Reason: "no rule allows it"}
 
-func allowedBy(r Rule) Verdict { return Verdict{Allowed: true, Reason: "allowed by " + r.String()} }
-func deniedBy(r Rule) Verdict  { return Verdict{Denied: true, Reason: "denied by " + r.String()} }
+func allowedBy(r Rule) Verdict {
+	rule := r.String()
+	return Verdict{Allowed: true, Reason: "allowed by " + rule, By: rule}
+}
+
+func deniedBy(r Rule) Verdict {
+	rule := r.String()
+	return Verdict{Denied: true, Reason: "denied by " + rule, By: rule}
+}
 
 func allowedAs(c Class) Verdict {
-	return Verdict{Allowed: true, Reason: "allowed by network " + string(c)}
+	return Verdict{Allowed: true, Reason: "allowed by network " + string(c), By: string(c)}
 }
 
 // NewEgress indexes the rules of a resolved policy.
 func NewEgress(n Network) *Egress {
-	return &Egress{
-		allow: newRuleSet(n.Allow, 80, 443),
+	e := &Egress{
+		allow: newRuleSet(n.Allow, webPorts),
 		// Whoever denies a name does not mean to leave its other ports open.
-		deny:        newRuleSet(n.Deny, everyPort),
+		deny:        newRuleSet(n.Deny, []rulePort{everyPort}),
 		classes:     n.Classes,
 		deniesNames: slices.ContainsFunc(n.Deny, func(r Rule) bool { return !r.name.IsZero() }),
 	}
+	if c := n.Ceiling; c != nil {
+		e.ceiling, e.tier = NewEgress(Network{Classes: c.Classes, Allow: c.Allow}), c.Tier
+	}
+	return e
+}
+
+// underCeiling returns the verdict of judge, unless the ceiling refuses what the policy allows.
+func (e *Egress) underCeiling(judge func(*Egress) Verdict) Verdict {
+	verdict := judge(e)
+	if verdict.Allowed && e.ceiling != nil && !judge(e.ceiling).Allowed {
+		return Verdict{Reason: "the policy allows it, but the " + e.tier.String() + " tier's ceiling does not"}
+	}
+	return verdict
 }
 
 // DeniesNames reports whether a name can forbid what its address allows.
 func (e *Egress) DeniesNames() bool { return e.deniesNames }
 
-// AllowsExactly reports whether an allow rule spells name out.
+// AllowsExactly reports whether an allow rule spells name out, and the ceiling lets it be looked up.
 func (e *Egress) AllowsExactly(name Name) bool {
 	_, ok := e.allow.exact(name, somePort)
-	return ok
+	return ok && (e.ceiling == nil || e.ceiling.JudgeLookup(name).Allowed)
 }
 
 // JudgeLookup decides whether name may be sent to a resolver. A query is itself
 // a way out, so it takes a rule that could allow a connection to that name.
 func (e *Egress) JudgeLookup(name Name) Verdict {
+	return e.underCeiling(func(e *Egress) Verdict { return e.judgeLookup(name) })
+}
+
+func (e *Egress) judgeLookup(name Name) Verdict {
 	if r, ok := e.deny.named(name, everyPort); ok {
 		return deniedBy(r)
 	}
@@ -86,12 +115,19 @@ func (e *Egress) JudgeLookup(name Name) Verdict {
 
 // Judge decides whether traffic may go to d.
 func (e *Egress) Judge(d Destination) Verdict {
+	return e.underCeiling(func(e *Egress) Verdict { return e.judge(d) })
+}
+
+func (e *Egress) judge(d Destination) Verdict {
 	if d.Class == Unroutable {
 		return Verdict{Reason: "the address is unroutable"}
 	}
 	addr, port := d.Addr.Addr().WithZone("").Unmap(), rulePort(d.Addr.Port())
 	if r, ok := e.denial(d, addr, port); ok {
 		return deniedBy(r)
+	}
+	if d.UDP && port == 443 && e.deniesNames {
+		return Verdict{Reason: "QUIC would hide the names that the policy denies, so clients must use TCP"}
 	}
 	if r, ok := e.allow.address(addr, port); ok {
 		return allowedBy(r)
@@ -136,5 +172,11 @@ func (n Network) Unrestricted() bool {
 	all := func(cidr string) bool {
 		return slices.Contains(n.Allow, Rule{kind: addresses, prefix: netip.MustParsePrefix(cidr)})
 	}
-	return len(n.Deny) == 0 && slices.Contains(n.Classes, Public) && all("0.0.0.0/0") && all("::/0")
+	return len(n.Deny) == 0 && slices.Contains(n.Classes, Public) && all("0.0.0.0/0") && all("::/0") &&
+		(n.Ceiling == nil || Network{Classes: n.Ceiling.Classes, Allow: n.Ceiling.Allow}.Unrestricted())
+}
+
+// Closed reports whether n, or its ceiling, has no egress grant at all.
+func (n Network) Closed() bool {
+	return len(n.Classes)+len(n.Allow) == 0 || n.Ceiling != nil && len(n.Ceiling.Classes)+len(n.Ceiling.Allow) == 0
 }

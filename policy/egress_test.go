@@ -111,10 +111,12 @@ func TestJudgeAgreesWithTheGrammar(t *testing.T) {
 		n := Network{Allow: randomRules(r, 8), Deny: randomRules(r, 2), Classes: pick(r, nil, nil, []Class{Public}, []Class{Private, Host})}
 		e := NewEgress(n)
 		for range 20 {
-			d := destination(pick(r, "", randomName(r), randomName(r)), netip.AddrPortFrom(randomAddr(r), pick[uint16](r, 22, 80, 443)).String())
+			d := randomDestination(r)
 			d.UDP = r.IntN(5) == 0
 			want := (slices.Contains(n.Classes, d.Class) || slices.ContainsFunc(n.Allow, func(r Rule) bool { return covers(r, d, false) })) &&
 				!slices.ContainsFunc(n.Deny, func(r Rule) bool { return covers(r, d, true) })
+			// QUIC would hide a denied name.
+			want = want && (!d.UDP || d.Addr.Port() != 443 || !slices.ContainsFunc(n.Deny, func(r Rule) bool { return !r.name.IsZero() }))
 			if got := e.Judge(d); got.Allowed != want {
 				t.Fatalf("%+v judges %+v as %+v, want %v", n, d, got, want)
 			}
@@ -125,6 +127,68 @@ func TestJudgeAgreesWithTheGrammar(t *testing.T) {
 	}
 	if allowed < 4000 {
 		t.Errorf("only %d of 40,000 cases were allowed, so the generators hardly meet", allowed)
+	}
+}
+
+func randomDestination(r *rand.Rand) Destination {
+	return destination(pick(r, "", randomName(r), randomName(r)), netip.AddrPortFrom(randomAddr(r), pick[uint16](r, 22, 80, 443)).String())
+}
+
+func TestCeilingAndPolicyMustBothAllow(t *testing.T) {
+	r := rand.New(rand.NewPCG(5, 5))
+	cut := 0
+	for range 1000 {
+		asked := Network{Allow: randomRules(r, 8), Deny: randomRules(r, 1), Classes: pick(r, nil, []Class{Public}, []Class{Private, Host})}
+		ceiling := Network{Allow: randomRules(r, 8), Classes: pick(r, nil, []Class{Public})}
+		both := asked
+		both.Ceiling = &NetworkCeiling{Tier: Collaborator, Allow: ceiling.Allow, Classes: ceiling.Classes}
+		a, c, e := NewEgress(asked), NewEgress(ceiling), NewEgress(both)
+		for range 20 {
+			d := randomDestination(r)
+			if got, want := e.Judge(d), a.Judge(d).Allowed && c.Judge(d).Allowed; got.Allowed != want {
+				t.Fatalf("%+v under %+v judges %+v as %+v", asked, ceiling, d, got)
+			} else if strings.Contains(got.Reason, "ceiling") {
+				cut++
+			}
+			if got := e.JudgeLookup(d.Name); got.Allowed != (a.JudgeLookup(d.Name).Allowed && c.JudgeLookup(d.Name).Allowed) {
+				t.Fatalf("%+v under %+v judges the lookup of %s as %+v", asked, ceiling, d.Name, got)
+			}
+		}
+	}
+	if cut < 1000 {
+		t.Errorf("the ceiling cut only %d of 20,000 cases", cut)
+	}
+}
+
+// What check calls dead must never match, and what a ceiling is said to cover must pass it.
+func TestCoverageAgreesWithJudge(t *testing.T) {
+	r := rand.New(rand.NewPCG(6, 6))
+	dead, covered := 0, 0
+	for range 3000 {
+		others := randomRules(r, 6)
+		for _, rule := range randomRules(r, 2) {
+			alone, denied, ceiling := NewEgress(Network{Allow: []Rule{rule}}), NewEgress(Network{Allow: []Rule{rule}, Deny: others}), NewEgress(Network{Allow: others})
+			_, isDead := denied.Defeats(rule)
+			isCovered := ceiling.AllowsAll(Setting{Key: KeyEgressAllow, Value: rule.String()})
+			for range 40 {
+				d := randomDestination(r)
+				if !alone.Judge(d).Allowed {
+					continue
+				}
+				if isDead && denied.Judge(d).Allowed || isCovered && d.Class == Public && !ceiling.Judge(d).Allowed {
+					t.Fatalf("%s against %s at %+v: dead = %v, covered = %v", rule, others, d, isDead, isCovered)
+				}
+				if isDead {
+					dead++
+				}
+				if isCovered {
+					covered++
+				}
+			}
+		}
+	}
+	if dead < 500 || covered < 500 {
+		t.Errorf("only %d dead and %d covered cases", dead, covered)
 	}
 }
 

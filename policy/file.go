@@ -1,83 +1,110 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"net"
 	"strings"
 
-	"github.com/agentvm/agentvm/policy/tomlfile"
+	"github.com/agentvm/agentvm/policy/configfile"
 )
 
-// FileName is the name of a project's policy file.
-const FileName = "agentvm.toml"
+const (
+	nodeOnly = "is a security setting, which is read only from the node config, " + NodeConfigPath
+	flagOnly = "is an action, which only a flag can ask for"
+)
 
-// File is a policy and the place it was read from.
-type File struct {
-	Policy
-	Path string
+// NodeConfigPath is where the node config is unless a runtime handler names another.
+const NodeConfigPath = "/etc/agentvm/config.toml"
+
+// Elsewhere says where the settings belong that no policy may hold.
+var Elsewhere = map[string]string{
+	"trust": nodeOnly, "tier": nodeOnly, "tiers": nodeOnly, "ceiling": nodeOnly, "ceilings": nodeOnly, "collaborators": nodeOnly,
+	"accelerator": nodeOnly, "default_profile": nodeOnly, "vm": nodeOnly, "audit": nodeOnly,
+	"dry_run": flagOnly, "yes": flagOnly, "format": flagOnly, "json": flagOnly, "github_event": flagOnly, "policy": flagOnly,
 }
 
-// Load reads the policy file at path.
-func Load(path string) (File, error) {
-	data, err := tomlfile.Read(path)
-	if err != nil {
-		return File{}, err
+// Parse parses the policy in the file that source names. Values that depend on the
+// host are left as they were written, for [Setting.Expand].
+func Parse(source Source, data []byte) (Settings, error) {
+	var ss Settings
+	schema := configfile.Schema{Elsewhere: Elsewhere, Keys: []configfile.Key{
+		{Path: "$schema", Take: func(string, *configfile.Value) error { return nil }}, // for editors
+	}}
+	for _, key := range Keys {
+		schema.Keys = append(schema.Keys, configfile.Key{Path: key.Path, List: key.List, Take: func(name string, item *configfile.Value) error {
+			source.Line = item.Line
+			taken, err := fromItem(Setting{Key: key, Name: name, Source: source}, item)
+			ss = append(ss, taken...)
+			return err
+		}})
 	}
-	p, err := Parse(path, data)
-	return File{Policy: p, Path: path}, err
+	if err := configfile.Decode(source.Place, data, schema); err != nil {
+		return nil, err
+	}
+	return ss, ss.CheckLayer()
 }
 
-// Parse parses a policy in TOML. Errors start with name and the line.
-func Parse(name string, data []byte) (Policy, error) {
-	var p Policy
-	schema := tomlfile.Schema{}
-	for _, k := range keys {
-		if k.path != "" {
-			schema[k.path] = func(v tomlfile.Value) error { return k.decode(&p, v) }
+func fromItem(s Setting, item *configfile.Value) (Settings, error) {
+	text, err := item.Text()
+	switch {
+	case item.IsTable() && s.Key.Type == ruleType:
+		text, err = ruleFromTable(item)
+	case item.IsTable() && s.Key == KeyMount:
+		text, s.ReadOnly, err = mountFromTable(item)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.With(text)
+}
+
+// With returns a setting like s for each value in text. It checks those that do
+// not depend on the host.
+func (s Setting) With(text string) (ss Settings, err error) {
+	if s.Key.Name != nil {
+		if s.Name, err = s.Key.Name.canonical(strings.TrimSpace(s.Name)); err != nil {
+			return nil, err
 		}
 	}
-	if err := tomlfile.Decode(name, data, schema); err != nil {
-		return Policy{}, err
+	items := s.Key.Type.items(text)
+	if !s.Key.List && len(items) != 1 {
+		return nil, errors.New("takes one value")
 	}
-	return p, nil
-}
-
-func (k key) decode(p *Policy, v tomlfile.Value) error {
-	if k.add == nil {
-		return ErrNotEnforced
-	}
-	var items []string
-	for _, item := range v.Items() {
-		text, err := item.Text()
-		if fields, ok := item.Table(); ok && strings.HasPrefix(k.annotation, "egress.") {
-			text, err = ruleFromTable(fields)
+	for _, s.Value = range items {
+		if !s.isPath() && !variable.MatchString(s.Value) {
+			s.Value, err = s.Key.Type.canonical(s.Value)
+		} else if s.Value == "" {
+			err = errors.New("a path is empty")
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
-		items = append(items, text)
+		ss = append(ss, s)
 	}
-	return k.set(p, items)
+	return ss, nil
 }
 
 // ruleFromTable turns { host = "*", port = 443 } into "*:443".
-func ruleFromTable(fields map[string]tomlfile.Value) (string, error) {
-	for name := range fields {
-		if name != "host" && name != "port" {
-			return "", fmt.Errorf("unknown key %.100q in a rule, which takes host and port", name)
-		}
-	}
-	host, err := fields["host"].Text()
+func ruleFromTable(table *configfile.Value) (string, error) {
+	fields, err := table.Fields("host", "port")
 	if err != nil {
+		return "", err
+	}
+	if fields["host"] == "" || len(splitList(fields["host"])) > 1 {
 		return "", errors.New("a rule needs a host")
 	}
-	if _, ok := fields["port"]; !ok {
-		return host, nil
+	if port, ok := fields["port"]; ok {
+		return net.JoinHostPort(strings.Trim(fields["host"], "[]"), port), nil
 	}
-	port, err := fields["port"].Text()
+	return fields["host"], nil
+}
+
+func mountFromTable(table *configfile.Value) (source string, readOnly bool, err error) {
+	fields, err := table.Fields("source", "read_only")
 	if err != nil {
-		return "", fmt.Errorf("port: %w", err)
+		return "", false, err
 	}
-	return net.JoinHostPort(strings.Trim(host, "[]"), port), nil
+	value, err := parseSwitch(cmp.Or(fields["read_only"], "false"))
+	return fields["source"], value == on, err
 }

@@ -18,16 +18,11 @@ func ParsePortRange(s string) (PortRange, error) {
 	if s == "*" {
 		return allPorts, nil
 	}
-	from, to, isRange := strings.Cut(s, "-")
-	if !isRange {
-		to = from
-	}
-	first, firstErr := strconv.ParseUint(from, 10, 16)
-	last, lastErr := strconv.ParseUint(to, 10, 16)
-	if firstErr != nil || lastErr != nil || first == 0 || first > last {
+	first, last, err := parsePortPair(s, "-")
+	if err != nil || first > last {
 		return PortRange{}, fmt.Errorf("%.40q is not a port, a range such as 8000-8100, or *", s)
 	}
-	return PortRange{uint16(first), uint16(last)}, nil
+	return PortRange{first, last}, nil
 }
 
 func (r PortRange) String() string {
@@ -43,4 +38,35 @@ func (r PortRange) String() string {
 // AllowsIngress reports whether peers may reach a port.
 func (n Network) AllowsIngress(port uint16) bool {
 	return slices.ContainsFunc(n.Ingress, func(r PortRange) bool { return r.First <= port && port <= r.Last })
+}
+
+// PublishedPort is a guest's TCP port, and the one that leads to it from the host's loopback.
+type PublishedPort struct {
+	Host  uint16 `json:"host"`
+	Guest uint16 `json:"guest"`
+}
+
+// ParsePublishedPort parses "3000" or "8080:80".
+func ParsePublishedPort(s string) (PublishedPort, error) {
+	host, guest, err := parsePortPair(s, ":")
+	if err != nil {
+		return PublishedPort{}, fmt.Errorf("%.40q is not a port, or two as HOST:GUEST", s)
+	}
+	return PublishedPort{host, guest}, nil
+}
+
+func (p PublishedPort) String() string { return fmt.Sprintf("%d:%d", p.Host, p.Guest) }
+
+// parsePortPair takes one port for a pair of the same.
+func parsePortPair(s, separator string) (uint16, uint16, error) {
+	left, right, isPair := strings.Cut(s, separator)
+	if !isPair {
+		right = left
+	}
+	first, firstErr := strconv.ParseUint(left, 10, 16)
+	second, secondErr := strconv.ParseUint(right, 10, 16)
+	if firstErr != nil || secondErr != nil || first == 0 || second == 0 {
+		return 0, 0, strconv.ErrSyntax
+	}
+	return uint16(first), uint16(second), nil
 }

@@ -1,179 +1,194 @@
 package policy
 
-import (
-	"errors"
-	"fmt"
-	"slices"
-	"strconv"
-	"strings"
+import "strings"
+
+// Effect is what a key does to a sandbox's rights.
+type Effect uint8
+
+// The effects.
+const (
+	Neutral Effect = iota
+	Grants
+	Restricts
+	// Limits is for a number, which grants or restricts by what it replaces.
+	Limits
 )
 
-// ErrNotEnforced marks a part of the schema that this version cannot enforce.
-// Running without it would grant more than the policy says.
-var ErrNotEnforced = errors.New("not enforced by this version of agentvm")
-
-// key is one setting, as files and annotations both know it.
-type key struct {
-	// path is the dotted key in a file, and annotation the part after
-	// AnnotationPrefix. A key may lack either.
-	path, annotation string
-	// list keys take any number of items, and others exactly one.
-	list bool
-	// family keys also stand for every annotation below them.
-	family bool
-	// add parses one item into p. It is nil while the key is not enforced.
-	add func(p *Policy, item string) error
-	// items is the inverse of add, for keys with an annotation.
-	items func(p Policy) []string
+// Key is one key of the schema, as files, flags, variables and annotations know it.
+type Key struct {
+	// Path is the dotted key in a file. A * in it stands for a name that Name checks.
+	Path string
+	Name *Type
+	// Annotation is the part after [AnnotationPrefix]. Without one, a key is for
+	// the launcher, and never reaches the runtime.
+	Annotation string
+	Flag       string
+	Type       *Type
+	// List keys take any number of values, and others one.
+	List   bool
+	Effect Effect
+	// Unenforced keys compile, and stop the start.
+	Unenforced bool
+	// Help describes the key. Says puts one setting in plain words, for its
+	// VALUE and NAME, to follow "the sandbox will".
+	Help, Says string
 }
 
-var keys = []key{
-	{
-		path: "profile", annotation: "profile",
-		add:   func(p *Policy, s string) (err error) { p.Profile, err = ParseProfileName(s); return err },
-		items: func(p Policy) []string { return unlessZero(p.Profile) },
-	},
-	{
-		path: "filesystem.read", list: true,
-		add: func(p *Policy, s string) error { return addPath(&p.Filesystem.Read, s) },
-	},
-	{
-		path: "filesystem.write", list: true,
-		add: func(p *Policy, s string) error { return addPath(&p.Filesystem.Write, s) },
-	},
-	switchKey("filesystem.setuid", "fs.setuid", func(p *Policy) **bool { return &p.Filesystem.Setuid }),
-	switchKey("filesystem.writable_submounts", "fs.writable_submounts", func(p *Policy) **bool { return &p.Filesystem.WritableSubmounts }),
-	{path: "network.profile", annotation: "network", list: true, add: addClasses, items: classItems},
-	{
-		path: "network.egress_allow", annotation: "egress.allow", list: true,
-		add:   func(p *Policy, s string) error { return addParsed(&p.Network.Allow, s, ParseRule) },
-		items: func(p Policy) []string { return texts(p.Network.Allow) },
-	},
-	{
-		path: "network.egress_deny", annotation: "egress.deny", list: true,
-		add:   func(p *Policy, s string) error { return addParsed(&p.Network.Deny, s, ParseRule) },
-		items: func(p Policy) []string { return texts(p.Network.Deny) },
-	},
-	{
-		path: "network.ingress", annotation: "ingress", list: true,
-		add:   func(p *Policy, s string) error { return addParsed(&p.Network.Ingress, s, ParsePortRange) },
-		items: func(p Policy) []string { return texts(p.Network.Ingress) },
-	},
-	{
-		path: "resources.cpus", annotation: "resources.cpus",
-		add:   func(p *Policy, s string) (err error) { p.Resources.CPUs, err = ParseCPUs(s); return err },
-		items: func(p Policy) []string { return unlessZero(p.Resources.CPUs) },
-	},
-	{
-		path: "resources.memory", annotation: "resources.memory",
-		add:   func(p *Policy, s string) (err error) { p.Resources.Memory, err = ParseSize(s); return err },
-		items: func(p Policy) []string { return unlessZero(p.Resources.Memory) },
-	},
-
-	{path: "applies_to"},
-	{path: "devices", annotation: "devices"},
-	{path: "filesystem.deny", annotation: "fs.deny"},
-	{path: "filesystem.execute"},
-	{path: "filesystem.protect", annotation: "fs.protect"},
-	{path: "filesystem.quota", annotation: "fs.quota"},
-	{path: "mounts"},
-	{path: "network.dns_servers"},
-	{path: "resources.disk_size"},
-	{path: "resources.tmp_size"},
-	{path: "secrets", annotation: "secret", family: true},
-	{annotation: "trust"},
-}
-
-// set parses all of a key's items into p.
-func (k key) set(p *Policy, items []string) error {
-	if !k.list && len(items) != 1 {
-		return fmt.Errorf("takes one value, not %d", len(items))
+// Variable returns the environment variable that sets k, if one does.
+func (k *Key) Variable() string {
+	if k.Flag == "" || k.Name != nil {
+		return ""
 	}
-	for _, item := range items {
-		if err := k.add(p, item); err != nil {
-			return err
-		}
-	}
-	return nil
+	return VariablePrefix + strings.ToUpper(strings.ReplaceAll(k.Path, ".", "_"))
 }
 
-func addPath(paths *[]string, s string) error {
-	if s == "" {
-		return errors.New("a path is empty")
-	}
-	*paths = append(*paths, s)
-	return nil
+// VariablePrefix starts the name of every variable that sets a key.
+const VariablePrefix = "AGENTVM_"
+
+// Keys is the schema, in the order in which a policy is shown.
+var Keys = []*Key{
+	KeyProfile, KeyAppliesTo, KeyImage, KeyPorts, KeyEnvDeny, KeyEnv,
+	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyQuota, KeySetuid, KeyWritableSubmounts, KeyMount,
+	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyGroup,
+	KeySecret, KeyDevices, KeySockets, KeyCPUs, KeyMemory, KeyDiskSize, KeyTmpSize, KeyTimeout, KeyStartHook,
 }
 
-func addParsed[T any](list *[]T, s string, parse func(string) (T, error)) error {
-	item, err := parse(s)
-	*list = append(*list, item)
-	return err
-}
-
-// switchKey is a key that is true, false or not set.
-func switchKey(path, annotation string, field func(*Policy) **bool) key {
-	return key{
-		path: path, annotation: annotation,
-		add: func(p *Policy, s string) error {
-			on, err := strconv.ParseBool(s)
-			if err != nil {
-				return fmt.Errorf("%.40q is not true or false", s)
-			}
-			*field(p) = &on
-			return nil
-		},
-		items: func(p Policy) []string {
-			if on := *field(&p); on != nil {
-				return []string{strconv.FormatBool(*on)}
-			}
-			return nil
-		},
+// The keys at the top, and those of the container's process.
+var (
+	KeyProfile = &Key{
+		Path: "profile", Annotation: "profile", Flag: "profile", Type: profileType, Effect: Grants,
+		Help: "the profile that the other keys add to", Says: "use the profile VALUE",
 	}
-}
-
-const noNetwork = "none"
-
-// addClasses takes several classes in one item too, as in "public, private".
-func addClasses(p *Policy, s string) error {
-	n := &p.Network
-	for _, word := range splitList(strings.ToLower(s)) {
-		switch class := Class(word); class {
-		case noNetwork:
-			n.None = true
-		case Public, Private, Host:
-			if !slices.Contains(n.Classes, class) {
-				n.Classes = append(n.Classes, class)
-			}
-		default:
-			return fmt.Errorf("%.40q is not none, public, private or host", word)
-		}
+	KeyAppliesTo = &Key{
+		Path: "applies_to", Type: programType, List: true,
+		Help: "in a profile, the programs that it claims, by file name or by exact path",
 	}
-	if n.None && len(n.Classes) > 0 {
-		return fmt.Errorf("none cannot be combined with %s", n.Classes[0])
+	KeyImage = &Key{
+		Path: "image", Flag: "image", Type: imageType, Effect: Grants,
+		Help: "the container's image", Says: "run the image VALUE",
 	}
-	return nil
-}
+	KeyPorts = &Key{
+		Path: "ports", Flag: "port", Type: portType, List: true, Effect: Grants,
+		Help: "a TCP port to publish on the host's loopback, as PORT or HOST:GUEST", Says: "publish the port VALUE on this machine's loopback",
+	}
+	KeyEnv = &Key{
+		Path: "env.*", Name: variableType, Flag: "env", Type: textType, Effect: Grants,
+		Help: "a variable of the container", Says: "have the variable NAME set to VALUE",
+	}
+	KeyEnvDeny = &Key{
+		Path: "env_deny", Annotation: "env.deny", Flag: "env-deny", Type: variableType, List: true, Effect: Restricts,
+		Help: "a variable that is removed, whoever passes it", Says: "be denied the variable VALUE",
+	}
+	KeySecret = &Key{
+		Path: "secrets.*.hosts", Name: secretNameType, Annotation: "secret.*", Flag: "secret", Type: ruleType, List: true, Effect: Grants, Unenforced: true,
+		Help: "the hosts that may receive a variable's value, which the guest never sees", Says: "send your secret NAME to VALUE",
+	}
+	KeyStartHook = &Key{
+		Path: "hooks.start", Type: scriptType, List: true, Effect: Grants,
+		Help: "a shell command for the guest to run when it starts", Says: "run VALUE when it starts",
+	}
+)
 
-func classItems(p Policy) []string {
-	if p.Network.None {
-		return []string{noNetwork}
+// The keys of files and devices.
+var (
+	KeyRead = &Key{
+		Path: "filesystem.read", Flag: "read", Type: pathType, List: true, Effect: Grants,
+		Help: "a host path to mount read-only, at the same path", Says: "read VALUE",
 	}
-	return texts(p.Network.Classes)
-}
+	KeyWrite = &Key{
+		Path: "filesystem.write", Flag: "write", Type: pathType, List: true, Effect: Grants,
+		Help: "a host path to mount writable, at the same path", Says: "read and write VALUE",
+	}
+	KeyExecute = &Key{
+		Path: "filesystem.execute", Annotation: "fs.execute", Flag: "execute", Type: pathType, List: true, Effect: Grants, Unenforced: true,
+		Help: "a host path to mount with programs that may run; the other mounts then hold none", Says: "read, and run programs in, VALUE",
+	}
+	KeyDeny = &Key{
+		Path: "filesystem.deny", Annotation: "fs.deny", Flag: "deny", Type: patternType, List: true, Effect: Restricts, Unenforced: true,
+		Help: "a path or glob that cannot be read", Says: "be kept from reading VALUE",
+	}
+	KeyProtect = &Key{
+		Path: "filesystem.protect", Annotation: "fs.protect", Flag: "protect", Type: patternType, List: true, Effect: Restricts, Unenforced: true,
+		Help: "a path or glob that cannot be changed", Says: "be kept from changing VALUE",
+	}
+	KeyQuota = &Key{
+		Path: "filesystem.quota", Annotation: "fs.quota", Flag: "quota", Type: spaceType, Effect: Limits, Unenforced: true,
+		Help: "how much the guest may add to a volume", Says: "add at most VALUE to a volume",
+	}
+	KeySetuid = &Key{
+		Path: "filesystem.setuid", Annotation: "fs.setuid", Flag: "setuid", Type: switchType, Effect: Grants,
+		Help: "whether set-ID bits and file capabilities may be left in volumes", Says: "leave set-ID files in its volumes",
+	}
+	KeyWritableSubmounts = &Key{
+		Path: "filesystem.writable_submounts", Annotation: "fs.writable_submounts", Flag: "writable-submounts", Type: switchType, Effect: Grants,
+		Help: "whether mounts below a read-only volume stay writable, as under runc", Says: "write to mounts below its read-only volumes",
+	}
+	KeyMount = &Key{
+		Path: "mounts.*", Name: destinationType, Flag: "mount", Type: sourceType, Effect: Grants,
+		Help: "the host path to mount at a path of the container", Says: "read and write VALUE, at NAME",
+	}
+	KeyDevices = &Key{
+		Path: "devices.allow", Annotation: "devices", Flag: "device", Type: deviceType, List: true, Effect: Grants, Unenforced: true,
+		Help: "a host device node, or a glob of them", Says: "use the device VALUE",
+	}
+	KeySockets = &Key{
+		Path: "devices.sockets", Annotation: "sockets", Flag: "socket", Type: socketType, List: true, Effect: Grants, Unenforced: true,
+		Help: "a host socket: x11, wayland, pulse, pipewire, ssh-agent or a path", Says: "connect to the socket VALUE",
+	}
+)
 
-func texts[T Rule | Class | PortRange](values []T) []string {
-	var out []string
-	for _, v := range values {
-		out = append(out, fmt.Sprint(v))
+// The keys of the network.
+var (
+	KeyNetwork = &Key{
+		Path: "network.profile", Annotation: "network", Flag: "network", Type: classType, List: true, Effect: Grants,
+		Help: "none, or any of public, private and host", Says: "reach every VALUE address",
 	}
-	return out
-}
+	KeyEgressAllow = &Key{
+		Path: "network.egress_allow", Annotation: "egress.allow", Flag: "egress-allow", Type: ruleType, List: true, Effect: Grants,
+		Help: "a destination that may be reached: a name, wildcard, address, CIDR or @group", Says: "reach VALUE",
+	}
+	KeyEgressDeny = &Key{
+		Path: "network.egress_deny", Annotation: "egress.deny", Flag: "egress-deny", Type: ruleType, List: true, Effect: Restricts,
+		Help: "a destination that may not be reached, whatever allows it", Says: "be kept from reaching VALUE",
+	}
+	KeyIngress = &Key{
+		Path: "network.ingress", Annotation: "ingress", Flag: "ingress", Type: portRangeType, List: true, Effect: Grants,
+		Help: "a port, a range or * that peers may reach", Says: "accept connections from its network on port VALUE",
+	}
+	KeyDNSServers = &Key{
+		Path: "network.dns_servers", Annotation: "dns.servers", Flag: "dns-server", Type: serverType, List: true, Effect: Grants, Unenforced: true,
+		Help: "a name server to use in place of the pod's, as an address or HOST:PORT", Says: "trust the name server VALUE",
+	}
+	KeyInspect = &Key{
+		Path: "network.inspect", Annotation: "inspect", Flag: "inspect", Type: switchType, Effect: Restricts, Unenforced: true,
+		Help: "whether every TLS connection is opened and its requests checked", Says: "have every connection inspected",
+	}
+	KeyGroup = &Key{
+		Path: "groups.*", Name: groupNameType, Type: ruleType, List: true,
+		Help: "the egress rules that @NAME stands for",
+	}
+)
 
-func unlessZero[T string | int | Size](v T) []string {
-	var zero T
-	if v == zero {
-		return nil
+// The keys of resources.
+var (
+	KeyCPUs = &Key{
+		Path: "resources.cpus", Annotation: "resources.cpus", Flag: "cpus", Type: cpusType, Effect: Limits,
+		Help: "the VM's CPUs", Says: "have at most VALUE CPUs",
 	}
-	return []string{fmt.Sprint(v)}
-}
+	KeyMemory = &Key{
+		Path: "resources.memory", Annotation: "resources.memory", Flag: "memory", Type: sizeType, Effect: Limits,
+		Help: "the VM's memory", Says: "have at most VALUE of memory",
+	}
+	KeyDiskSize = &Key{
+		Path: "resources.disk_size", Annotation: "resources.disk_size", Flag: "disk-size", Type: sizeType, Effect: Limits, Unenforced: true,
+		Help: "how much the guest may write outside its volumes", Says: "have at most VALUE of disk",
+	}
+	KeyTmpSize = &Key{
+		Path: "resources.tmp_size", Annotation: "resources.tmp_size", Flag: "tmp-size", Type: spaceType, Effect: Limits, Unenforced: true,
+		Help: "the size of /tmp", Says: "have at most VALUE in /tmp",
+	}
+	KeyTimeout = &Key{
+		Path: "resources.timeout", Annotation: "resources.timeout", Flag: "timeout", Type: durationType, Effect: Limits,
+		Help: "how long the sandbox may run before it is killed", Says: "run for at most VALUE",
+	}
+)

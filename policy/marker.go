@@ -10,9 +10,9 @@ import (
 // when told to, so the marker shows when a policy was lost on the way.
 const MarkerVariable = "AGENTVM_ANNOTATIONS"
 
-// Marker returns the NAME=value entry that goes with a.
+// Marker returns the value of the marker that goes with a.
 func (a Annotations) Marker() string {
-	return MarkerVariable + "=" + strings.ReplaceAll(strings.Join(a.ours(), ","), AnnotationPrefix, "")
+	return strings.ReplaceAll(strings.Join(a.ours(), ","), AnnotationPrefix, "")
 }
 
 // CheckMarker fails if the marker in env lists an annotation that a lacks.

@@ -1,87 +1,89 @@
-// Package policy says what a sandbox may do. It reads policy files, turns them
-// into OCI annotations and back, lays a policy over its profile, and judges
-// network destinations.
+// Package policy says what a sandbox may do: the schema, profiles, trust tiers,
+// annotations, and the matchers for network destinations and paths.
 //
-// It enforces nothing, and imports nothing else of agentvm's, so that the
-// command line and the runtime come to the same verdicts.
+//	files, flags, annotations ──> Settings ──Merge──> Settings ──Ceiling.Limit──> Policy
+//
+// A [Setting] is one line of a policy and knows where it came from, so that it can
+// be explained and approved. A [Policy] is what the runtime works from.
+//
+// The packages here enforce nothing, and import nothing else of agentvm's, so that
+// the command line and the runtime come to the same verdicts.
 package policy
 
 import (
-	"cmp"
-	"slices"
+	"errors"
+	"time"
 )
 
-// Policy is one layer of settings: a file, a profile or a set of annotations.
-// The zero value grants nothing.
+// ErrNotEnforced marks a part of the schema that this version cannot enforce.
+// Running without it would grant more than the policy says.
+var ErrNotEnforced = errors.New("not enforced by this version of agentvm")
+
+// Policy is the parsed form of merged settings. The zero value grants nothing.
 type Policy struct {
-	// Profile names the layer below this one.
-	Profile    string
 	Filesystem Filesystem
 	Network    Network
 	Resources  Resources
+	// Timeout is how long the sandbox may run. Zero is for ever.
+	Timeout time.Duration
 }
 
-// Filesystem holds the file grants.
+// Filesystem says what the guest may do in its volumes.
 type Filesystem struct {
-	// Read and Write are host paths as they were written. They become the
-	// launcher's mounts, and never annotations. See [File.Mounts].
-	Read, Write []string
-	// Setuid lets the guest leave set-ID files and file capabilities in
-	// volumes. Nil leaves it to the layer below.
-	Setuid *bool
+	// Setuid lets the guest leave set-ID files and file capabilities there.
+	Setuid bool
 	// WritableSubmounts leaves the mounts below a read-only volume as they are on
-	// the host, which is what runc does. Nil leaves it to the layer below.
-	WritableSubmounts *bool
+	// the host, which is what runc does.
+	WritableSubmounts bool
 }
 
 // Network holds the network grants.
 type Network struct {
-	// None drops the egress grants of the layers below.
-	None bool
 	// Classes are reachable on every port.
 	Classes     []Class
 	Allow, Deny []Rule
 	// Ingress is the ports that peers may reach.
 	Ingress []PortRange
+	// Ceiling, if there is one, must allow a destination too.
+	Ceiling *NetworkCeiling
 }
 
-// Resources size the VM. Zero leaves a value to the layer below.
+// NetworkCeiling is the egress that a tier may have.
+type NetworkCeiling struct {
+	Tier    Tier
+	Classes []Class
+	Allow   []Rule
+}
+
+// Resources size the VM. Zero leaves a value to the container's limits and the node.
 type Resources struct {
 	CPUs   int
 	Memory Size
 }
 
-// AllowsSetuid reports whether some layer turned Setuid on.
-func (f Filesystem) AllowsSetuid() bool { return f.Setuid != nil && *f.Setuid }
-
-// AllowsWritableSubmounts reports whether some layer turned WritableSubmounts on.
-func (f Filesystem) AllowsWritableSubmounts() bool {
-	return f.WritableSubmounts != nil && *f.WritableSubmounts
+// Policy parses settings that have been expanded and merged.
+func (ss Settings) Policy() Policy {
+	return Policy{
+		Filesystem: Filesystem{Setuid: ss.Has(KeySetuid, on), WritableSubmounts: ss.Has(KeyWritableSubmounts, on)},
+		Network: Network{
+			Classes: parsed(ss, KeyNetwork, parseClass),
+			Allow:   parsed(ss, KeyEgressAllow, ParseRule),
+			Deny:    parsed(ss, KeyEgressDeny, ParseRule),
+			Ingress: parsed(ss, KeyIngress, ParsePortRange),
+		},
+		Resources: Resources{CPUs: int(ss.Last(KeyCPUs).Amount()), Memory: Size(ss.Last(KeyMemory).Amount())},
+		Timeout:   time.Duration(ss.Last(KeyTimeout).Amount()),
+	}
 }
 
-// over lays p over base: grants add up, denies stay, and p's scalars win.
-func (p Policy) over(base Policy) Policy {
-	if p.Network.None {
-		base.Network.Classes, base.Network.Allow = nil, nil
+// parsed leaves out what parse refuses. Of checked values that is only "none",
+// which is no class.
+func parsed[T any](ss Settings, key *Key, parse func(string) (T, error)) []T {
+	var values []T
+	for _, s := range ss.Of(key) {
+		if value, err := parse(s.Value); err == nil {
+			values = append(values, value)
+		}
 	}
-	return Policy{
-		Profile: p.Profile,
-		Filesystem: Filesystem{
-			Read:   slices.Concat(base.Filesystem.Read, p.Filesystem.Read),
-			Write:  slices.Concat(base.Filesystem.Write, p.Filesystem.Write),
-			Setuid: cmp.Or(p.Filesystem.Setuid, base.Filesystem.Setuid),
-
-			WritableSubmounts: cmp.Or(p.Filesystem.WritableSubmounts, base.Filesystem.WritableSubmounts),
-		},
-		Network: Network{
-			Classes: slices.Concat(base.Network.Classes, p.Network.Classes),
-			Allow:   slices.Concat(base.Network.Allow, p.Network.Allow),
-			Deny:    slices.Concat(base.Network.Deny, p.Network.Deny),
-			Ingress: slices.Concat(base.Network.Ingress, p.Network.Ingress),
-		},
-		Resources: Resources{
-			CPUs:   cmp.Or(p.Resources.CPUs, base.Resources.CPUs),
-			Memory: cmp.Or(p.Resources.Memory, base.Resources.Memory),
-		},
-	}
+	return values
 }

@@ -6,20 +6,24 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/configfile"
 )
 
-// Floor is the profile that grants nothing. Every policy stands on it.
-const Floor = "untrusted"
+const (
+	// Floor is the profile that grants nothing. Every policy stands on it.
+	Floor = "untrusted"
+	// Unrestricted is the profile that leaves no restriction but the VM.
+	Unrestricted = "container"
+)
 
 //go:embed profiles/*.toml
 var bundled embed.FS
-
-// reservedProfiles are bundled names that this version cannot enforce.
-var reservedProfiles = []string{"solitary", "desktop-app", "native-game"}
 
 var profileName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
 
@@ -32,60 +36,109 @@ func ParseProfileName(s string) (string, error) {
 	return name, nil
 }
 
-// Profiles finds profiles by name: the bundled ones, then a node's own.
-type Profiles struct {
-	// Dir holds a NAME.toml for each of the node's profiles.
-	Dir string
-	// Default is the profile of a policy that names none. Empty means [Floor].
-	Default string
+// Profile is a policy with a name.
+type Profile struct {
+	Name string
+	// Path is empty for a bundled one.
+	Path string
+	Text []byte
+	// Settings have not been expanded.
+	Settings Settings
 }
 
-// Resolve lays p over its profile, that over its own, and so on down to the floor.
-func (ps Profiles) Resolve(p Policy) (Policy, error) {
-	p.Profile = cmp.Or(p.Profile, ps.Default, Floor)
-	layers := []Policy{p}
-	var seen []string
-	for name := p.Profile; !slices.Contains(seen, Floor); {
-		if slices.Contains(seen, name) {
-			return Policy{}, fmt.Errorf("profile %q is based on itself: %s", name, strings.Join(append(seen, name), " -> "))
+// Summary returns the first sentence of the comment that the profile starts with.
+func (p Profile) Summary() string {
+	var words []string
+	for line := range strings.Lines(strings.TrimPrefix(string(p.Text), "\ufeff")) {
+		comment := strings.TrimLeft(line, "#/")
+		if comment == line {
+			break
 		}
-		base, err := ps.load(name)
+		words = append(words, strings.Fields(comment)...)
+	}
+	sentence, _, _ := strings.Cut(strings.Join(words, " ")+" ", ". ")
+	return strings.TrimSpace(sentence)
+}
+
+// Profiles are the directories that hold profiles, nearest first. The bundled
+// ones come before them all.
+type Profiles []string
+
+// Chain returns a profile and those that it is based on, from the floor up.
+func (ps Profiles) Chain(name string) ([]Profile, error) {
+	var (
+		chain []Profile
+		names []string
+	)
+	for !slices.Contains(names, Floor) {
+		if slices.Contains(names, name) {
+			return nil, fmt.Errorf("profile %q is based on itself: %s", name, strings.Join(append(names, name), " -> "))
+		}
+		p, err := ps.Load(name)
 		if err != nil {
-			return Policy{}, err
+			return nil, err
 		}
-		layers, seen = append(layers, base), append(seen, name)
-		name = cmp.Or(base.Profile, Floor)
+		chain, names = append(chain, p), append(names, p.Name)
+		name = cmp.Or(p.Settings.Last(KeyProfile).Value, Floor)
 	}
-	var resolved Policy
-	for _, layer := range slices.Backward(layers) {
-		resolved = layer.over(resolved)
-	}
-	return resolved, nil
+	slices.Reverse(chain)
+	return chain, nil
 }
 
-func (ps Profiles) load(name string) (Policy, error) {
-	name, err := ParseProfileName(name)
-	if err != nil {
-		return Policy{}, err
+// Load returns one profile.
+func (ps Profiles) Load(name string) (p Profile, err error) {
+	if p.Name, err = ParseProfileName(name); err != nil {
+		return p, err
 	}
-	if data, err := bundled.ReadFile("profiles/" + name + ".toml"); err == nil {
-		return Parse("profile "+name, data)
+	source := Source{Layer: BundledLayer, Place: p.Name}
+	if p.Text, err = bundled.ReadFile("profiles/" + p.Name + ".toml"); err != nil {
+		if p.Path, err = ps.find(p.Name); err != nil {
+			return p, err
+		}
+		source = Source{Layer: ProfileLayer, Place: p.Path}
+		if p.Text, err = configfile.Read(p.Path); err != nil {
+			return p, err
+		}
 	}
-	if slices.Contains(reservedProfiles, name) {
-		return Policy{}, fmt.Errorf("profile %q is %w", name, ErrNotEnforced)
+	p.Settings, err = Parse(source, p.Text)
+	return p, err
+}
+
+func (ps Profiles) find(name string) (string, error) {
+	for _, dir := range ps {
+		if path, err := configfile.Find(dir, name, configfile.Extensions...); path != "" || err != nil {
+			return path, err
+		}
 	}
-	unknown := fmt.Errorf("unknown profile %q; the bundled ones are %s", name, strings.Join(bundledNames(), ", "))
-	if ps.Dir == "" {
-		return Policy{}, unknown
+	names, _, _ := ps.Names() // only for advice
+	return "", fmt.Errorf("unknown profile %q%s", name, cmp.Or(configfile.Suggest(name, names),
+		fmt.Sprintf("; the bundled ones are %s, and others go in %s", strings.Join(bundledNames(), ", "), strings.Join(ps, " or "))))
+}
+
+// Names returns the name of every profile, and a note on each file that is not one.
+func (ps Profiles) Names() (names []string, notes []Note, err error) {
+	names = bundledNames()
+	for _, dir := range ps {
+		entries, err := os.ReadDir(dir)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, nil, err
+		}
+		for _, entry := range entries {
+			extension := filepath.Ext(entry.Name())
+			if !slices.Contains(configfile.Extensions, strings.ToLower(extension)) || strings.HasPrefix(entry.Name(), ".") {
+				continue
+			}
+			// A name that is not valid is listed, so that loading it reports the file.
+			switch name := strings.ToLower(strings.TrimSuffix(entry.Name(), extension)); {
+			case slices.Contains(bundledNames(), name):
+				file := Source{Layer: ProfileLayer, Place: filepath.Join(dir, entry.Name())}
+				notes = append(notes, file.Notef("ignored, because %s is a bundled profile; give it another name", name))
+			case !slices.Contains(names, name):
+				names = append(names, name)
+			}
+		}
 	}
-	f, err := Load(filepath.Join(ps.Dir, name+".toml"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return Policy{}, fmt.Errorf("%w, and the node's are in %s", unknown, ps.Dir)
-	}
-	if len(f.Filesystem.Read)+len(f.Filesystem.Write) > 0 {
-		return Policy{}, fmt.Errorf("%s: a node profile cannot hold filesystem.read or filesystem.write; only the launcher mounts host paths", f.Path)
-	}
-	return f.Policy, err
+	return names, notes, nil
 }
 
 func bundledNames() []string {

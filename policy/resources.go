@@ -31,15 +31,20 @@ var sizeSyntax = regexp.MustCompile(`^(?i)([0-9]{1,13}(?:\.[0-9]{1,6})?) *([KMGT
 
 // ParseSize parses a VM's memory, or a disk's size, such as "512M" or "1.5G",
 // to whole MiB. Units are powers of 1024 however they are spelt, and one is required.
-func ParseSize(s string) (Size, error) {
+func ParseSize(s string) (Size, error) { return parseSize(s, MinMemory, MaxMemory) }
+
+// parseSpace parses room for files, which has wider bounds.
+func parseSpace(s string) (Size, error) { return parseSize(s, MiB, 1000*TiB) }
+
+func parseSize(s string, least, most Size) (Size, error) {
 	m := sizeSyntax.FindStringSubmatch(strings.TrimSpace(s))
 	if m == nil {
 		return 0, fmt.Errorf("%.40q is not a size with a unit, such as 512M or 8G", s)
 	}
 	n, err := strconv.ParseFloat(m[1], 64)
 	n *= float64(KiB << (10 * max(0, strings.Index(unitLetters, strings.ToUpper(m[2])))))
-	if err != nil || n < float64(MinMemory) || n > float64(MaxMemory) {
-		return 0, fmt.Errorf("%q is not between %s and %s", s, MinMemory, MaxMemory)
+	if err != nil || n < float64(least) || n > float64(most) {
+		return 0, fmt.Errorf("%q is not between %s and %s", s, least, most)
 	}
 	return Size(n) / MiB * MiB, nil
 }

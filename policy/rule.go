@@ -1,9 +1,12 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 )
@@ -47,9 +50,6 @@ func ParseRule(s string) (Rule, error) {
 func parseRule(s string) (Rule, error) {
 	if strings.Contains(s, "://") {
 		return Rule{}, errors.New("give a host, not a URL")
-	}
-	if strings.HasPrefix(s, "@") {
-		return Rule{}, fmt.Errorf("groups are %w", ErrNotEnforced)
 	}
 	host, port, hasPort := splitPort(s)
 	r, err := parseHost(host)
@@ -152,6 +152,14 @@ func (r Rule) host() string {
 	}
 }
 
+// Exact returns the one name that r is for, if there is one, and a port that r covers.
+func (r Rule) Exact() (name Name, port uint16, ok bool) {
+	if port = 443; r.port > 0 {
+		port = uint16(r.port)
+	}
+	return r.name, port, r.kind == exactName
+}
+
 // MarshalText implements [encoding.TextMarshaler].
 func (r Rule) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 
@@ -159,4 +167,19 @@ func (r Rule) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 func (r *Rule) UnmarshalText(text []byte) (err error) {
 	*r, err = ParseRule(string(text))
 	return err
+}
+
+// ParseDestination parses HOST, HOST:PORT or a URL. The port is 443 unless given.
+// A name has no address yet, and neither has a class.
+func ParseDestination(s string) (Destination, error) {
+	host := s
+	if u, err := url.Parse(s); err == nil && u.Host != "" {
+		host = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "ssh": "22"}[u.Scheme], "443"))
+	}
+	r, err := parseRule(host)
+	name, port, exact := r.Exact()
+	if err != nil || r.port == everyPort || !exact && !r.prefix.IsSingleIP() {
+		return Destination{}, fmt.Errorf("%.300q is not a HOST:PORT with one host and one port", s)
+	}
+	return Destination{Name: name, Addr: netip.AddrPortFrom(r.prefix.Addr(), port)}, nil
 }

@@ -49,7 +49,6 @@ func TestParseRuleRefuses(t *testing.T) {
 		"192.0.2.256":                "neither a name nor",
 		"192.0.2.1/24":               "write 192.0.2.0/24",
 		"fe80::1%eth0":               "not a name",
-		"@npm":                       "not enforced",
 		strings.Repeat("a.", 200):    "longer than",
 	} {
 		if got, err := ParseRule(text); err == nil || !strings.Contains(err.Error(), want) {

@@ -17,25 +17,32 @@ type ruleSet struct {
 // somePort is in the keys that say a rule covers its host on any port at all.
 const somePort rulePort = -2
 
+// webPorts are those of an allowed name that has none.
+var webPorts = []rulePort{80, 443}
+
+// ports returns those that r covers, given those of a name without one.
+func (r Rule) ports(namePorts []rulePort) []rulePort {
+	switch {
+	case r.port != defaultPorts:
+		return []rulePort{r.port}
+	case r.kind == addresses:
+		return []rulePort{everyPort}
+	}
+	return slices.Clip(namePorts)
+}
+
 // newRuleSet indexes rules. A name without a port covers namePorts.
-func newRuleSet(rules []Rule, namePorts ...rulePort) ruleSet {
+func newRuleSet(rules []Rule, namePorts []rulePort) ruleSet {
 	s := ruleSet{rules: map[Rule]Rule{}}
 	for _, r := range rules {
-		kinds, ports := []ruleKind{r.kind}, []rulePort{r.port}
-		switch {
-		case r.port != defaultPorts:
-		case r.kind == addresses:
-			ports = []rulePort{everyPort}
-		default:
-			ports = slices.Clone(namePorts)
-		}
+		kinds := []ruleKind{r.kind}
 		if r.kind == nameAndBelow {
 			kinds = []ruleKind{exactName, namesBelow}
 		}
 		if r.kind == addresses && !slices.Contains(s.lengths, r.prefix.Bits()) {
 			s.lengths = append(s.lengths, r.prefix.Bits())
 		}
-		for _, port := range append(ports, somePort) {
+		for _, port := range append(r.ports(namePorts), somePort) {
 			for _, kind := range kinds {
 				s.rules[Rule{kind: kind, name: r.name, prefix: r.prefix, port: port}] = r
 			}
@@ -79,11 +86,16 @@ func (s ruleSet) star(port rulePort) (Rule, bool) {
 }
 
 func (s ruleSet) address(addr netip.Addr, port rulePort) (Rule, bool) {
+	return s.prefix(netip.PrefixFrom(addr, addr.BitLen()), port)
+}
+
+// prefix finds a rule that holds all of a range.
+func (s ruleSet) prefix(inner netip.Prefix, port rulePort) (Rule, bool) {
 	for _, bits := range s.lengths {
-		prefix, err := addr.Prefix(bits)
-		if err != nil {
-			continue // an IPv6 length, for an IPv4 address
+		if bits > inner.Bits() {
+			continue
 		}
+		prefix := netip.PrefixFrom(inner.Addr(), bits).Masked()
 		if r, ok := s.find(Rule{kind: addresses, prefix: prefix, port: port}); ok {
 			return r, true
 		}

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"cmp"
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/agentvm/agentvm/runtime/doctor"
@@ -13,10 +16,16 @@ func doctorCommand() *cobra.Command {
 		Short: "Show what this host has and lacks, with the fix for each",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return doctor.Examine(cmd.Context(), options).Print(cmd.OutOrStdout())
+			options.Config = cmp.Or(options.Config, cmd.Flag(nodeConfigFlag).Value.String())
+			report := doctor.Examine(cmd.Context(), options)
+			var rows [][]string
+			for _, f := range report {
+				rows = append(rows, row(string(f.Status), f.Name, f.Details))
+			}
+			return errors.Join(show(cmd, report, rows...), report.Err())
 		},
 	}
-	cmd.Flags().StringVar(&options.Config, "config", "", "the node config, if a runtime handler names its own")
+	cmd.Flags().StringVar(&options.Config, "config", "", "the same as --"+nodeConfigFlag)
 	cmd.Flags().StringVar(&options.Address, "address", doctor.DefaultAddress(), "containerd's socket")
 	return cmd
 }

@@ -1,18 +1,21 @@
-// agentvm compiles policies for the agentvm runtime, and checks a host for it.
+// agentvm writes, checks, explains and compiles policies for the agentvm runtime,
+// and checks a host for it.
 package main
 
 import (
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/agentvm/agentvm/runtime/printable"
 	"github.com/agentvm/agentvm/version"
 )
 
 func main() {
+	os.Exit(run(rootCommand()))
+}
+
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "agentvm",
 		Short:         "Run coding agents in microVMs, under a policy",
@@ -20,17 +23,32 @@ func main() {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	doctor := doctorCommand()
-	root.AddCommand(compileCommand(), doctor)
-	if failed, err := root.ExecuteC(); err != nil {
-		// A command that is misspelt may have been meant for compile.
-		if failed != doctor {
-			stopCaller()
-		}
-		// A policy file, which an error may quote, can be an agent's work.
-		for line := range strings.Lines("agentvm: " + err.Error()) {
-			fmt.Fprintln(os.Stderr, printable.Line(line))
-		}
-		os.Exit(1)
+	root.PersistentFlags().Bool(jsonFlag, false, "print JSON")
+	root.PersistentFlags().String(nodeConfigFlag, "", "the node config, if a runtime handler names its own")
+	root.AddCommand(
+		initCommand(), checkCommand(), explainCommand(), compileCommand(), trustCommand(), untrustCommand(),
+		profileCommand(), configCommand(), doctorCommand())
+	return root
+}
+
+// run returns the exit status.
+func run(root *cobra.Command) int {
+	failed, err := root.ExecuteC()
+	if err == nil {
+		return 0
 	}
+	// `nerdctl run $(agentvm compile)` must fail when compile does: with no flags at all,
+	// nerdctl would use runc. A command that is misspelt may have been meant for compile.
+	if (failed == root || failed.Name() == "compile") && !isTerminal(root.OutOrStdout()) {
+		fmt.Fprintln(root.OutOrStdout(), "--agentvm-compile-failed")
+	}
+	tell(root, "%v", err)
+	return 1
+}
+
+// group returns a command that only holds others, and fails for a name that is none of them.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
 }

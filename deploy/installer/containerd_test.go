@@ -15,10 +15,11 @@ func TestWithHandler(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	const ours = "agentvm agentvm-collaborator agentvm-owner agentvm-untrusted "
 	for _, c := range []struct{ config, plugin, runtimes string }{
-		{"", criPlugin2, "agentvm runc"},
-		{"# mine\r\nversion = 2\r\n[plugins.'" + criPlugin2 + "']\r\nsandbox_image = 'pause'\r\n", criPlugin2, "agentvm runc"},
-		{"version = 3\n[plugins.'" + criPlugin3 + "'.containerd.runtimes.crun]\nruntime_type = 'x'\n", criPlugin3, "agentvm crun"},
+		{"", criPlugin2, ours + "runc"},
+		{"# mine\r\nversion = 2\r\n[plugins.'" + criPlugin2 + "']\r\nsandbox_image = 'pause'\r\n", criPlugin2, ours + "runc"},
+		{"version = 3\n[plugins.'" + criPlugin3 + "'.containerd.runtimes.crun]\nruntime_type = 'x'\n", criPlugin3, ours + "crun"},
 	} {
 		installed, err := withHandler([]byte(c.config), handler)
 		var parsed containerdConfig

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +15,6 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-
-	nodeconfig "github.com/agentvm/agentvm/runtime/node"
 )
 
 // readyFile is in the container once the work is done.
@@ -38,9 +35,10 @@ func main() {
 // installer works in the node's root, with what it took from the container's.
 type installer struct {
 	release fs.FS
-	// handler is the text for containerd's config, and nodeConfig for agentvm's, if any.
-	handler, nodeConfig []byte
-	node                *node
+	// handler is the text for containerd's config.
+	handler  []byte
+	settings settings
+	node     *node
 }
 
 func run() error {
@@ -79,12 +77,9 @@ func run() error {
 func newInstaller(container *os.Root) (*installer, error) {
 	release, releaseErr := fs.Sub(container.FS(), "agentvm/release")
 	handler, handlerErr := container.ReadFile("agentvm/containerd.toml")
-	nodeConfig, configErr := container.ReadFile("node-config/config.toml")
-	if errors.Is(configErr, fs.ErrNotExist) {
-		configErr = nil
-	}
+	wanted, configErr := readSettings(container.FS())
 	n, nodeErr := ownNode()
-	return &installer{release: release, handler: handler, nodeConfig: nodeConfig, node: n}, errors.Join(releaseErr, handlerErr, configErr, nodeErr)
+	return &installer{release: release, handler: handler, settings: wanted, node: n}, errors.Join(releaseErr, handlerErr, configErr, nodeErr)
 }
 
 func (i *installer) install(ctx context.Context) error {
@@ -96,7 +91,7 @@ func (i *installer) install(ctx context.Context) error {
 	if err := i.examine(ctx, dir); err != nil {
 		return err
 	}
-	if err := setNodeConfig(i.nodeConfig); err != nil {
+	if err := i.settings.apply(configDir); err != nil {
 		return err
 	}
 	if err := activateRelease(dir); err != nil {
@@ -108,19 +103,25 @@ func (i *installer) install(ctx context.Context) error {
 	return i.node.setReady(ctx, true)
 }
 
-// examine runs the release's doctor.
+// examine runs the release's doctor, on a copy of the node's config as it would be.
 func (i *installer) examine(ctx context.Context, release string) error {
-	config, err := os.ReadFile(nodeconfig.DefaultPath)
-	if i.nodeConfig != nil || err != nil || bytes.HasPrefix(config, []byte(nodeConfigMark)) {
-		config = i.nodeConfig
-	}
-	// Profiles are looked for beside it.
-	candidate := nodeconfig.DefaultPath + ".candidate"
-	defer os.Remove(candidate)
-	if err := errors.Join(os.MkdirAll(filepath.Dir(candidate), 0o755), os.WriteFile(candidate, config, 0o600)); err != nil {
+	candidate, err := os.MkdirTemp("/run", "agentvm-candidate")
+	if err != nil {
 		return err
 	}
-	return command(ctx, filepath.Join(release, "bin"), `agentvm doctor --config "$1"`, candidate)
+	defer os.RemoveAll(candidate)
+	own, err := settingsIn(configDir)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(own.write(candidate), i.settings.apply(candidate)); err != nil {
+		return err
+	}
+	config := filepath.Join(candidate, configName)
+	if _, err := os.Stat(config); err != nil {
+		config = os.DevNull
+	}
+	return command(ctx, filepath.Join(release, "bin"), `agentvm doctor --config "$1"`, config)
 }
 
 func (i *installer) uninstall(ctx context.Context) error {
@@ -141,7 +142,7 @@ func (i *installer) uninstall(ctx context.Context) error {
 	if err := configureContainerd(ctx, nil); err != nil {
 		return err
 	}
-	return errors.Join(setNodeConfig(nil), os.RemoveAll(installDir))
+	return errors.Join(settings{}.apply(configDir), os.RemoveAll(installDir))
 }
 
 // command runs a shell command on the node, with bin first on its PATH.

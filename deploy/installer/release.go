@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,10 +10,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/containerd/continuity"
-
-	nodeconfig "github.com/agentvm/agentvm/runtime/node"
 )
 
 // Each release has a directory of its own below installDir, and currentLink
@@ -77,28 +72,4 @@ func sandboxesRun() bool {
 		path, _ := os.Readlink(link)
 		return strings.HasPrefix(path, dir+"/")
 	})
-}
-
-const nodeConfigMark = "# From the ConfigMap agentvm-node-config. Changes made here are lost.\n"
-
-// setNodeConfig writes the node config, or with nil removes it. It leaves alone
-// one that it did not write.
-func setNodeConfig(text []byte) error {
-	const path = nodeconfig.DefaultPath
-	old, err := os.ReadFile(path)
-	exists := !errors.Is(err, fs.ErrNotExist)
-	ours := bytes.HasPrefix(old, []byte(nodeConfigMark))
-	switch {
-	case text == nil && ours:
-		return os.Remove(path)
-	case text == nil:
-		return nil
-	case exists && !ours:
-		return fmt.Errorf("the node has its own %s; remove that, or the ConfigMap agentvm-node-config", path)
-	}
-	text = append([]byte(nodeConfigMark), bytes.TrimPrefix(text, []byte("\ufeff"))...)
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return err
-	}
-	return continuity.AtomicWriteFile(path, text, 0o644)
 }

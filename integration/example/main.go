@@ -14,7 +14,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/agentvm/agentvm/integration/world"
-	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/node"
 )
 
@@ -53,7 +52,7 @@ func run(ctx context.Context) error {
 	if err := errors.Join(
 		os.Mkdir(workspace, 0o755),
 		os.Chdir(workspace),
-		os.WriteFile(policy.FileName, []byte(policyFile), 0o644),
+		os.WriteFile("agentvm.toml", []byte(policyFile), 0o644),
 		os.WriteFile("task.sh", []byte(task), 0o644),
 		os.WriteFile("notes.txt", []byte("written on the host\n"), 0o644),
 	); err != nil {
@@ -62,6 +61,7 @@ func run(ctx context.Context) error {
 	for _, command := range []string{
 		"cat agentvm.toml",
 		"cat task.sh",
+		"agentvm trust --yes",
 		"agentvm compile --format nerdctl",
 		`nerdctl run --rm --log-driver none $(agentvm compile --format nerdctl) -w "$PWD" ` + world.Image + " sh task.sh",
 		"cat notes.txt",

@@ -80,6 +80,9 @@ func (w *World) setEnvironment() error {
 		os.Setenv("CNI_PATH", filepath.Join(tools, "cni")),
 		os.Setenv("CONTAINERD_NAMESPACE", w.Namespace),
 		os.Setenv("TMPDIR", w.Scratch),
+		// The user's own policy and approvals stay out of it.
+		os.Setenv("XDG_CONFIG_HOME", filepath.Join(w.Scratch, "config")),
+		os.Setenv("XDG_STATE_HOME", filepath.Join(w.Scratch, "state")),
 		// systemd is outside the world.
 		os.WriteFile("/etc/nerdctl/nerdctl.toml", []byte("cgroup_manager = \"cgroupfs\"\n"), 0o644),
 	)

@@ -66,10 +66,17 @@ func (b *Bundle) Path(path string) string {
 const (
 	podAnnotation  = "io.kubernetes.cri.sandbox-id"
 	kindAnnotation = "io.kubernetes.cri.container-type"
+	uidAnnotation  = "io.kubernetes.cri.sandbox-uid"
 )
 
 // Pod returns the id of the container that the pod's sandbox was started for.
 func (b *Bundle) Pod() string { return cmp.Or(b.Spec.Annotations[podAnnotation], b.ID) }
+
+// InPod reports whether CRI made the container.
+func (b *Bundle) InPod() bool { return b.Spec.Annotations[kindAnnotation] != "" }
+
+// PodUID returns the id that Kubernetes has for the pod.
+func (b *Bundle) PodUID() string { return b.Spec.Annotations[uidAnnotation] }
 
 // IsPause reports whether the container only holds a pod's namespaces.
 func (b *Bundle) IsPause() bool { return b.Spec.Annotations[kindAnnotation] == "sandbox" }

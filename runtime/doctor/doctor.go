@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/disk"
 	"github.com/agentvm/agentvm/runtime/node"
 	"github.com/agentvm/agentvm/runtime/share"
@@ -66,7 +65,7 @@ func Examine(ctx context.Context, o Options) Report {
 func (r *Report) checkConfig(path string) node.Config {
 	config, err := node.Load(path)
 	if err == nil {
-		_, err = config.Profiles.Resolve(policy.Policy{})
+		err = config.Check()
 	}
 	details := config.Path
 	if _, statErr := os.Stat(config.Path); statErr != nil {

@@ -2,10 +2,7 @@ package doctor
 
 import (
 	"fmt"
-	"io"
-	"text/tabwriter"
-
-	"github.com/agentvm/agentvm/runtime/printable"
+	"slices"
 )
 
 // Status is how a check came out.
@@ -20,8 +17,9 @@ const (
 
 // Finding is the outcome of one check. Unless it is OK, Details holds the fix.
 type Finding struct {
-	Status        Status
-	Name, Details string
+	Status  Status `json:"status"`
+	Name    string `json:"name"`
+	Details string `json:"details"`
 }
 
 // Report is every finding.
@@ -36,18 +34,11 @@ func (r *Report) note(name string, onError Status, details string, err error) {
 	*r = append(*r, Finding{OK, name, details})
 }
 
-// Print writes the report as a table, and fails if anything is missing.
-func (r Report) Print(w io.Writer) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	missing := 0
-	for _, f := range r {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", f.Status, f.Name, printable.Line(f.Details))
-		if f.Status == Missing {
-			missing++
-		}
+// Err fails if anything is missing.
+func (r Report) Err() error {
+	missing := slices.DeleteFunc(slices.Clone(r), func(f Finding) bool { return f.Status != Missing })
+	if len(missing) == 0 {
+		return nil
 	}
-	if err := table.Flush(); err != nil || missing == 0 {
-		return err
-	}
-	return fmt.Errorf("this host cannot run a sandbox yet: %d of %d checks failed", missing, len(r))
+	return fmt.Errorf("this host cannot run a sandbox yet: %d of %d checks failed", len(missing), len(r))
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/sirupsen/logrus"
 
-	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
 	"github.com/agentvm/agentvm/runtime/gateway/names"
 )
@@ -106,13 +105,7 @@ func (d *datagramFlows) begin(ends link.Ends) *datagramFlow {
 // admitDatagrams cannot look for a stated name, so a name that is denied at the
 // address closes it.
 func (t target) admitDatagrams() error {
-	if err := errors.Join(t.admit(), t.checkNoNameDenied()); err != nil {
-		return err
-	}
-	if t.udp && t.addr.Port() == 443 && t.egress.DeniesNames() {
-		return t.refuse(policy.Name{}, "QUIC would hide the names that the policy denies, so clients must use TCP")
-	}
-	return nil
+	return errors.Join(t.admit(), t.checkNoNameDenied())
 }
 
 func (d *datagramFlows) run(ends link.Ends, t target, flow *datagramFlow) {

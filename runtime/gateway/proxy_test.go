@@ -41,8 +41,8 @@ func newBench(t testing.TB, annotations policy.Annotations) *bench {
 	logrus.SetOutput(io.Discard)
 	guest, ours := net.Pipe()
 	b := &bench{Conn: guest}
-	layer, policyErr := annotations.Policy()
-	p, proxyErr := newProxy(layer.Network, []netip.Addr{netip.MustParseAddr("198.51.100.1")}, b.dial)
+	layer, policyErr := annotations.Settings()
+	p, proxyErr := newProxy(layer.Policy().Network, []netip.Addr{netip.MustParseAddr("198.51.100.1")}, b.dial)
 	path := filepath.Join(t.TempDir(), "hosts")
 	writeErr := os.WriteFile(path, []byte(hostsFile), 0o644)
 	hosts, openErr := os.Open(path)

@@ -3,19 +3,23 @@
 package node
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/agentvm/agentvm/policy"
-	"github.com/agentvm/agentvm/policy/tomlfile"
+	"github.com/agentvm/agentvm/policy/configfile"
 )
 
 // DefaultPath is where the node config is unless a runtime handler names another.
-const DefaultPath = "/etc/agentvm/config.toml"
+const DefaultPath = policy.NodeConfigPath
 
 // Accelerator is how QEMU runs a guest's instructions.
 type Accelerator string
@@ -29,13 +33,12 @@ const (
 
 // Config is a node config with its defaults filled in.
 type Config struct {
-	// Path is the file that it was, or would have been, read from.
-	Path        string
+	// Node has the file that it was, or would have been, read from, and the profiles and tiers.
+	policy.Node
 	Accelerator Accelerator
-	Profiles    policy.Profiles
 	// Resources size a VM whose policy and limits do not.
 	Resources   policy.Resources
-	BootTimeout time.Duration
+	BootTimeout policy.Duration
 	// DiskSize is the most that a privileged container can store for its own containers.
 	DiskSize policy.Size
 	// QEMU, Kernel and Image are empty unless the file names them. See [Config.Files].
@@ -49,7 +52,7 @@ func Load(path string) (Config, error) {
 	if optional {
 		path = DefaultPath
 	}
-	data, err := tomlfile.Read(path)
+	data, err := configfile.Read(path)
 	if err != nil && (!optional || !errors.Is(err, fs.ErrNotExist)) {
 		return Config{}, fmt.Errorf("node config: %w", err)
 	}
@@ -58,39 +61,77 @@ func Load(path string) (Config, error) {
 
 // Parse parses a config that stands for the file at path.
 func Parse(path string, data []byte) (Config, error) {
-	c := Config{
-		Path:        path,
+	return Config{
+		Node:        policy.Node{Path: path, Profiles: policy.Profiles{filepath.Join(filepath.Dir(path), "profiles")}},
 		Accelerator: KVM,
-		Profiles:    policy.Profiles{Dir: filepath.Join(filepath.Dir(path), "profiles")},
 		Resources:   policy.Resources{CPUs: 1, Memory: 2 * policy.GiB},
-		BootTimeout: 45 * time.Second,
+		BootTimeout: policy.Duration(45 * time.Second),
 		DiskSize:    64 * policy.GiB,
+	}.With(path, data)
+}
+
+// With returns c with the keys that data sets. Errors start with name.
+func (c Config) With(name string, data []byte) (Config, error) {
+	keys := []configfile.Key{
+		into("accelerator", &c.Accelerator, parseAccelerator),
+		into("default_profile", &c.DefaultProfile, policy.ParseProfileName),
+		into("trust.default", &c.DefaultTier, policy.ParseTier),
+		into("vm.cpus", &c.Resources.CPUs, policy.ParseCPUs),
+		into("vm.memory", &c.Resources.Memory, policy.ParseSize),
+		into("vm.disk_size", &c.DiskSize, policy.ParseSize),
+		into("vm.boot_timeout", &c.BootTimeout, policy.ParseDuration),
+		into("vm.qemu", &c.QEMU, parsePath),
+		into("vm.kernel", &c.Kernel, parsePath),
+		into("vm.image", &c.Image, parsePath),
+		{Path: "audit", Take: func(string, *configfile.Value) error { return policy.ErrNotEnforced }},
 	}
-	notEnforced := func(tomlfile.Value) error { return policy.ErrNotEnforced }
-	err := tomlfile.Decode(path, data, tomlfile.Schema{
-		"accelerator":     into(&c.Accelerator, parseAccelerator),
-		"default_profile": into(&c.Profiles.Default, policy.ParseProfileName),
-		"vm.cpus":         into(&c.Resources.CPUs, policy.ParseCPUs),
-		"vm.memory":       into(&c.Resources.Memory, policy.ParseSize),
-		"vm.disk_size":    into(&c.DiskSize, policy.ParseSize),
-		"vm.boot_timeout": into(&c.BootTimeout, parseTimeout),
-		"vm.qemu":         into(&c.QEMU, parsePath),
-		"vm.kernel":       into(&c.Kernel, parsePath),
-		"vm.image":        into(&c.Image, parsePath),
-		"trust":           notEnforced,
-		"audit":           notEnforced,
-	})
+	err := configfile.Decode(name, data, configfile.Schema{Keys: append(keys, c.tierKeys()...)})
 	return c, err
 }
 
-func into[T any](field *T, parse func(string) (T, error)) func(tomlfile.Value) error {
-	return func(v tomlfile.Value) error {
-		text, err := v.Text()
-		if err == nil {
-			*field, err = parse(text)
-		}
-		return err
+var gitHubLogin = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*(\[bot\])?$`)
+
+// tierKeys returns the keys of each tier's table.
+func (c *Config) tierKeys() []configfile.Key {
+	ceilings, logins := map[policy.Tier]string{}, map[string]policy.Tier{}
+	maps.Copy(ceilings, c.Ceilings)
+	maps.Copy(logins, c.GitHub)
+	c.Ceilings, c.GitHub = ceilings, logins
+	var keys []configfile.Key
+	for tier := policy.Untrusted; tier <= policy.Owner; tier++ {
+		keys = append(keys, text("trust."+tier.String()+".ceiling", func(s string) (err error) {
+			ceilings[tier], err = policy.ParseProfileName(s)
+			return err
+		}))
+		github := text("trust."+tier.String()+".github", func(s string) error {
+			login := strings.ToLower(strings.TrimPrefix(s, "@"))
+			if !gitHubLogin.MatchString(login) {
+				return fmt.Errorf("%.100q is not a GitHub login", s)
+			}
+			logins[login] = min(tier, cmp.Or(logins[login], tier))
+			return nil
+		})
+		github.List = true
+		keys = append(keys, github)
 	}
+	return keys
+}
+
+func text(path string, take func(string) error) configfile.Key {
+	return configfile.Key{Path: path, Take: func(_ string, v *configfile.Value) error {
+		s, err := v.Text()
+		if err != nil {
+			return err
+		}
+		return take(strings.TrimSpace(s))
+	}}
+}
+
+func into[T any](path string, field *T, parse func(string) (T, error)) configfile.Key {
+	return text(path, func(s string) (err error) {
+		*field, err = parse(s)
+		return err
+	})
 }
 
 func parseAccelerator(s string) (Accelerator, error) {
@@ -101,17 +142,18 @@ func parseAccelerator(s string) (Accelerator, error) {
 	return a, nil
 }
 
-func parseTimeout(s string) (time.Duration, error) {
-	d, err := time.ParseDuration(strings.ToLower(s))
-	if err != nil || d <= 0 {
-		return 0, fmt.Errorf("%.40q is not a duration such as \"30s\"", s)
-	}
-	return d, nil
-}
-
 func parsePath(s string) (string, error) {
 	if !filepath.IsAbs(s) {
 		return "", fmt.Errorf("%q is not an absolute path", s)
 	}
 	return s, nil
+}
+
+// Defaults returns the numbers that a policy gets where it sets none.
+func (c Config) Defaults() policy.Settings {
+	return policy.Settings{
+		{Key: policy.KeyCPUs, Value: strconv.Itoa(c.Resources.CPUs)},
+		{Key: policy.KeyMemory, Value: c.Resources.Memory.String()},
+		{Key: policy.KeyDiskSize, Value: c.DiskSize.String()},
+	}
 }

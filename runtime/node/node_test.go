@@ -1,6 +1,7 @@
 package node
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -11,10 +12,16 @@ import (
 func TestParse(t *testing.T) {
 	got, err := Parse("/n/config.toml", []byte("\ufeffaccelerator = ' TCG'\r\ndefault_profile = 'team'\r\n[vm]\r\nmemory = '1g'\r\nboot_timeout = '1m'"))
 	want := Config{
-		Path: "/n/config.toml", Accelerator: TCG, Profiles: policy.Profiles{Dir: "/n/profiles", Default: "team"},
-		Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: time.Minute, DiskSize: 64 * policy.GiB,
+		Node: policy.Node{
+			Path: "/n/config.toml", Profiles: policy.Profiles{"/n/profiles"}, DefaultProfile: "team", DefaultTier: policy.Collaborator,
+			Ceilings: map[policy.Tier]string{policy.Untrusted: policy.Refuse}, GitHub: map[string]policy.Tier{"a": policy.Collaborator, "b[bot]": policy.Owner},
+		},
+		Accelerator: TCG, Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: policy.Duration(time.Minute), DiskSize: 64 * policy.GiB,
 	}
-	if err != nil || got != want {
+	if err == nil {
+		got, err = got.With("options", []byte("[trust]\ndefault = 'Collaborator'\nuntrusted.ceiling = 'refuse'\ncollaborator.github = ['@A']\nowner.github = ['a', 'b[bot]']"))
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
 	}
 	if got, err := Parse("c", nil); err != nil || got.Accelerator != KVM {
@@ -24,11 +31,13 @@ func TestParse(t *testing.T) {
 
 func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
-		"accelerator = 'auto'":      `c:1: accelerator: "auto" is not "kvm" or "tcg"`,
-		"[vm]\naccelerator = 'tcg'": "it belongs above the first table",
-		"vm.kernel = 'vmlinux'":     "not an absolute path",
-		"vm.boot_timeout = 30":      "not a duration",
-		"[audit]":                   "not enforced",
+		"accelerator = 'auto'":         `c:1: accelerator: "auto" is not "kvm" or "tcg"`,
+		"[vm]\naccelerator = 'tcg'":    "it belongs above the first table",
+		"vm.kernel = 'vmlinux'":        "not an absolute path",
+		"vm.boot_timeout = 30":         "not a duration",
+		"trust.default = 'root'":       "not owner, collaborator or untrusted",
+		"trust.untrustd.ceiling = 'x'": `did you mean "untrusted"`,
+		"[audit]":                      "not enforced",
 	} {
 		if _, err := Parse("c", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got the error %v, want %q", text, err, want)

@@ -18,6 +18,11 @@ func Line(s string) string {
 	if len(s) > MaxBytes {
 		s, suffix = s[:MaxBytes], "..."
 	}
+	return Escape(s) + suffix
+}
+
+// Escape is [Line] without a bound, for text that a user must see whole.
+func Escape(s string) string {
 	var b strings.Builder
 	for s != "" {
 		r, size := utf8.DecodeRuneInString(s)
@@ -28,5 +33,5 @@ func Line(s string) string {
 		b.WriteString(text)
 		s = s[size:]
 	}
-	return b.String() + suffix
+	return b.String()
 }

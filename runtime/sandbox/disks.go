@@ -10,9 +10,9 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/disk"
 	"github.com/agentvm/agentvm/runtime/guestspec"
-	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share"
 )
 
@@ -33,7 +33,7 @@ func (c *Container) addDiskInVolume(ctx context.Context, v guestspec.Volume, dir
 func (c *Container) addOwnDisk(ctx context.Context, inGuest *api.Container) error {
 	destinations := slices.DeleteFunc(slices.Clone(disk.Destinations), func(destination string) bool {
 		return slices.ContainsFunc(inGuest.Spec.Mounts, func(m specs.Mount) bool {
-			return paths.Within(filepath.Join("/", m.Destination), destination)
+			return policy.Within(filepath.Join("/", m.Destination), destination)
 		})
 	})
 	if !c.mayRunContainers() || inGuest.Spec.Root.Readonly || len(destinations) == 0 {

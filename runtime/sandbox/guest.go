@@ -15,7 +15,7 @@ import (
 const clockInterval = 10 * time.Second
 
 func (s *Sandbox) untilBootDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(ctx, s.node.BootTimeout,
+	return context.WithTimeoutCause(ctx, time.Duration(s.node.BootTimeout),
 		fmt.Errorf("no answer within %s (boot_timeout under [vm] in %s)", s.node.BootTimeout, s.node.Path))
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
 
@@ -21,7 +22,7 @@ type place struct {
 }
 
 func (p place) holds(other place) bool {
-	return p.major == other.major && p.minor == other.minor && paths.Within(p.path, other.path)
+	return p.major == other.major && p.minor == other.minor && policy.Within(p.path, other.path)
 }
 
 // mountTable is the host's mounts at one moment.

@@ -26,7 +26,6 @@ import (
 	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/gateway"
 	"github.com/agentvm/agentvm/runtime/guest"
-	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/holder"
 	"github.com/agentvm/agentvm/runtime/node"
 	"github.com/agentvm/agentvm/runtime/share"
@@ -49,7 +48,7 @@ var errStopped = errors.New("the sandbox was stopped")
 type Sandbox struct {
 	node        node.Config
 	annotations policy.Annotations
-	policy      policy.Policy
+	policy      *policy.Run
 
 	// life ends, with a cause, when the sandbox must stop.
 	life context.Context
@@ -88,11 +87,8 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	if b.Pod() != b.ID {
 		return nil, fmt.Errorf("the pod %s is not running", b.Pod())
 	}
-	layer, err := s.annotations.Policy()
-	if err != nil {
-		return nil, err
-	}
-	if s.policy, err = config.Profiles.Resolve(layer); err != nil {
+	var err error
+	if s.policy, err = config.Admit(policy.Launch{Annotations: s.annotations, Env: b.Spec.Process.Env, CRI: b.InPod()}); err != nil {
 		return nil, err
 	}
 	// A mistake in the spec is reported before any in the node.
@@ -125,18 +121,9 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 		s.Stop()
 		return nil, err
 	}
+	s.record(ctx, b)
+	s.keepTimeLimit()
 	return s, nil
-}
-
-func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
-	if err := errors.Join(policy.Annotations(b.Spec.Annotations).CheckWithin(s.annotations), s.annotations.CheckMarker(b.Spec.Process.Env)); err != nil {
-		return nil, err
-	}
-	pod := guestspec.Pod{}
-	for _, c := range s.containers {
-		pod[c.Pid()] = c.bundle.ID
-	}
-	return guestspec.Translate(b.Spec, pod)
 }
 
 func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {

@@ -60,13 +60,13 @@ func (l limits) cpus() float64 { return float64(l.quota) / float64(cmp.Or(l.peri
 
 // sizer works out how large a VM must be.
 type sizer struct {
-	// fixed is what the policy sets, and most what the host has.
+	// fixed is what the policy sets, and most what the host has and the tier allows.
 	fixed, most policy.Resources
 	// unlimited is what the containers without a limit get between them.
 	unlimited policy.Resources
 }
 
-func newSizer(p policy.Policy, byDefault policy.Resources, first *bundle.Bundle) (sizer, error) {
+func newSizer(p *policy.Run, byDefault policy.Resources, first *bundle.Bundle) (sizer, error) {
 	var host unix.Sysinfo_t
 	if err := unix.Sysinfo(&host); err != nil {
 		return sizer{}, err
@@ -77,12 +77,13 @@ func newSizer(p policy.Policy, byDefault policy.Resources, first *bundle.Bundle)
 		return max(n, 0)
 	}
 	pod := limits{memory: policy.Size(hint("memory")), quota: hint("cpu-quota"), period: hint("cpu-period")}
+	tier := p.Ceiling.Resources()
 	return sizer{
 		fixed: p.Resources,
 		most: policy.Resources{
 			// More CPUs than the host has would only take turns.
-			CPUs:   min(runtime.NumCPU(), cmp.Or(p.Resources.CPUs, policy.MaxCPUs)),
-			Memory: min(policy.Size(host.Totalram*uint64(host.Unit))/policy.MiB*policy.MiB, cmp.Or(p.Resources.Memory, policy.MaxMemory)),
+			CPUs:   min(runtime.NumCPU(), cmp.Or(p.Resources.CPUs, tier.CPUs, policy.MaxCPUs)),
+			Memory: min(policy.Size(host.Totalram*uint64(host.Unit))/policy.MiB*policy.MiB, cmp.Or(p.Resources.Memory, tier.Memory, policy.MaxMemory)),
 		},
 		unlimited: policy.Resources{
 			CPUs:   max(roundUp(pod.cpus()), byDefault.CPUs),

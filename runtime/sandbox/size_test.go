@@ -31,7 +31,7 @@ func TestSize(t *testing.T) {
 	} {
 		// kubelet's hint is the sum of whichever limits there are.
 		pause := &bundle.Bundle{Spec: &specs.Spec{Annotations: map[string]string{"io.kubernetes.cri.sandbox-memory": "67108864"}}}
-		z, err := newSizer(policy.Policy{Resources: c.fixed}, policy.Resources{CPUs: 3, Memory: 2048 * mib}, pause)
+		z, err := newSizer(&policy.Run{Policy: policy.Policy{Resources: c.fixed}}, policy.Resources{CPUs: 3, Memory: 2048 * mib}, pause)
 		z.most = policy.Resources{CPUs: 8, Memory: 32768 * mib}
 		if got := z.size(c.containers, c.ceiling); err != nil || got != c.want {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, c.want)

@@ -46,10 +46,15 @@ func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) erro
 		return err
 	}
 	defer root.Close()
+	if len(c.snapshot) == 0 {
+		if err := c.admitSource(root, nil, !plan.Spec.Root.Readonly); err != nil {
+			return err
+		}
+	}
 	plan.Spec.Root.Path, err = c.export(ctx, share.Tree{Source: root, Access: share.Access{
 		Recursive: true, ReadOnly: plan.Spec.Root.Readonly,
 		// Set-ID files are ordinary in an image, and a snapshot is closed to the host's users.
-		Setuid: len(c.snapshot) > 0 || c.sandbox.policy.Filesystem.AllowsSetuid(),
+		Setuid: len(c.snapshot) > 0 || c.sandbox.policy.Filesystem.Setuid,
 	}})
 	return err
 }
@@ -65,15 +70,18 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 	if err != nil {
 		return err
 	}
-	access := share.Access{Recursive: v.Recursive, FollowsHost: v.FollowsHost, ReadOnly: v.ReadOnly, Setuid: s.policy.Filesystem.AllowsSetuid()}
+	access := share.Access{Recursive: v.Recursive, FollowsHost: v.FollowsHost, ReadOnly: v.ReadOnly, Setuid: s.policy.Filesystem.Setuid}
 	// To the guest a tree is one mount, so only the host can tell its parts apart.
-	access.WritableSubmounts = v.ReadOnly && v.Recursive && !v.AllReadOnly && s.policy.Filesystem.AllowsWritableSubmounts() &&
+	access.WritableSubmounts = v.ReadOnly && v.Recursive && !v.AllReadOnly && s.policy.Filesystem.WritableSubmounts &&
 		slices.ContainsFunc(places[1:], func(p place) bool { return p.writable })
 	if !s.policy.Network.Unrestricted() {
 		access.ReadOnly = v.ReadOnly || isNameFile(v)
 		if err := s.nameGuard.admit(v, places, !access.ReadOnly || access.WritableSubmounts); err != nil {
 			return err
 		}
+	}
+	if err := c.admitSource(source, table, !access.ReadOnly || access.WritableSubmounts); err != nil {
+		return err
 	}
 	if access.ReadOnly && !access.WritableSubmounts {
 		mount.Options = append(mount.Options, "ro")

@@ -17,7 +17,6 @@ import (
 
 	"github.com/agentvm/agentvm/runtime/bundle"
 	"github.com/agentvm/agentvm/runtime/guest"
-	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/stdio"
 )
 
@@ -31,13 +30,17 @@ func (c *container) addExec(ctx context.Context, r *task.ExecProcessRequest) err
 		return fmt.Errorf("the exec's spec: %w", err)
 	}
 	spec.Terminal = r.Terminal
+	inGuest, err := c.sandbox.Process(&spec)
+	if err != nil {
+		return err
+	}
 	config := stdio.Config{Stdin: r.Stdin, Stdout: r.Stdout, Stderr: r.Stderr, Terminal: r.Terminal}
 	io, err := stdio.Open(ctx, c.bundle.ID, config)
 	if err != nil {
 		return err
 	}
 	p := c.newProcess(r.ExecID, config, io)
-	p.spec = guestspec.Process(&spec)
+	p.spec = inGuest
 
 	c.mu.Lock()
 	defer c.mu.Unlock()

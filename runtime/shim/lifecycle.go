@@ -1,17 +1,17 @@
 package shim
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"strings"
 
 	"github.com/containerd/containerd/api/events"
 	task "github.com/containerd/containerd/api/runtime/task/v3"
 	runtimeoptions "github.com/containerd/containerd/api/types/runtimeoptions/v1"
 	"github.com/containerd/containerd/v2/core/runtime"
 	"github.com/containerd/errdefs"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/agentvm/agentvm/runtime/bundle"
@@ -122,20 +122,21 @@ func (s *service) createInSandbox(ctx context.Context, r *task.CreateTaskRequest
 	return &container{Container: created, sandbox: s.sandbox, bundle: b, events: s.events, execs: map[string]*process{}}, nil
 }
 
-// nodeConfig reads the config that the runtime handler names or holds, or else the node's.
+// nodeConfig reads the config that the runtime handler names, or else the node's with
+// the handler's own keys over it.
 func nodeConfig(packed *anypb.Any) (node.Config, error) {
 	var options runtimeoptions.Options
-	if packed.MessageIs(&options) {
-		if err := packed.UnmarshalTo(&options); err != nil {
+	// By name, because the message's package differs between containerd's releases.
+	if strings.HasSuffix(packed.GetTypeUrl(), "runtimeoptions.v1.Options") {
+		if err := proto.Unmarshal(packed.GetValue(), &options); err != nil {
 			return node.Config{}, fmt.Errorf("runtime options: %w", err)
 		}
 	}
-	if options.ConfigPath == "" && len(bytes.TrimSpace(options.ConfigBody)) > 0 {
-		config, err := node.Parse("the runtime handler's options", options.ConfigBody)
-		config.Profiles.Dir = filepath.Join(filepath.Dir(node.DefaultPath), "profiles")
+	config, err := node.Load(options.ConfigPath)
+	if err != nil || options.ConfigPath != "" {
 		return config, err
 	}
-	return node.Load(options.ConfigPath)
+	return config.With("the runtime handler's options", options.ConfigBody)
 }
 
 // stopSandboxIfIdle stops a sandbox in which no container is left running. A guest

@@ -5,9 +5,9 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/node"
-	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // Where QEMU finds the guest's files in its jail.
@@ -32,7 +32,7 @@ func (c Config) confinement() jail.Confinement {
 	binds := []jail.Bind{{Source: c.Files.Kernel, Target: jailKernel}, {Source: c.Files.Image, Target: jailImage}}
 	for _, path := range needed {
 		shown := slices.ContainsFunc(binds, func(b jail.Bind) bool {
-			return paths.Within(b.Target, path)
+			return policy.Within(b.Target, path)
 		})
 		if _, err := os.Stat(path); err == nil && !shown {
 			binds = append(binds, jail.Bind{Source: path, Target: path})

@@ -63,12 +63,12 @@ func file(t testing.TB, text string) *os.File {
 var address = netip.MustParseAddr("203.0.113.1")
 
 func newResolver(t testing.TB, allow string) (*Resolver, *upstream) {
-	p, err := policy.Annotations{"io.agentvm.egress.allow": allow, "io.agentvm.egress.deny": "denied.corp.test"}.Policy()
+	p, err := policy.Annotations{"io.agentvm.egress.allow": allow, "io.agentvm.egress.deny": "denied.corp.test"}.Settings()
 	if err != nil {
 		t.Fatal(err)
 	}
 	u := &upstream{address: address.String()}
-	r := NewResolver(policy.NewEgress(p.Network), u.dial)
+	r := NewResolver(policy.NewEgress(p.Policy().Network), u.dial)
 	r.SetResolvConf(file(t, "# comment\r\nsearch corp.test\r\nnameserver 192.0.2.53 \r\n"))
 	return r, u
 }

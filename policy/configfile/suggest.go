@@ -1,4 +1,4 @@
-package tomlfile
+package configfile
 
 import (
 	"fmt"
@@ -7,9 +7,16 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// Suggest returns `; did you mean "x"?` for the known word that is closest to
-// word, or nothing if none is close.
+// Suggest returns `; did you mean "x"?` for the [Closest] word, or nothing.
 func Suggest(word string, known []string) string {
+	if best := Closest(word, known); best != "" {
+		return fmt.Sprintf("; did you mean %q?", best)
+	}
+	return ""
+}
+
+// Closest returns the known word that is closest to word, or "" if none is close.
+func Closest(word string, known []string) string {
 	const maxEdits = 3
 	word = strings.ToLower(strings.TrimSpace(word))
 	best, fewest := "", min(maxEdits, len(word)/2)+1
@@ -21,8 +28,5 @@ func Suggest(word string, known []string) string {
 			best, fewest = candidate, edits
 		}
 	}
-	if best == "" {
-		return ""
-	}
-	return fmt.Sprintf("; did you mean %q?", best)
+	return best
 }

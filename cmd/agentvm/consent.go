@@ -1,0 +1,68 @@
+package main
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"strings"
+
+	"al.essio.dev/pkg/shellescape"
+	"github.com/spf13/cobra"
+
+	"github.com/agentvm/agentvm/policy/approval"
+	"github.com/agentvm/agentvm/policy/layers"
+)
+
+// consent asks the user to approve what a project's files have changed.
+type consent struct{ yes bool }
+
+func (c *consent) register(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "approve what the project's files ask for, without asking")
+}
+
+// describeChanges returns the lines of a question.
+func describeChanges(changes []approval.Change) (lines []string) {
+	for _, change := range changes {
+		lines = append(lines, fmt.Sprintf("by the project's files at %q, the sandbox will:", change.Path))
+		for _, item := range change.Gained {
+			lines = append(lines, "  + "+item.Text)
+		}
+		for _, item := range change.Lost {
+			lines = append(lines, "  - no longer "+item.Text)
+		}
+	}
+	return lines
+}
+
+// ask shows lines, and returns nil if the user agrees to them.
+func (c *consent) ask(cmd *cobra.Command, stack *layers.Stack, lines []string) error {
+	for _, line := range lines {
+		tell(cmd, "%s", escape(line))
+	}
+	if c.yes {
+		return nil
+	}
+	if !isTerminal(cmd.InOrStdin()) || !isTerminal(cmd.ErrOrStderr()) {
+		return fmt.Errorf("that is not approved, and there is no terminal to ask on. In one, run this; or add --yes:\n  %s", trustCommandLine(cmd, stack))
+	}
+	fmt.Fprint(cmd.ErrOrStderr(), "Approve? [y/N] ")
+	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no answer is no
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("not approved")
+	}
+	return nil
+}
+
+// trustCommandLine returns the command that asks the same question.
+func trustCommandLine(cmd *cobra.Command, stack *layers.Stack) string {
+	words := []string{"agentvm", "trust"}
+	for _, flag := range []string{"policy", nodeConfigFlag} {
+		if f := cmd.Flag(flag); f.Changed {
+			words = append(words, "--"+flag, f.Value.String())
+		}
+	}
+	if stack.Program != "" && !cmd.Flag("profile").Changed {
+		words = append(words, "--", stack.Program)
+	}
+	return "cd " + shellescape.Quote(stack.Checkout.Spelt) + " && " + shellescape.QuoteCommand(words)
+}

@@ -1,0 +1,92 @@
+package approval
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/agentvm/agentvm/policy"
+)
+
+// Item is one setting, as it is shown and remembered.
+type Item struct {
+	// ID is the same for settings that do the same, numbers apart. It is a digest,
+	// because a variable's value may be a secret.
+	ID     string `json:"id"`
+	Amount int64  `json:"amount,omitempty"`
+	// Text follows "the sandbox will".
+	Text string `json:"text"`
+}
+
+func digest(parts ...string) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(parts, "\x00"))))
+}
+
+// Grant returns the item for a setting that widens. A path counts by where it leads.
+func Grant(s policy.Setting) Item {
+	value := cmp.Or(s.Resolved, s.Value)
+	switch {
+	case s.Effect() == policy.Limits:
+		value = ""
+	case s.Key == policy.KeyEnv && len(s.Variables()) > 0:
+		value = "\x00" + s.Written // what is approved is the passing of those variables
+	}
+	return Item{ID: digest(s.Key.Path, s.Name, value, strconv.FormatBool(s.ReadOnly)), Amount: s.Amount(), Text: describe(s)}
+}
+
+// Restriction returns the item for a setting whose removal would widen.
+func Restriction(s policy.Setting) Item {
+	item := Grant(s)
+	switch {
+	case s.Key == policy.KeySecret:
+		return Item{ID: digest(s.Key.Path, s.Name), Text: "be kept from seeing the value of " + s.Name}
+	case s.Key == policy.KeyExecute:
+		return Item{ID: digest(s.Key.Path), Text: "be kept from running programs in its other mounts"}
+	case s.Key.Type.IsHostPath() && len(s.Variables()) > 0:
+		item.ID = digest(s.Key.Path, s.Written) // the same from every working directory
+	}
+	return item
+}
+
+// OwnProfile returns the restriction that any choice of a profile is: without
+// it, a wider one of the user's could take over.
+func OwnProfile() Item {
+	return Item{ID: digest(policy.KeyProfile.Path), Text: "have its profile chosen by the project"}
+}
+
+var secretName = regexp.MustCompile(`(?i)key|token|secret|passw|credential`)
+
+// describe quotes whatever the file's author chose freely.
+func describe(s policy.Setting) string {
+	says, value := s.Key.Says, s.Value
+	switch {
+	case s.Key == policy.KeyNetwork && s.Effect() == policy.Restricts:
+		return "have none of the egress that lower layers grant"
+	case s.Key.Effect == policy.Grants && s.Effect() == policy.Restricts:
+		return "be unable to " + says
+	case len(s.Variables()) > 0 && !s.Key.Type.IsHostPath():
+		value = fmt.Sprintf("%q, with the values that those variables have on this machine", s.Written)
+	case s.Key == policy.KeyEnv && secretName.MatchString(s.Name):
+		value = fmt.Sprintf("a value of %d bytes, which is not shown", len(value))
+	case s.Key == policy.KeyEnv, s.Key == policy.KeyStartHook, s.Key.Type.IsHostPath():
+		value = strconv.Quote(value)
+	case strings.HasPrefix(s.Written, "@"):
+		value += " (in " + s.Written + ")"
+	case s.Key.Type == policy.KeyEgressAllow.Type && (value == "*" || strings.HasPrefix(value, "*:")):
+		value += " (any public host)"
+	}
+	if s.Resolved != "" && s.Resolved != s.Value {
+		value = fmt.Sprintf("%q, where the link %s leads", s.Resolved, value)
+	}
+	if s.ReadOnly {
+		says = strings.Replace(says, " and write", "", 1)
+	}
+	name := s.Name
+	if s.Key == policy.KeyMount {
+		name = strconv.Quote(name)
+	}
+	return strings.NewReplacer("VALUE", value, "NAME", name).Replace(says)
+}

@@ -1,0 +1,87 @@
+package layers
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/agentvm/agentvm/policy"
+)
+
+// chooseProfile returns the setting that would pick the profile if the project had
+// no files: the nearest, except that a claim on the program beats the user's default.
+func (s *Stack) chooseProfile(own []layer) (policy.Setting, error) {
+	var named policy.Setting
+	for _, l := range own {
+		if last := l.settings.Last(policy.KeyProfile); last.Key != nil {
+			var err error
+			if named, err = last.Expand(s.context(l)); err != nil {
+				return named, err
+			}
+		}
+	}
+	claims, err := s.claims()
+	switch {
+	case s.Check && err != nil:
+		return named, err
+	case named.Key != nil && named.Source.Layer != policy.UserLayer, s.Program == "":
+		if err != nil {
+			s.note(policy.Note{Message: "a profile cannot be used: " + err.Error()})
+		}
+	case err != nil:
+		return named, fmt.Errorf("cannot tell which profile claims %q; mend this, or choose with --profile:\n%w", s.Program, err)
+	case len(claims) > 1:
+		var names []string
+		for _, claim := range claims {
+			names = append(names, fmt.Sprintf("%s (%s)", claim.Value, claim.Source))
+		}
+		return named, fmt.Errorf("%q is claimed by the profiles %s; choose with --profile", s.Program, strings.Join(names, " and "))
+	case len(claims) == 1:
+		return claims[0], nil
+	}
+	return cmp.Or(named, policy.Setting{Key: policy.KeyProfile, Value: policy.Floor, Source: policy.Source{Place: "the default"}}), nil
+}
+
+// claims returns a setting of the profile for each profile that claims the program.
+// It reads every one, so that none can fail unseen.
+func (s *Stack) claims() (claims policy.Settings, problems error) {
+	names, notes, err := s.profiles.Names()
+	if s.note(notes...); err != nil {
+		return nil, err
+	}
+	// A program that is not on the host can still be in the image.
+	onPath, _ := exec.LookPath(s.Program)
+	if strings.Contains(s.Program, "/") {
+		onPath, _ = filepath.Abs(s.Program)
+	}
+	for _, name := range names {
+		p, err := s.profiles.Load(name)
+		programs, expandErr := p.Settings.Of(policy.KeyAppliesTo).Expand(s.context(layer{dir: filepath.Dir(p.Path)}))
+		problems = errors.Join(problems, err, expandErr)
+		if i := slices.IndexFunc(programs, func(claim policy.Setting) bool {
+			return s.Program != "" && (claim.Value == filepath.Base(s.Program) || claim.Value == onPath)
+		}); i >= 0 {
+			claims = append(claims, policy.Setting{Key: policy.KeyProfile, Value: p.Name, Source: programs[i].Source})
+		}
+	}
+	return claims, problems
+}
+
+// readProfile returns the layers of a chosen profile, from the floor up.
+func (s *Stack) readProfile(choice policy.Setting) ([]layer, error) {
+	chain, err := s.profiles.Chain(choice.Value)
+	if err != nil {
+		return nil, choice.Source.Errorf("%w", err)
+	}
+	layers := make([]layer, len(chain))
+	for i, p := range chain {
+		layers[i] = layer{dir: filepath.Dir(p.Path), settings: p.Settings.Where(func(s policy.Setting) bool {
+			return s.Key != policy.KeyProfile && s.Key != policy.KeyAppliesTo
+		})}
+	}
+	return layers, nil
+}

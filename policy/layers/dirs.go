@@ -1,0 +1,68 @@
+package layers
+
+import (
+	"fmt"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/approval"
+)
+
+// Dirs are the user's own directories.
+type Dirs struct{ Config, State string }
+
+// UserDirs follows the XDG variables, where they are absolute.
+func UserDirs() (Dirs, error) {
+	var problem error
+	dir := func(variable, inHome string) string {
+		base := os.Getenv(variable)
+		if !filepath.IsAbs(base) {
+			base = filepath.Join(os.Getenv("HOME"), inHome)
+		}
+		if !filepath.IsAbs(base) {
+			problem = fmt.Errorf("neither %s nor HOME is set to an absolute path", variable)
+		}
+		return filepath.Join(base, "agentvm")
+	}
+	dirs := Dirs{Config: dir("XDG_CONFIG_HOME", ".config"), State: dir("XDG_STATE_HOME", ".local/state")}
+	return dirs, problem
+}
+
+// Profiles returns the user's profiles, and then the node's.
+func (d Dirs) Profiles(node policy.Node) policy.Profiles {
+	return append(policy.Profiles{filepath.Join(d.Config, "profiles")}, node.Profiles...)
+}
+
+// Repository returns the directory of the user's settings for an origin.
+func (d Dirs) Repository(origin string) string { return filepath.Join(d.Config, "repos", origin) }
+
+// Approvals returns their store.
+func (d Dirs) Approvals() approval.Store { return approval.Store(filepath.Join(d.State, "approvals")) }
+
+// Resolve follows the links in an absolute path, as far as it exists.
+func Resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if path == filepath.Dir(path) {
+		return path
+	}
+	return filepath.Join(Resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+// Upward yields an absolute path, and then each directory above it.
+func Upward(path string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for yield(path) && path != filepath.Dir(path) {
+			path = filepath.Dir(path)
+		}
+	}
+}
+
+// HoldsHome reports whether a resolved path is the home directory, or one above it.
+func HoldsHome(path string) bool {
+	home := os.Getenv("HOME")
+	return path == "/" || filepath.IsAbs(home) && policy.Within(path, Resolve(home))
+}

@@ -1,0 +1,205 @@
+// Package layers finds all that makes up a user's policy in the working directory,
+// and works out what in it needs approval. Lowest first, the layers are:
+//
+//	the floor and the profile
+//	the user's config, then the user's config for this repository
+//	the project's files, from the top of the tree down
+//	the AGENTVM_* variables, the file of --policy, and the flags
+package layers
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/approval"
+	"github.com/agentvm/agentvm/policy/mirrors"
+)
+
+// Request is what the command line and the node add to the files.
+type Request struct {
+	Node policy.Node
+	// Defaults are the node's numbers, for a policy that sets none.
+	Defaults policy.Settings
+	Tier     policy.Tier
+	// Program is what will run, if that is known.
+	Program    string
+	PolicyFile string
+	Flags      policy.Settings
+	// Review counts every number as a grant, since under other flags it could be one.
+	Review bool
+	// Check fails for any broken profile, and lets PolicyFile be a profile.
+	Check bool
+}
+
+// Stack is a policy's layers.
+type Stack struct {
+	Request
+	Dirs     Dirs
+	Checkout Checkout
+	// Profile is the setting that chose the profile, and Base the nearest bundled one below it.
+	Profile policy.Setting
+	Base    string
+	// Layers are expanded, and hold the project's files whether approved or not.
+	Layers []policy.Settings
+	Notes  []policy.Note
+	// Changes must be approved before the layers may be used.
+	Changes []approval.Change
+
+	profiles policy.Profiles
+	pin      Pin
+	// subjects are the paths that can have project files, and projectFiles those that were read.
+	subjects, projectFiles []string
+	review                 *review
+	supplied               map[string]bool
+}
+
+// Load reads every layer, and writes nothing.
+func Load(ctx context.Context, r Request) (s *Stack, err error) {
+	s = &Stack{Request: r, supplied: map[string]bool{}}
+	if s.Dirs, err = UserDirs(); err != nil {
+		return nil, err
+	}
+	if s.Checkout, err = FindCheckout(ctx); err != nil {
+		return nil, err
+	}
+	s.profiles = s.Dirs.Profiles(r.Node)
+	user, userErr := readUserDir(policy.UserLayer, s.Dirs.Config)
+	repository, repositoryErr := s.readRepository()
+	project, projectErr := s.readProject()
+	variables, variablesErr := s.readVariables()
+	named, namedErr := s.readNamed(r.PolicyFile)
+	if err := errors.Join(userErr, repositoryErr, projectErr, variablesErr, namedErr); err != nil {
+		return nil, err
+	}
+	flags := layer{settings: r.Flags, dir: s.Checkout.Spelt, literal: true}
+	if r.Check && len(named) > 0 {
+		named[0].settings = named[0].settings.Where(func(s policy.Setting) bool { return s.Key != policy.KeyAppliesTo })
+	}
+	all, err := s.withProfile(slices.Concat(user, repository, project, []layer{variables}, named, []layer{flags}))
+	if err != nil {
+		return nil, err
+	}
+	if err := s.expand(ctx, all); err != nil {
+		return nil, err
+	}
+	if s.Tier != policy.Untrusted {
+		s.Changes, err = s.Dirs.Approvals().Changes(s.review.subjects(s.subjects))
+	}
+	return s, err
+}
+
+func (s *Stack) note(notes ...policy.Note) { s.Notes = append(s.Notes, notes...) }
+
+func (s *Stack) context(l layer) policy.Context {
+	return policy.Context{Dir: l.dir, Getenv: s.Checkout.getenv, Literal: l.literal}
+}
+
+// withProfile puts the chosen profile's layers below the others. For an untrusted
+// run it leaves of the project's files only what narrows.
+func (s *Stack) withProfile(layers []layer) ([]layer, error) {
+	for _, l := range layers {
+		if claims := l.settings.Of(policy.KeyAppliesTo); len(claims) > 0 {
+			return nil, claims[0].Source.Errorf("applies_to belongs in a profile; `agentvm config paths` says where those go")
+		}
+	}
+	own := slices.DeleteFunc(slices.Clone(layers), func(l layer) bool { return l.subject != "" })
+	ownChoice, err := s.chooseProfile(own)
+	if err != nil {
+		return nil, err
+	}
+	ownProfile, err := s.readProfile(ownChoice)
+	if err != nil {
+		return nil, err
+	}
+	s.review = newReview(s, ownProfile)
+	if s.Tier == policy.Untrusted {
+		s.review.keepNarrowing(ownProfile, layers)
+	}
+	s.Profile = ownChoice
+	for _, l := range layers {
+		if named := l.settings.Last(policy.KeyProfile); named.Key != nil && named.Source.Layer != policy.UserLayer {
+			if s.Profile, err = named.Expand(s.context(l)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	profile, err := s.readProfile(s.Profile)
+	if err != nil {
+		return nil, err
+	}
+	for _, l := range profile {
+		if len(l.settings) > 0 && l.settings[0].Source.Layer == policy.BundledLayer {
+			s.Base = l.settings[0].Source.Place
+		}
+	}
+	return append(profile, layers...), nil
+}
+
+// Supplied reports whether a secret has a value, on the host or in a layer.
+func (s *Stack) Supplied(name string) bool { return s.supplied[name] || os.Getenv(name) != "" }
+
+// expand fills in Layers. The user's groups count everywhere, and a project's only
+// in its own files.
+func (s *Stack) expand(ctx context.Context, layers []layer) (problems error) {
+	groups, found := policy.NewGroups(s.Supplied), map[string][]string{}
+	groups.Package = func(name string) (rules []string, err error) {
+		if found[name] == nil {
+			found[name], err = mirrors.Rules(ctx, s.Checkout.tools(), name)
+		}
+		return found[name], err
+	}
+	for i, l := range layers {
+		expanded, err := l.settings.Expand(s.context(l))
+		layers[i].settings, problems = expanded, errors.Join(problems, err)
+		for _, variable := range expanded.Of(policy.KeyEnv) {
+			s.supplied[variable.Name] = variable.Value != ""
+		}
+		if l.subject == "" {
+			groups = groups.With(expanded)
+		}
+	}
+	projectGroups, below := groups, slices.Clone(s.Defaults)
+	for _, l := range layers {
+		visible := groups
+		if l.subject != "" {
+			projectGroups = projectGroups.With(l.settings)
+			visible = projectGroups
+		}
+		settings, err := visible.Expand(l.settings)
+		problems = errors.Join(problems, err, s.resolvePaths(settings))
+		if l.subject != "" {
+			s.review.add(l.subject, settings, below)
+		}
+		below = append(below, numbers(settings)...)
+		s.Layers = append(s.Layers, settings.Where(func(s policy.Setting) bool { return s.Key != policy.KeyProfile }))
+	}
+	return problems
+}
+
+// Accept records the project's files as in force, and the changes as approved. Call
+// it only when there are none, or the user has agreed to them.
+func (s *Stack) Accept() error {
+	if s.Tier == policy.Untrusted {
+		return nil
+	}
+	if s.pin.firstSight {
+		if err := s.Repin(); err != nil {
+			return err
+		}
+	}
+	for _, subject := range s.review.subjects(s.subjects) {
+		changed := slices.ContainsFunc(s.Changes, func(c approval.Change) bool { return c.Path == subject.Path })
+		if err := s.Dirs.Approvals().Accept(subject, changed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Expose records that a sandbox can write a path. It must follow [Stack.Accept].
+func (s *Stack) Expose(path string) error {
+	return s.Dirs.Approvals().Update(path, func(r *approval.Record) { r.Writable = true })
+}

@@ -1,0 +1,102 @@
+package layers
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/approval"
+)
+
+// Pin is which repository's settings a checkout gets.
+//
+// A checkout's origin is believed when it is first seen, and is then pinned. It is
+// not believed in a directory that a sandbox has had, or inside another checkout.
+type Pin struct {
+	// Origin is the one in force. It differs from the checkout's own until the
+	// user has approved that.
+	Origin string
+	// firstSight is set if the checkout has no pin yet, and can have one unasked.
+	firstSight bool
+}
+
+// FindPin looks up what is on record for a checkout.
+func FindPin(store approval.Store, c Checkout) (Pin, error) {
+	exposed := false
+	// A worktree made elsewhere shares the config that an agent may have edited.
+	for _, start := range []string{c.Dir, cmp.Or(c.gitDir, c.Dir)} {
+		for dir := range Upward(start) {
+			r, err := store.Load(dir)
+			if err != nil {
+				return Pin{}, err
+			}
+			if r.Origin != nil {
+				return Pin{Origin: *r.Origin}, nil
+			}
+			exposed = exposed || r.Writable
+		}
+	}
+	if exposed {
+		return Pin{}, nil
+	}
+	return Pin{Origin: c.Origin, firstSight: c.gitDir != "" && c.unreadable == nil}, nil
+}
+
+func (s *Stack) hasSettings(origin string) bool {
+	_, err := os.Stat(s.Dirs.Repository(origin))
+	return origin != "" && err == nil
+}
+
+// readRepository returns the user's settings for the pinned origin, and the
+// restrictions of any other that the checkout claims.
+func (s *Stack) readRepository() (layers []layer, err error) {
+	if s.pin, err = FindPin(s.Dirs.Approvals(), s.Checkout); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(s.Dirs.Repository("")); err == nil && s.Checkout.unreadable != nil && s.pin.Origin == "" {
+		return nil, fmt.Errorf("cannot tell which of your repository settings apply: %w", s.Checkout.unreadable)
+	}
+	if s.Tier == policy.Untrusted && s.pin.firstSight {
+		s.pin = Pin{}
+	}
+	if s.pin.Origin != "" {
+		if layers, err = readUserDir(policy.RepositoryLayer, s.Dirs.Repository(s.pin.Origin)); err != nil {
+			return nil, err
+		}
+	}
+	if s.Repinning() == "" {
+		return layers, nil
+	}
+	s.note(policy.Source{Place: s.Checkout.Root}.Notef("this checkout is pinned to %s, and its origin is now %s; `agentvm trust` accepts that",
+		cmp.Or(s.pin.Origin, "no repository"), cmp.Or(s.Checkout.Origin, "not set")))
+	if !s.hasSettings(s.Checkout.Origin) {
+		return layers, nil
+	}
+	claimed, err := readUserDir(policy.RepositoryLayer, s.Dirs.Repository(s.Checkout.Origin))
+	for _, l := range claimed {
+		l.settings = l.settings.Where(func(s policy.Setting) bool { return s.Effect() == policy.Restricts || s.Key == policy.KeyGroup })
+		layers = append(layers, l)
+	}
+	return layers, err
+}
+
+// Repinning says, to follow "the sandbox will", what accepting the checkout's own
+// origin would change. It is empty if nothing.
+func (s *Stack) Repinning() string {
+	now, claimed := s.pin.Origin, s.Checkout.Origin
+	switch {
+	case now == claimed || !s.hasSettings(now) && !s.hasSettings(claimed):
+		return ""
+	case !s.hasSettings(claimed):
+		return fmt.Sprintf("no longer have your settings for %q", now)
+	case !s.hasSettings(now):
+		return fmt.Sprintf("have your settings for %q", claimed)
+	}
+	return fmt.Sprintf("have your settings for %q, in place of those for %q", claimed, now)
+}
+
+// Repin accepts the checkout's own origin.
+func (s *Stack) Repin() error {
+	return s.Dirs.Approvals().Update(s.Checkout.Root, func(r *approval.Record) { r.Origin = &s.Checkout.Origin })
+}

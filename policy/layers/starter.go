@@ -1,0 +1,66 @@
+package layers
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/configfile"
+)
+
+const starter = `# What a sandbox may do in this project. "agentvm check" finds mistakes, "agentvm explain"
+# shows the result, and whatever widens it takes effect after "agentvm trust".
+
+# "agentvm profile list" has the others.
+%sprofile = %q
+
+[filesystem]
+# Paths start at this file.
+write = ["."]
+# read = ["~/datasets"]
+
+[network]
+# Names, wildcards such as ".example.com", addresses, and groups such as "@github" or "@npm".
+egress_allow = []
+# egress_deny = ["gist.github.com"]
+
+[resources]
+# cpus = 4
+# memory = "8G"
+# timeout = "2h"
+`
+
+// Starter is a project's first policy file.
+type Starter struct {
+	Path string `json:"path"`
+	Text string `json:"text"`
+}
+
+// NewStarter returns the file for the top of a checkout that has none. profile may be empty.
+func NewStarter(c Checkout, profile string) (Starter, error) {
+	if HoldsHome(c.Root) {
+		return Starter{}, fmt.Errorf("%s is no project's directory; settings for all projects go in your config, which `agentvm config paths` lists", c.Root)
+	}
+	existing, err := configfile.Find(c.Root, projectFiles.stem, configfile.Extensions...)
+	if existing != "" {
+		err = fmt.Errorf("%s exists already", existing)
+	}
+	comment := ""
+	if profile == "" {
+		comment = "# "
+	}
+	return Starter{filepath.Join(c.Root, projectFiles.stem+".toml"), fmt.Sprintf(starter, comment, cmp.Or(profile, policy.Floor))}, err
+}
+
+// Write makes the file, and never replaces one.
+func (s Starter) Write() error {
+	f, err := os.OpenFile(s.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(s.Text)
+	return errors.Join(err, f.Close())
+}

@@ -1,0 +1,103 @@
+package plan
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/layers"
+)
+
+// Stops returns a note on each thing that the runtime will refuse to start with.
+func (p *Plan) Stops() (notes []policy.Note) {
+	noted := map[*policy.Key]bool{}
+	supplied := func(name string) bool { return passes(p.annotated, name) }
+	for _, s := range p.Settings.Unenforced(p.Network(), supplied) {
+		if !noted[s.Key] {
+			noted[s.Key], notes = true, append(notes, s.Source.Notef("%s is %v, so the sandbox will not start", s.Path(), policy.ErrNotEnforced))
+		}
+	}
+	for _, m := range p.Mounts {
+		if p.exceedsCeiling(m) {
+			notes = append(notes, m.setting.Source.Notef("%s is not allowed by %s, so the sandbox will not start", m.setting, p.ceiling))
+		}
+	}
+	return notes
+}
+
+// DeadRules returns a note on each setting, outside the bundled profiles, that can never match.
+func (p *Plan) DeadRules() []policy.Note {
+	return slices.DeleteFunc(slices.Concat(p.deadEgress(), p.deadSecrets(), p.deadPaths()), func(n policy.Note) bool {
+		return n.Layer == policy.BundledLayer || n.Layer == policy.CeilingLayer
+	})
+}
+
+func never(s policy.Setting, why string) policy.Note {
+	return s.Source.Notef("%s can never match: %s", s, why)
+}
+
+func (p *Plan) deadEgress() (notes []policy.Note) {
+	var dropper policy.Setting
+	for _, layer := range slices.Backward(p.stack.Layers) {
+		if dropper.Key != nil {
+			for _, s := range layer.Where(policy.Setting.GrantsEgress) {
+				notes = append(notes, never(s, "network none at "+dropper.Source.String()+" drops it"))
+			}
+		} else if layer.DropsEgress() {
+			dropper = layer.Last(policy.KeyNetwork)
+		}
+	}
+	egress := policy.NewEgress(p.Network())
+	for _, s := range p.Settings.Of(policy.KeyEgressAllow) {
+		rule, _ := policy.ParseRule(s.Value) // it has been checked
+		// Allowing a group and denying one of its members is no mistake.
+		if why, dead := egress.Defeats(rule); dead && s.Written == "" {
+			notes = append(notes, never(s, why))
+		}
+	}
+	return notes
+}
+
+func (p *Plan) deadSecrets() (notes []policy.Note) {
+	egress, unset := policy.NewEgress(p.Network()), map[string]bool{}
+	for _, s := range p.Settings.Of(policy.KeySecret) {
+		rule, _ := policy.ParseRule(s.Value) // it has been checked
+		if name, port, ok := rule.Exact(); ok {
+			d := policy.Destination{Name: name, Addr: netip.AddrPortFrom(netip.Addr{}, port), Class: policy.Public}
+			if verdict := egress.Judge(d); !verdict.Allowed {
+				notes = append(notes, never(s, "a secret opens no egress, and "+verdict.Reason))
+			}
+		}
+		if !p.stack.Supplied(s.Name) && !unset[s.Name] {
+			unset[s.Name], notes = true, append(notes, s.Source.Notef("the secret %s has no value here", s.Name))
+		}
+	}
+	return notes
+}
+
+func (p *Plan) deadPaths() (notes []policy.Note) {
+	denies := policy.NewPathSet(p.Settings.Of(policy.KeyDeny))
+	// mounted holds each end of each mount, and above the directories over them.
+	mounted, above := map[string]bool{}, map[string]bool{}
+	for _, m := range p.Mounts {
+		if deny, ok := denies.Find(m.Destination, m.Destination); ok {
+			notes = append(notes, never(m.setting, "it is denied at "+deny.Source.String()))
+		}
+		for _, end := range []string{m.Source, m.Destination} {
+			mounted[end] = true
+			for dir := range layers.Upward(end) {
+				above[dir] = true
+			}
+		}
+	}
+	for _, s := range slices.Concat(p.stack.Layers...).Of(policy.KeyDeny, policy.KeyProtect) {
+		pattern, _ := policy.ParsePattern(s.Value) // it has been checked
+		meets := func(path string) bool {
+			return above[path] || slices.ContainsFunc(slices.Collect(layers.Upward(path)), func(dir string) bool { return mounted[dir] })
+		}
+		if fixed := pattern.Fixed(); fixed != "" && !meets(fixed) && !meets(layers.Resolve(fixed)) {
+			notes = append(notes, s.Source.Notef("%s is in none of the policy's mounts; a path starts at its file, and **/ before it means every volume", s))
+		}
+	}
+	return notes
+}

@@ -1,0 +1,184 @@
+// Package plan turns a user's layers into what a launcher must do: the annotations,
+// mounts, devices and variables of a run. It also judges destinations and paths by
+// them, and finds the rules that can never match.
+package plan
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/layers"
+)
+
+// Options say where a plan is for.
+type Options struct {
+	// Remote is for a cluster, whose files and ceilings are not this machine's.
+	Remote bool
+	// Tier is the one to annotate, if any.
+	Tier policy.Tier
+}
+
+// Plan is one run's policy.
+type Plan struct {
+	Tier    policy.Tier            `json:"tier,omitzero"`
+	Profile string                 `json:"profile"`
+	Image   string                 `json:"image,omitempty"`
+	Mounts  []Mount                `json:"mounts"`
+	Devices []string               `json:"devices"`
+	Env     []Variable             `json:"env"`
+	Ports   []policy.PublishedPort `json:"ports"`
+	Hooks   []string               `json:"hooks,omitempty"`
+
+	// Settings are those in force, under the tier's ceiling.
+	Settings policy.Settings `json:"-"`
+	Notes    []policy.Note   `json:"-"`
+
+	stack   *layers.Stack
+	remote  bool
+	ceiling *policy.Ceiling
+	// annotated are those that the node does not have in a profile of its own.
+	annotated policy.Settings
+}
+
+// Variable is one of the container's.
+type Variable struct {
+	Name  string `json:"name"`
+	Value string `json:"value,omitempty"`
+	// FromHost is set for a secret, whose value the tool takes from its own environment.
+	FromHost bool `json:"from_host,omitempty"`
+}
+
+// New looks at the host, and changes nothing there.
+func New(stack *layers.Stack, o Options) (*Plan, error) {
+	p := &Plan{
+		Tier: o.Tier, Profile: stack.Profile.Value, stack: stack, remote: o.Remote, Notes: slices.Clone(stack.Notes),
+		Mounts: []Mount{}, Devices: []string{}, Env: []Variable{}, Ports: []policy.PublishedPort{},
+	}
+	asked := p.merge(stack.Layers)
+	ceiling, err := stack.Node.Ceiling(stack.Tier, func(name string) bool { return passes(asked, name) })
+	if err != nil {
+		return nil, err
+	}
+	if !o.Remote {
+		p.ceiling = ceiling
+	}
+	var cuts []policy.Note
+	p.Settings, cuts = p.ceiling.Limit(asked)
+	p.note(cuts...)
+	if err := p.addMounts(); err != nil {
+		return nil, err
+	}
+	derived := slices.Concat(p.addDevices(), p.throughMounts(asked))
+	p.addSockets()
+	p.Settings = policy.Merge(append(p.Settings, derived...))
+	p.annotate(asked, derived)
+	p.addProcess()
+	return p, nil
+}
+
+func (p *Plan) note(notes ...policy.Note) { p.Notes = append(p.Notes, notes...) }
+
+func fromProfile(s policy.Setting) bool {
+	return s.Source.Layer == policy.BundledLayer || s.Source.Layer == policy.ProfileLayer
+}
+
+// merge leaves out the secrets that a profile offers and nobody has, and grants
+// ingress to published ports.
+func (p *Plan) merge(layers []policy.Settings) policy.Settings {
+	merged := policy.Merge(layers...).Where(func(s policy.Setting) bool {
+		return s.Key != policy.KeySecret || s.Name != "*" && (!fromProfile(s) || p.stack.Supplied(s.Name))
+	})
+	for _, s := range merged.Of(policy.KeyPorts) {
+		port, _ := policy.ParsePublishedPort(s.Value) // it has been checked
+		merged = append(merged, policy.Setting{Key: policy.KeyIngress, Value: strconv.Itoa(int(port.Guest)), Source: s.Source})
+	}
+	return policy.Merge(merged)
+}
+
+// passes reports whether the launcher is told to pass a variable.
+func passes(ss policy.Settings, name string) bool {
+	return slices.ContainsFunc(ss, func(s policy.Setting) bool {
+		return s.Name == name && (s.Key == policy.KeySecret || s.Key == policy.KeyEnv && s.Value != "")
+	})
+}
+
+// annotate picks what must travel. That is what was asked for, since the node
+// applies its ceiling itself.
+func (p *Plan) annotate(asked, derived policy.Settings) {
+	base := p.stack.Base
+	var own []policy.Settings
+	for _, layer := range p.stack.Layers {
+		own = append(own, layer.Where(func(s policy.Setting) bool { return s.Source.Layer != policy.BundledLayer }))
+	}
+	// A pod's first container has no variables, so only this says which secrets it has.
+	above := append(p.merge(own), asked.Of(policy.KeySecret)...)
+	if above.CheckLayer() != nil {
+		// One layer cannot both drop the profile's egress and grant a class.
+		base, above = policy.Floor, asked.Where(func(s policy.Setting) bool { return s.Key != policy.KeyNetwork || s.GrantsEgress() })
+	}
+	// Without a profile the node's default would apply, which may be wider.
+	p.annotated = policy.Merge(slices.Concat(policy.Settings{{Key: policy.KeyProfile, Value: base}}, above, derived))
+}
+
+// Annotations returns the run's. A document that is being patched brings its own,
+// of which the restrictions and a lower tier are kept, and the ports that it declares.
+func (p *Plan) Annotations(own policy.Annotations, ingress ...policy.PortRange) (policy.Annotations, error) {
+	kept, err := own.Settings()
+	if err != nil {
+		return nil, err
+	}
+	settings := slices.Concat(p.annotated, kept.Where(func(s policy.Setting) bool { return s.Key.Effect == policy.Restricts }))
+	for _, ports := range ingress {
+		settings = append(settings, policy.Setting{Key: policy.KeyIngress, Value: ports.String()})
+	}
+	a, err := policy.Merge(settings).Annotations()
+	if err != nil {
+		return nil, err
+	}
+	tier, err := own.Tier()
+	if p.Tier != 0 || tier != policy.Owner {
+		a[policy.TrustAnnotation] = min(tier, cmp.Or(p.Tier, tier)).String()
+	}
+	return a, cmp.Or(err, a.CheckSize())
+}
+
+// addProcess fills in the image, variables, ports and hooks.
+func (p *Plan) addProcess() {
+	p.Image, p.Hooks = p.Settings.Last(policy.KeyImage).Value, p.Settings.Values(policy.KeyStartHook)
+	variables := map[string]Variable{}
+	for _, v := range p.Env {
+		variables[v.Name] = v
+	}
+	for _, s := range p.Settings.Of(policy.KeySecret) {
+		if s.Source.Layer != policy.CeilingLayer && (p.remote || p.stack.Supplied(s.Name)) {
+			variables[s.Name] = Variable{Name: s.Name, FromHost: true}
+		}
+	}
+	for _, s := range p.Settings.Of(policy.KeyEnv) {
+		variables[s.Name] = Variable{Name: s.Name, Value: s.Value}
+	}
+	for _, name := range append(p.Settings.Values(policy.KeyEnvDeny), policy.MarkerVariable) {
+		delete(variables, name)
+	}
+	p.Env = p.Env[:0]
+	for _, v := range variables {
+		p.Env = append(p.Env, v)
+	}
+	slices.SortFunc(p.Env, func(a, b Variable) int { return cmp.Compare(a.Name, b.Name) })
+
+	network := p.Network()
+	for _, value := range p.Settings.Values(policy.KeyPorts) {
+		if port, _ := policy.ParsePublishedPort(value); network.AllowsIngress(port.Guest) {
+			p.Ports = append(p.Ports, port)
+		}
+	}
+}
+
+// Network returns the grants that the gateway would be given.
+func (p *Plan) Network() policy.Network {
+	n := p.Settings.Policy().Network
+	n.Ceiling = p.ceiling.Network()
+	return n
+}

@@ -1,0 +1,99 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/log"
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/guestspec"
+	"github.com/agentvm/agentvm/runtime/netns"
+	"github.com/agentvm/agentvm/runtime/printable"
+)
+
+// maxLoggedCuts is how many of a tier's cuts are logged one by one.
+const maxLoggedCuts = 50
+
+// plan returns what the guest is to run for a container, if the policy allows it.
+func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
+	if err := errors.Join(
+		policy.Annotations(b.Spec.Annotations).CheckWithin(s.annotations), s.annotations.CheckMarker(b.Spec.Process.Env), s.admitNetwork(b.Spec),
+	); err != nil {
+		return nil, err
+	}
+	pod := guestspec.Pod{}
+	for _, c := range s.containers {
+		pod[c.Pid()] = c.bundle.ID
+	}
+	spec := *b.Spec
+	if s.policy.Tier == policy.Untrusted {
+		spec.Mounts = slices.DeleteFunc(slices.Clone(spec.Mounts), isAccountToken)
+	}
+	plan, err := guestspec.Translate(&spec, pod)
+	if err != nil {
+		return nil, err
+	}
+	plan.Spec.Process, err = s.Process(spec.Process)
+	return plan, err
+}
+
+// isAccountToken recognises the volume that Kubernetes adds to every container unasked.
+func isAccountToken(m specs.Mount) bool {
+	return strings.Contains(m.Source, "/volumes/"+projectedPlugin+"/kube-api-access-")
+}
+
+// Process returns the guest's form of a process, without the variables that it may not have.
+func (s *Sandbox) Process(host *specs.Process) (*specs.Process, error) {
+	process := guestspec.Process(host)
+	var err error
+	process.Env, err = s.policy.Environment(process.Env)
+	return process, err
+}
+
+func (s *Sandbox) admitNetwork(spec *specs.Spec) error {
+	if s.policy.Ceiling.AllowsHostNetwork() {
+		return nil
+	}
+	namespace, err := openNamespace(spec)
+	if err != nil || namespace == nil {
+		return err
+	}
+	defer namespace.Close()
+	own, err := netns.OpenOwn()
+	if err != nil {
+		return err
+	}
+	defer own.Close()
+	if netns.Same(own, namespace) {
+		return fmt.Errorf("the host's network is not allowed by %s", s.policy.Ceiling)
+	}
+	return nil
+}
+
+// record logs under which tier a sandbox runs, and what that took from its policy.
+func (s *Sandbox) record(ctx context.Context, b *bundle.Bundle) {
+	entry := log.G(ctx).WithFields(log.Fields{"id": b.ID, "tier": s.policy.Tier.String()})
+	entry.WithField("profile", s.policy.Profile).Info("the sandbox starts")
+	for i, cut := range s.policy.Cuts {
+		if i == maxLoggedCuts {
+			entry.Warnf("%d more settings are cut", len(s.policy.Cuts)-i)
+			break
+		}
+		entry.Warn(printable.Line(cut.String()))
+	}
+}
+
+// keepTimeLimit ends the sandbox when its time is up, whatever has become of its client.
+func (s *Sandbox) keepTimeLimit() {
+	if limit := s.policy.Timeout; limit > 0 {
+		timer := time.AfterFunc(limit, func() { s.Fail(fmt.Errorf("its time limit of %s is up", policy.Duration(limit))) })
+		context.AfterFunc(s.life, func() { timer.Stop() })
+	}
+}
