@@ -78,7 +78,7 @@ func (t *Type) schema() *schema {
 	}
 	switch {
 	case t == switchType:
-		return text("[Tt]rue|[Ff]alse|TRUE|FALSE", "boolean")
+		return text("true|false|True|False|TRUE|FALSE", "boolean")
 	case t == cpusType:
 		return text("[0-9]+", "integer")
 	case t == sizeType, t == spaceType:

@@ -45,7 +45,7 @@ func (t *Tier) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
-// Refuse, in place of a ceiling's profile, lets nothing run in the tier.
+// Refuse takes the place of a ceiling's profile, and lets nothing run in the tier.
 const Refuse = "refuse"
 
 // Node is the part of the node config that decides what a policy means.

@@ -62,7 +62,7 @@ func lineOf(s policy.Setting, unapproved func(policy.Setting) bool) line {
 }
 
 func (l line) origin() string {
-	text := strings.TrimSpace(string(l.Layer) + " " + l.Source.String())
+	text := strings.TrimSpace(string(l.Layer) + " " + l.String())
 	if strings.HasPrefix(l.Written, "@") {
 		text += ", in " + l.Written
 	}

@@ -35,7 +35,7 @@ func newMachine(t *testing.T, files map[string]string) machine {
 	m.must(err)
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
-		if !strings.Contains(" PATH TMPDIR GOROOT ", " "+name+" ") {
+		if !slices.Contains([]string{"PATH", "TMPDIR", "GOROOT"}, name) {
 			t.Setenv(name, "")
 			m.must(os.Unsetenv(name))
 		}
