@@ -48,7 +48,7 @@ conformance: packages build installer tools test-tools conformance-tools ## run 
 fuzz: ## run each fuzz target for FUZZTIME
 	scripts/fuzz $(or $(FUZZTIME),20s)
 
-bench: packages build tools ## measure start time and idle memory
+bench: packages build tools ## measure start time, idle memory and rule matching
 	@$(GO_BUILD) -o $(OUT)/bench ./integration/bench
 	@scripts/as-root $(OUT)/bench
 

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
@@ -189,20 +188,5 @@ func TestCoverageAgreesWithJudge(t *testing.T) {
 	}
 	if dead < 500 || covered < 500 {
 		t.Errorf("only %d dead and %d covered cases", dead, covered)
-	}
-}
-
-func BenchmarkJudge(b *testing.B) {
-	for _, count := range []int{10, 10000} {
-		var n Network
-		for i := range count / 2 {
-			n.Allow = append(n.Allow, mustRules(fmt.Sprintf(".host%d.test 10.%d.%d.0/24", i, i/256, i%256))...)
-		}
-		e, d := NewEgress(n), destination("a.b.host1.test", "203.0.113.1:443")
-		b.Run(fmt.Sprint(count, " rules"), func(b *testing.B) {
-			for b.Loop() {
-				e.Judge(d)
-			}
-		})
 	}
 }

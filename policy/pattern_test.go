@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"fmt"
 	"math/rand/v2"
 	"path"
 	"slices"
@@ -88,20 +87,5 @@ func TestPatternForEveryVolumeSeesNothingAboveIt(t *testing.T) {
 		if _, got := set.Find("/secrets/p", file); got != want {
 			t.Errorf("%s: got %v, want %v", file, got, want)
 		}
-	}
-}
-
-func BenchmarkFindPath(b *testing.B) {
-	for _, count := range []int{10, 10000} {
-		var ss Settings
-		for i := range count {
-			ss = append(ss, Setting{Value: fmt.Sprintf([]string{"/p/dir%05d", "**/name%05d", "**/*.ext%05d"}[i%3], i)})
-		}
-		set := NewPathSet(ss)
-		b.Run(fmt.Sprint(count, " rules"), func(b *testing.B) {
-			for b.Loop() {
-				set.Find("/p", "/p/src/package/some_file.go")
-			}
-		})
 	}
 }

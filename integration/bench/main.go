@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -45,7 +46,8 @@ func run(ctx context.Context) error {
 	if err := printIdleMemory(ctx, w, table); err != nil {
 		return err
 	}
-	return table.Flush()
+	fmt.Fprintln(table)
+	return errors.Join(printMatching(table), table.Flush())
 }
 
 func printStartTimes(ctx context.Context, table *tabwriter.Writer) error {
