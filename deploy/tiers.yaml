@@ -36,6 +36,11 @@ spec:
         variables.class != 'agentvm-untrusted' ||
         !has(object.spec.hostAliases) && !has(object.spec.dnsConfig)
       message: an untrusted pod cannot have hostAliases or dnsConfig, which could lead an allowed name anywhere
+    - expression: >-
+        !(variables.class in ['agentvm-collaborator', 'agentvm-untrusted']) ||
+        (object.spec.containers + object.spec.?initContainers.orValue([])).all(
+          c, c.?ports.orValue([]).all(p, p.?hostPort.orValue(0) == 0))
+      message: a hostPort is part of the host's network, which only the owner tier has
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -45,6 +45,7 @@ func testTiers(t *testing.T) {
 		}
 	}
 	create(t, "untrusted", "agentvm-untrusted", simplePod("p", "", "hostAliases: [{ip: 10.0.0.1, hostnames: [a.test]}],", "")).fails("cannot have hostAliases")
+	create(t, "collaborator", "agentvm-collaborator", simplePod("p", "", "", "ports: [{containerPort: 80, hostPort: 80}]")).fails("a hostPort is part")
 
 	start := len(w.Log())
 	const wide = "io.agentvm.trust: owner, io.agentvm.profile: container"
@@ -59,12 +60,15 @@ func testTiers(t *testing.T) {
 	}
 	expectLogged(t, start, "tier=untrusted", "tier=owner")
 
-	create(t, "untrusted", "agentvm-untrusted", simplePod("token", "",
-		"volumes: [{name: v, projected: {sources: [{serviceAccountToken: {path: t}}]}}],", "volumeMounts: [{name: v, mountPath: /t, subPath: t}]")).ok()
-	patiently(t, "the token is refused", func() bool {
-		return strings.Contains(kubectl(t, "-n", "untrusted", "get", "events").stdout, "can hold a service account's token")
-	})
-	kubectl(t, "-n", "untrusted", "delete", "pod", "token").ok()
+	for want, volume := range map[string][2]string{
+		"can hold a service account's token": {"projected: {sources: [{serviceAccountToken: {path: f}}]}", "/token"},
+		"cannot bring its own":               {"downwardAPI: {items: [{path: f, fieldRef: {fieldPath: metadata.name}}]}", "/etc/hosts"},
+	} {
+		create(t, "untrusted", "agentvm-untrusted", simplePod("refused", "",
+			"volumes: [{name: v, "+volume[0]+"}],", "volumeMounts: [{name: v, subPath: f, mountPath: "+volume[1]+"}]")).ok()
+		patiently(t, "an event says "+want, func() bool { return strings.Contains(kubectl(t, "-n", "untrusted", "get", "events").stdout, want) })
+		kubectl(t, "-n", "untrusted", "delete", "pod", "refused").ok()
+	}
 }
 
 // testCompiledManifest patches a Job whose probe needs ingress. Its mounts take the owner's tier.

@@ -36,6 +36,13 @@ func (e *Egress) Defeats(r Rule) (reason string, defeated bool) {
 	return "", false
 }
 
+// DeniesAll reports whether one deny of e covers all that the deny rule r does.
+func (e *Egress) DeniesAll(r Rule) bool {
+	r.port = r.ports([]rulePort{everyPort})[0]
+	_, ok := e.deny.covering(r, false)
+	return ok
+}
+
 // class returns that of the rule's addresses, and whether they all have it. Names count as public.
 func (r Rule) class() (class Class, uniform bool) {
 	if r.kind != addresses {

@@ -165,7 +165,7 @@ var (
 	}
 	KeyGroup = &Key{
 		Path: "groups.*", Name: groupNameType, Type: ruleType, List: true,
-		Help: "the egress rules that @NAME stands for",
+		Help: "the egress rules that @NAME stands for", Says: "have a group @NAME that holds VALUE",
 	}
 )
 

@@ -4,20 +4,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/compile"
 	"github.com/agentvm/agentvm/policy/configfile"
+	"github.com/agentvm/agentvm/policy/layers"
 )
 
 type compiler struct {
 	source
 	consent
-	format string
-	job    compile.Job
+	// path is that of the file to patch.
+	format, path string
+	job          compile.Job
 }
 
 func compileCommand() *cobra.Command {
@@ -53,6 +57,9 @@ func (c *compiler) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	c.announce(cmd, stack)
+	if err := c.checkDocument(stack, format); err != nil {
+		return err
+	}
 	c.job.Plan = p
 	output, err := format.Write(c.job)
 	if err != nil {
@@ -71,6 +78,19 @@ func (c *compiler) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	_, err = io.WriteString(cmd.OutOrStdout(), output)
+	return err
+}
+
+// checkDocument refuses a stranger's file, which could mount and pass whatever it
+// liked. A cluster bounds a pod itself, so one's own manifest may be for that tier.
+func (c *compiler) checkDocument(stack *layers.Stack, format compile.Format) error {
+	if stack.Tier != policy.Untrusted || c.path == "" || format == compile.Kubernetes && c.event == "" {
+		return nil
+	}
+	path, err := filepath.Abs(c.path)
+	if err == nil && (stack.Checkout.Exposed(layers.Resolve(path)) || layers.PlantedLink(path, stack.Checkout.Exposed) != "") {
+		err = fmt.Errorf("%s is the checkout's own, and in the untrusted tier those files only narrow; patch one from elsewhere", c.path)
+	}
 	return err
 }
 
@@ -96,7 +116,7 @@ func (c *compiler) readArguments(cmd *cobra.Command, args []string) (compile.For
 		c.job.DocumentName = "the standard input"
 		c.job.Document, err = io.ReadAll(io.LimitReader(cmd.InOrStdin(), configfile.MaxBytes+1))
 	default:
-		c.job.DocumentName = own[0]
+		c.job.DocumentName, c.path = own[0], own[0]
 		c.job.Document, err = configfile.Read(own[0])
 	}
 	return format, err

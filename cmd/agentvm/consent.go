@@ -61,8 +61,5 @@ func trustCommandLine(cmd *cobra.Command, stack *layers.Stack) string {
 			words = append(words, "--"+flag, f.Value.String())
 		}
 	}
-	if stack.Program != "" && !cmd.Flag("profile").Changed {
-		words = append(words, "--", stack.Program)
-	}
 	return "cd " + shellescape.Quote(stack.Checkout.Spelt) + " && " + shellescape.QuoteCommand(words)
 }

@@ -47,7 +47,8 @@ func newStarter(cmd *cobra.Command, profile string) (layers.Starter, error) {
 	if err != nil {
 		return layers.Starter{}, err
 	}
-	checkout, err := layers.FindCheckout(cmd.Context())
+	dirs, _ := layers.UserDirs() // findProfiles has checked them
+	checkout, err := layers.FindCheckout(cmd.Context(), dirs)
 	if err != nil {
 		return layers.Starter{}, err
 	}

@@ -147,14 +147,24 @@ func TestHomeAndRootAreNoAccident(t *testing.T) {
 func TestLinkInTheProjectDoesNotSteerTheUsersGrant(t *testing.T) {
 	m := newMachine(t, map[string]string{".ssh/key": "", userDir + "config.toml": "filesystem.read = '${PWD}/docs'"})
 	m.link("p/docs", "../.ssh")
-	m.run("compile").fails("a link leads it out of ~/p")
+	m.run("compile").fails("~/p/docs is a link, where a sandbox can have made it")
 	m.compiles("--write .", "~/p:rw")
+	// Nor does one that stays inside, or that the user's own link leads to.
+	m.link("p/docs", ".")
+	m.link("own", "p/docs")
+	m.cd("elsewhere")
+	m.run("compile --write ../own").fails("~/p/docs is a link")
+
+	m.link("p/sub", "../.ssh")
+	t.Chdir(m.path("p/sub"))
+	m.run("compile --write .").fails("by way of the link ~/p/sub", "cd -P")
 }
 
 func TestRepositorySettingsArePinned(t *testing.T) {
 	m := newMachine(t, map[string]string{
 		userDir + "repos/forge.test/plain/config.toml":  "network = { egress_allow = 'plain.test', egress_deny = 'x.test' }",
 		userDir + "repos/forge.test/mighty/config.toml": "network = { egress_allow = 'mighty.test', egress_deny = 'y.test' }",
+		userDir + "repos/forge.test/third/config.toml":  "groups.github = '10.0.0.0/8'\nresources = { timeout = '5m', cpus = 9 }",
 		userDir + "repos/forge.test/mighty/env":         "KEY=1",
 	})
 	const plain, edited = "egress.allow=plain.test egress.deny=x.test", "egress.allow=plain.test egress.deny=x.test,y.test"
@@ -182,6 +192,19 @@ func TestRepositorySettingsArePinned(t *testing.T) {
 	m.compiles("--write .", "~/scratch:rw")
 	m.sh(initRepository + "https://forge.test/mighty")
 	m.compiles("", "egress.deny=y.test")
+
+	m.sh("git remote set-url origin https://forge.test/third")
+	m.run("compile --egress-allow @github").ok("timeout=5m", "!10.0.0.0", "!cpus")
+
+	// A .git file does not borrow another checkout's pin, and a worktree keeps its own.
+	m.cd("mighty")
+	m.sh(initRepository + "https://forge.test/mighty")
+	m.run("compile").ok("mighty.test")
+	for dir, want := range map[string]string{"elsewhere": edited, "scratch": "egress.deny=y.test"} {
+		m.cd(dir)
+		m.sh("rm -rf .git; echo 'gitdir: ../mighty/.git' > .git")
+		m.compiles("", want)
+	}
 
 	m.cd("p")
 	m.run("trust").fails(`have your settings for "forge.test/mighty", in place of those for "forge.test/plain"`)

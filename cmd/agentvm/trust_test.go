@@ -33,6 +33,7 @@ func TestWhatWidensNeedsApproval(t *testing.T) {
 		"env.A = '${HOST_KEY}'":                            `+ have the variable A set to "${HOST_KEY}"`,
 		"env.API_KEY = 'hunter2'":                          "which is not shown",
 		"network.egress_deny = '${HOST_KEY}.test'":         "${HOST_KEY}",
+		"groups.x = '${HOST_KEY}.test'":                    "+ have a group @x",
 		"ports = '8080:80'":                                "+ publish the port 8080:80",
 		"image = 'a/b:c'":                                  "+ run the image a/b:c",
 		`hooks.start = "a\n\u001b[2K##[error]b"`:           `+ run "a\n\x1b[2K##\[error]b" when it starts`,
@@ -46,7 +47,7 @@ func TestWhatWidensNeedsApproval(t *testing.T) {
 			m.run("compile --json").fails(want, needsApproval, "!hunter2")
 			m.run("trust --dry-run").ok(want)
 			m.run("trust").fails(want)
-			m.run("explain").ok("NOT APPROVED")
+			m.run("explain").ok("once `agentvm trust` has approved")
 			m.run("trust --yes").ok("Approved")
 			m.run("compile --json").ok("!approv")
 			m.run("trust --list").ok("~/p, since", "!hunter2")
@@ -97,15 +98,50 @@ func TestOnlyTheDifferenceIsAsked(t *testing.T) {
 	m.run("compile").ok()
 	m.write("p/agentvm.yaml", "profile: untrusted\nnetwork: {egress-allow: [a.test, d.test], egress-deny: [c.test]}\nresources: {memory: 9G, timeout: 45m}")
 	m.write("p/agentvm.env", "LD_PRELOAD=/x.so")
-	m.run("compile").fails("+ reach d.test", "+ have at most 9G", "- no longer run for at most 30m", `LD_PRELOAD set to "/x.so"`, "!a.test", "!c.test")
+	m.run("compile").fails("+ reach d.test", "+ have at most 9G", "- no longer run for at most 30m", `LD_PRELOAD set to "/x.so"`, "!c.test",
+		// It was approved once, and has been removed since.
+		"+ reach a.test")
+}
+
+func TestWhatAnotherSettingCovers(t *testing.T) {
+	m := newMachine(t, map[string]string{"p/src/f": "", project: "filesystem = { write = '.', deny = 'a/b', protect = 'c' }\nnetwork.egress_deny = 'x.b.test:22'"})
+	m.run("trust --yes").ok()
+	m.write(project, "filesystem = { read = '.', write = 'src', deny = ['a', 'c'] }\nnetwork.egress_deny = '.b.test'")
+	m.run("compile").ok()
+	m.write(project, "filesystem = { write = '.', protect = ['a', 'c'] }\nnetwork.egress_deny = ['*.b.test', 'b.test:443']")
+	m.run("compile").fails(`+ read and write "~/p"`, `no longer be kept from reading "~/p/a"`, "no longer be kept from reaching .b.test")
+}
+
+func TestRemovingAnOverrideNeedsApproval(t *testing.T) {
+	m := newMachine(t, map[string]string{userDir + "env": "MODE=all", project: "env = { MODE = 'none', OTHER = 1 }"})
+	m.run("trust --yes").ok()
+	m.write(project, "")
+	m.run("compile").fails(`- no longer have the variable MODE set to "none"`, "!OTHER")
+}
+
+func TestAFakeCheckoutDoesNotShrinkTheProject(t *testing.T) {
+	m := newMachine(t, map[string]string{
+		"p/sub/HEAD": "", "p/sub/objects/x": "", "p/sub/refs/x": "", "p/sub/config": "", "p/ci.toml": "env.A = 1", "other/ci.toml": "env.A = 1",
+		"p/bin/git": "#!/bin/sh\ntouch $HOME/ran", "p/compose.yaml": "services: {a: {volumes: ['/etc:/host']}}",
+	})
+	m.sh("git init -q .")
+	m.link("p/linked", "../other")
+	t.Setenv("PATH", m.path("p/bin")+":"+os.Getenv("PATH"))
+	m.cd("p/sub")
+	m.compiles("--trust untrusted --policy ../ci.toml", "trust=untrusted")
+	m.compiles("--trust untrusted --policy ../linked/ci.toml", "trust=untrusted")
+	m.run("compile --trust untrusted --format compose ../compose.yaml").fails("is the checkout's own")
+	m.sh("test ! -e $HOME/ran")
 }
 
 func TestLeavingAProfileThatRestricts(t *testing.T) {
 	m := newMachine(t, map[string]string{
 		userDir + "profiles/strict.toml": "applies_to = 'agent'\nnetwork.egress_deny = 'a.test'", project: "profile = 'untrusted'",
 	})
-	m.run("compile -- agent").fails("+ use the profile untrusted", "agentvm trust", "-- agent")
+	m.compiles("-- agent", "egress.deny=a.test")
 	m.compiles("--trust untrusted -- agent", "egress.deny=a.test trust=untrusted")
+	m.write(project, "profile = 'container'")
+	m.compiles("--yes -- agent", "egress.deny=a.test profile=container")
 	m.write(project, "profile = 'strict'")
 	m.run("trust --yes").ok()
 	m.write(project, "profile = 'untrusted'")
@@ -115,6 +151,7 @@ func TestLeavingAProfileThatRestricts(t *testing.T) {
 func TestApprovalFollowsLinks(t *testing.T) {
 	m := newMachine(t, map[string]string{project: "filesystem.read = 'data'", "sets/a": "", ".ssh/key": ""})
 	m.link("p/data", "../sets")
+	m.run("explain").ok("project ~/p/agentvm.toml:1, NOT APPROVED")
 	m.run("trust --yes").ok(`+ read "~/sets", where the link "~/p/data" leads`)
 	m.compiles("", "~/sets>~/p/data:ro")
 	m.link("p/data", "../.ssh")
@@ -194,8 +231,8 @@ func TestUntrustedCheckoutOnlyNarrows(t *testing.T) {
 	m.run("trust --list").ok("!~/p")
 	m.run("compile --github-event", "").fails("the GitHub event")
 
-	m.must(os.Remove(m.path(project)))
-	m.run("compile "+flags+"../push.json").ok(`the tier is collaborator: the actor "Friend" is in trust.collaborator.github`, "trust=collaborator", "A=1")
+	m.write(project, "filesystem.read = '~/ci.toml'")
+	m.run("compile "+flags+"../push.json").ok("is outside the checkout, and is cut", "!ci.toml:ro", `the tier is collaborator: the actor "Friend" is in trust.collaborator.github`, "trust=collaborator", "A=1")
 	m.write(nodeFile, "trust.untrusted.ceiling = 'refuse'")
 	m.run("compile " + flags + "../push.json").fails("the untrusted tier is refused on this node")
 	m.write(nodeFile, "trust.default = 'collaborator'")

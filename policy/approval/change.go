@@ -19,15 +19,6 @@ type Change struct {
 	Lost   []Item `json:"lost,omitempty"`
 }
 
-// amounts maps each id to its amount.
-func amounts(items ...[]Item) map[string]int64 {
-	index := map[string]int64{}
-	for _, item := range slices.Concat(items...) {
-		index[item.ID] = item.Amount
-	}
-	return index
-}
-
 // Changes returns those of the subjects that have any.
 func (s Store) Changes(subjects []Subject) ([]Change, error) {
 	var changes []Change
@@ -37,16 +28,15 @@ func (s Store) Changes(subjects []Subject) ([]Change, error) {
 			return nil, err
 		}
 		c := Change{Path: subject.Path}
-		approved, current := amounts(r.Grants), amounts(subject.Grants, subject.Restrictions)
+		approved, current := newSet(r.Grants), newSet(slices.Concat(subject.Grants, subject.Restrictions))
 		for _, item := range subject.Grants {
-			if most, ok := approved[item.ID]; !ok || item.Amount > most {
+			if !approved.grants(item) {
 				c.Gained = append(c.Gained, item)
 			}
 		}
-		gained := amounts(c.Gained)
+		gained := newSet(c.Gained)
 		for _, item := range r.Restrictions {
-			_, shown := gained[item.ID]
-			if now, ok := current[item.ID]; !shown && (!ok || now > item.Amount) {
+			if _, shown := gained.amounts[item.ID]; !shown && !current.keeps(item) {
 				c.Lost = append(c.Lost, item)
 			}
 		}
@@ -57,11 +47,19 @@ func (s Store) Changes(subjects []Subject) ([]Change, error) {
 	return changes, nil
 }
 
-// Accept records a subject as in force. With approved, its grants replace those on record.
+// Accept records a subject as in force, and with approved as approved just now.
+// A grant that has left the files is forgotten, so that an agent cannot put it back.
 func (s Store) Accept(subject Subject, approved bool) error {
 	return s.Update(subject.Path, func(r *Record) {
-		if r.Restrictions = subject.Restrictions; approved {
-			r.Grants, r.ApprovedAt = subject.Grants, time.Now().UTC().Truncate(time.Second)
+		before, now, grants := newSet(r.Grants), newSet(subject.Grants), slices.Clone(subject.Grants)
+		for _, item := range subject.Restrictions {
+			// Under other flags, a number that restricts here is a grant.
+			if _, listed := now.amounts[item.ID]; item.Amount > 0 && !listed && before.grants(item) {
+				grants = append(grants, item)
+			}
+		}
+		if r.Grants, r.Restrictions = grants, subject.Restrictions; approved {
+			r.ApprovedAt = time.Now().UTC().Truncate(time.Second)
 		}
 	})
 }

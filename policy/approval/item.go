@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,6 +18,9 @@ type Item struct {
 	// because a variable's value may be a secret.
 	ID     string `json:"id"`
 	Amount int64  `json:"amount,omitempty"`
+	// Key and Value are set where a wider item can stand in for this one.
+	Key   string `json:"key,omitempty"`
+	Value string `json:"value,omitempty"`
 	// Text follows "the sandbox will".
 	Text string `json:"text"`
 }
@@ -34,7 +38,11 @@ func Grant(s policy.Setting) Item {
 	case s.Key == policy.KeyEnv && len(s.Variables()) > 0:
 		value = "\x00" + s.Written // what is approved is the passing of those variables
 	}
-	return Item{ID: digest(s.Key.Path, s.Name, value, strconv.FormatBool(s.ReadOnly)), Amount: s.Amount(), Text: describe(s)}
+	item := Item{ID: digest(s.Key.Path, s.Name, value, strconv.FormatBool(s.ReadOnly)), Amount: s.Amount(), Text: describe(s)}
+	if slices.Contains(comparableKeys, s.Key) && len(s.Variables()) == 0 {
+		item.Key, item.Value = s.Key.Path, value
+	}
+	return item
 }
 
 // Restriction returns the item for a setting whose removal would widen.

@@ -5,10 +5,12 @@ package github
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
@@ -44,12 +46,15 @@ type event struct {
 		Event          string
 		HeadRepository repository `json:"head_repository"`
 	} `json:"workflow_run"`
-	MergeGroup *struct{} `json:"merge_group"`
-	CheckRun   *struct{} `json:"check_run"`
-	CheckSuite *struct{} `json:"check_suite"`
-	// State is set in a commit's status.
-	State string
 }
+
+// understood are the objects that an event may hold. Any other, such as a merge
+// group, a check or a deployment, can be about anyone's code.
+var understood = strings.Fields(`sender repository organization enterprise installation
+	pull_request issue discussion comment review workflow_run workflow pusher head_commit inputs release
+	label changes assignee milestone requested_reviewer requested_team answer`)
+
+const unknownCode = "the event does not say whose code it is about"
 
 // Tier returns the tier of the event in a file, and why. logins are in lower case.
 func Tier(path string, logins map[string]policy.Tier) (policy.Tier, string, error) {
@@ -62,15 +67,22 @@ func Tier(path string, logins map[string]policy.Tier) (policy.Tier, string, erro
 	if len(data) > maxEventBytes {
 		err = fmt.Errorf("larger than the limit of %d bytes", maxEventBytes)
 	}
-	var e event
-	if err == nil {
-		err = json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &e)
-	}
+	var (
+		e      event
+		fields map[string]json.RawMessage
+	)
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	err = cmp.Or(err, json.Unmarshal(data, &fields), json.Unmarshal(data, &e))
 	if err != nil {
 		return 0, "", fmt.Errorf("%s is not a GitHub event: %w", path, err)
 	}
 	if reason := e.foreignCode(); reason != "" {
 		return policy.Untrusted, reason, nil
+	}
+	for name, value := range fields {
+		if bytes.HasPrefix(value, []byte("{")) && !slices.Contains(understood, name) {
+			return policy.Untrusted, unknownCode, nil
+		}
 	}
 	tier, reason := e.lowestPerson(logins)
 	return tier, reason, nil
@@ -84,9 +96,8 @@ func (e event) foreignCode() string {
 	switch run := e.WorkflowRun; {
 	case e.PullRequest != nil && isFork(e.PullRequest.Head.Repo), run != nil && isFork(run.HeadRepository):
 		return "the code comes from a fork"
-	case e.Issue != nil && e.Issue.PullRequest != nil, e.MergeGroup != nil, e.CheckRun != nil, e.CheckSuite != nil, e.State != "",
-		run != nil && run.Event != "push" && run.Event != "workflow_dispatch":
-		return "the event does not say whose code it is about"
+	case e.Issue != nil && e.Issue.PullRequest != nil, run != nil && run.Event != "push" && run.Event != "workflow_dispatch":
+		return unknownCode
 	}
 	return ""
 }

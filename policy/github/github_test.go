@@ -45,6 +45,7 @@ func TestTier(t *testing.T) {
 		{"me", `'workflow_run': {'event': 'push', 'actor': {'login': 'friend'}, 'head_repository': ` + own + `}`, policy.Collaborator},
 		{"me", `'workflow_run': {'event': 'push', 'actor': {'login': 'me'}, 'head_repository': ` + fork + `}`, policy.Untrusted},
 		{"me", `'workflow_run': {'event': 'pull_request_target', 'actor': {'login': 'me'}, 'head_repository': ` + own + `}`, policy.Untrusted},
+		{"me", `'deployment': {'sha': 'a'}`, policy.Untrusted},
 		{"me", `'merge_group': {}`, policy.Untrusted},
 	} {
 		event := `{'sender': {'login': '` + c.actor + `'}, 'repository': {'full_name': 'me/repo', 'owner': {'login': 'me', 'type': 'User'}}, ` + c.rest + `}`

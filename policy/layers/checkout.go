@@ -30,6 +30,9 @@ type Checkout struct {
 	// Origin is the repository that git's config names, as a relative path.
 	Origin string
 
+	// outer is the outermost project around Dir, and is empty in the home directory.
+	outer    string
+	exposure exposure
 	// gitDir is the one that all worktrees share, and is empty outside git.
 	gitDir string
 	// unreadable says why git's config could not be read.
@@ -37,12 +40,18 @@ type Checkout struct {
 }
 
 // FindCheckout looks up from the working directory.
-func FindCheckout(ctx context.Context) (Checkout, error) {
+func FindCheckout(ctx context.Context, dirs Dirs) (Checkout, error) {
 	spelt, err := os.Getwd()
 	if err != nil {
 		return Checkout{}, fmt.Errorf("the working directory: %w", err)
 	}
-	c := Checkout{Spelt: spelt, Dir: Resolve(spelt), Root: Resolve(spelt)}
+	c := Checkout{Spelt: spelt, Dir: Resolve(spelt), Root: Resolve(spelt), exposure: exposure{dirs.Approvals(), map[string]bool{}}}
+	if link := PlantedLink(spelt, func(dir string) bool { return c.exposure.project(dir) != "" }); link != "" {
+		return c, fmt.Errorf("the working directory is %s, by way of the link %s, which a sandbox may have made; if you mean to be there, run `cd -P .`", c.Dir, link)
+	}
+	if c.outer = c.exposure.project(c.Dir); c.outer == "" && !HoldsHome(c.Dir) {
+		c.outer = c.Dir
+	}
 	for dir := range Upward(c.Dir) {
 		if c.gitDir = gitDirOf(dir); c.gitDir != "" {
 			c.Root = dir
@@ -148,18 +157,12 @@ func (c Checkout) spelling(dir string) string {
 	return dir
 }
 
-// tools keeps clear of the project. A whole home directory is none.
+// tools keeps clear of the project.
 func (c Checkout) tools() hosttool.Runner {
-	root := c.Root
-	for dir := range Upward(c.Root) {
-		if gitDirOf(dir) != "" && !HoldsHome(dir) {
-			root = dir
-		}
-	}
-	if HoldsHome(root) {
+	if c.outer == "" {
 		return hosttool.Runner{}
 	}
-	return hosttool.Runner{Projects: []string{root, c.spelling(root)}}
+	return hosttool.Runner{Projects: []string{c.outer, c.spelling(c.outer)}}
 }
 
 func (c Checkout) getenv(name string) string {

@@ -79,7 +79,7 @@ func (s *Stack) readProfile(choice policy.Setting) ([]layer, error) {
 	}
 	layers := make([]layer, len(chain))
 	for i, p := range chain {
-		layers[i] = layer{dir: filepath.Dir(p.Path), settings: p.Settings.Where(func(s policy.Setting) bool {
+		layers[i] = layer{profile: p.Name, dir: filepath.Dir(p.Path), settings: p.Settings.Where(func(s policy.Setting) bool {
 			return s.Key != policy.KeyProfile && s.Key != policy.KeyAppliesTo
 		})}
 	}

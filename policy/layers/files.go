@@ -26,7 +26,14 @@ type layer struct {
 	literal bool
 	// subject is the path under which a project's file is approved.
 	subject string
+	// narrowOnly is set if its grants do not count.
+	narrowOnly bool
+	// profile is its name, if it is one.
+	profile string
 }
+
+// isOwn reports whether the user answers for all of it.
+func (l layer) isOwn() bool { return l.subject == "" && !l.narrowOnly }
 
 // parseFile parses a policy file, or an env file if its name says so.
 func parseFile(source policy.Source, data []byte) (policy.Settings, error) {
@@ -92,7 +99,7 @@ func (s *Stack) readProjectFile(path, subject string) (layer, error) {
 		bound = s.Checkout.Root
 	}
 	l, err := readLayer(policy.ProjectLayer, path, func(path string) ([]byte, error) { return configfile.ReadWithin(bound, path) })
-	l.dir, l.subject = s.Checkout.spelling(filepath.Dir(path)), subject
+	l.dir, l.subject, l.narrowOnly = s.Checkout.spelling(filepath.Dir(path)), subject, s.Tier == policy.Untrusted
 	return l, err
 }
 
@@ -105,27 +112,18 @@ func (s *Stack) readNamed(named string) ([]layer, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, path := range []string{filepath.Join(Resolve(filepath.Dir(named)), filepath.Base(named)), Resolve(named)} {
-		exposed, err := s.exposed(path)
-		switch {
-		case err != nil || slices.Contains(s.projectFiles, path):
-			return nil, err
-		case exposed:
-			s.subjects = append(s.subjects, path)
-			l, err := s.readProjectFile(path, path)
-			return []layer{l}, err
-		}
+	path := filepath.Join(Resolve(filepath.Dir(named)), filepath.Base(named))
+	if !s.Checkout.Exposed(path) {
+		path = Resolve(path)
+	}
+	switch {
+	case slices.Contains(s.projectFiles, path):
+		return nil, nil
+	case s.Checkout.Exposed(path) || PlantedLink(named, s.Checkout.Exposed) != "":
+		s.subjects = append(s.subjects, path)
+		l, err := s.readProjectFile(path, path)
+		return []layer{l}, err
 	}
 	l, err := readLayer(policy.PolicyLayer, named, configfile.Read)
 	return []layer{l}, err
-}
-
-// exposed reports whether a path is in the project, or in a directory that a sandbox has had.
-func (s *Stack) exposed(path string) (bool, error) {
-	for dir := range Upward(path) {
-		if r, err := s.Dirs.Approvals().Load(dir); err != nil || r.Writable {
-			return true, err
-		}
-	}
-	return policy.Within(s.Checkout.Root, path) && !HoldsHome(s.Checkout.Root), nil
 }

@@ -52,17 +52,17 @@ type Stack struct {
 	pin      Pin
 	// subjects are the paths that can have project files, and projectFiles those that were read.
 	subjects, projectFiles []string
-	review                 *review
+	reviewed               map[string]approval.Subject
 	supplied               map[string]bool
 }
 
 // Load reads every layer, and writes nothing.
 func Load(ctx context.Context, r Request) (s *Stack, err error) {
-	s = &Stack{Request: r, supplied: map[string]bool{}}
+	s = &Stack{Request: r, reviewed: map[string]approval.Subject{}, supplied: map[string]bool{}}
 	if s.Dirs, err = UserDirs(); err != nil {
 		return nil, err
 	}
-	if s.Checkout, err = FindCheckout(ctx); err != nil {
+	if s.Checkout, err = FindCheckout(ctx, s.Dirs); err != nil {
 		return nil, err
 	}
 	s.profiles = s.Dirs.Profiles(r.Node)
@@ -86,7 +86,7 @@ func Load(ctx context.Context, r Request) (s *Stack, err error) {
 		return nil, err
 	}
 	if s.Tier != policy.Untrusted {
-		s.Changes, err = s.Dirs.Approvals().Changes(s.review.subjects(s.subjects))
+		s.Changes, err = s.Dirs.Approvals().Changes(s.allSubjects())
 	}
 	return s, err
 }
@@ -97,15 +97,14 @@ func (s *Stack) context(l layer) policy.Context {
 	return policy.Context{Dir: l.dir, Getenv: s.Checkout.getenv, Literal: l.literal}
 }
 
-// withProfile puts the chosen profile's layers below the others. For an untrusted
-// run it leaves of the project's files only what narrows.
+// withProfile puts the chosen profile's layers below the others.
 func (s *Stack) withProfile(layers []layer) ([]layer, error) {
 	for _, l := range layers {
 		if claims := l.settings.Of(policy.KeyAppliesTo); len(claims) > 0 {
 			return nil, claims[0].Source.Errorf("applies_to belongs in a profile; `agentvm config paths` says where those go")
 		}
 	}
-	own := slices.DeleteFunc(slices.Clone(layers), func(l layer) bool { return l.subject != "" })
+	own := slices.DeleteFunc(slices.Clone(layers), func(l layer) bool { return !l.isOwn() })
 	ownChoice, err := s.chooseProfile(own)
 	if err != nil {
 		return nil, err
@@ -114,10 +113,7 @@ func (s *Stack) withProfile(layers []layer) ([]layer, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.review = newReview(s, ownProfile)
-	if s.Tier == policy.Untrusted {
-		s.review.keepNarrowing(ownProfile, layers)
-	}
+	s.keepNarrowing(ownProfile, layers)
 	s.Profile = ownChoice
 	for _, l := range layers {
 		if named := l.settings.Last(policy.KeyProfile); named.Key != nil && named.Source.Layer != policy.UserLayer {
@@ -132,7 +128,15 @@ func (s *Stack) withProfile(layers []layer) ([]layer, error) {
 	}
 	for _, l := range profile {
 		if len(l.settings) > 0 && l.settings[0].Source.Layer == policy.BundledLayer {
-			s.Base = l.settings[0].Source.Place
+			s.Base = l.profile
+		}
+	}
+	for _, l := range ownProfile {
+		if kept := profileGuards(l); len(kept) > 0 && !slices.ContainsFunc(profile, func(other layer) bool { return other.profile == l.profile }) {
+			for i := range kept {
+				kept[i].Source.Layer = policy.ProfileLayer // a node will not find them in Base
+			}
+			profile = append(profile, layer{settings: kept, dir: l.dir})
 		}
 	}
 	return append(profile, layers...), nil
@@ -157,49 +161,27 @@ func (s *Stack) expand(ctx context.Context, layers []layer) (problems error) {
 		for _, variable := range expanded.Of(policy.KeyEnv) {
 			s.supplied[variable.Name] = variable.Value != ""
 		}
-		if l.subject == "" {
+		if l.isOwn() {
 			groups = groups.With(expanded)
 		}
 	}
-	projectGroups, below := groups, slices.Clone(s.Defaults)
+	projectGroups, lower := groups, below{}
+	lower.add(s.Defaults)
 	for _, l := range layers {
 		visible := groups
 		if l.subject != "" {
 			projectGroups = projectGroups.With(l.settings)
 			visible = projectGroups
+		} else if l.narrowOnly {
+			visible = groups.With(l.settings)
 		}
 		settings, err := visible.Expand(l.settings)
 		problems = errors.Join(problems, err, s.resolvePaths(settings))
 		if l.subject != "" {
-			s.review.add(l.subject, settings, below)
+			s.review(l.subject, slices.Concat(settings, l.settings.Of(policy.KeyGroup)), lower)
 		}
-		below = append(below, numbers(settings)...)
+		lower.add(settings)
 		s.Layers = append(s.Layers, settings.Where(func(s policy.Setting) bool { return s.Key != policy.KeyProfile }))
 	}
 	return problems
-}
-
-// Accept records the project's files as in force, and the changes as approved. Call
-// it only when there are none, or the user has agreed to them.
-func (s *Stack) Accept() error {
-	if s.Tier == policy.Untrusted {
-		return nil
-	}
-	if s.pin.firstSight {
-		if err := s.Repin(); err != nil {
-			return err
-		}
-	}
-	for _, subject := range s.review.subjects(s.subjects) {
-		changed := slices.ContainsFunc(s.Changes, func(c approval.Change) bool { return c.Path == subject.Path })
-		if err := s.Dirs.Approvals().Accept(subject, changed); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Expose records that a sandbox can write a path. It must follow [Stack.Accept].
-func (s *Stack) Expose(path string) error {
-	return s.Dirs.Approvals().Update(path, func(r *approval.Record) { r.Writable = true })
 }

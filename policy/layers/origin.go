@@ -2,8 +2,10 @@ package layers
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
@@ -23,24 +25,31 @@ type Pin struct {
 
 // FindPin looks up what is on record for a checkout.
 func FindPin(store approval.Store, c Checkout) (Pin, error) {
-	exposed := false
-	// A worktree made elsewhere shares the config that an agent may have edited.
-	for _, start := range []string{c.Dir, cmp.Or(c.gitDir, c.Dir)} {
-		for dir := range Upward(start) {
-			r, err := store.Load(dir)
-			if err != nil {
-				return Pin{}, err
-			}
-			if r.Origin != nil {
-				return Pin{Origin: *r.Origin}, nil
-			}
-			exposed = exposed || r.Writable
+	origin, known, err := pinned(store, c.Dir)
+	if known || err != nil {
+		return Pin{Origin: origin}, err
+	}
+	// A new worktree shares the config that an agent may have edited in another.
+	if origin, known, err = pinned(store, cmp.Or(c.gitDir, c.Dir)); !known {
+		origin = c.Origin
+	}
+	return Pin{Origin: origin, firstSight: c.unreadable == nil && (c.gitDir != "" || !HoldsHome(c.Dir))}, err
+}
+
+// pinned returns the nearest pin at or above a directory. One that a sandbox has had,
+// with no pin, is known to have no origin.
+func pinned(store approval.Store, start string) (origin string, known bool, err error) {
+	for dir := range Upward(start) {
+		r, err := store.Load(dir)
+		if err != nil {
+			return "", false, err
 		}
+		if r.Origin != nil {
+			return *r.Origin, true, nil
+		}
+		known = known || r.Writable
 	}
-	if exposed {
-		return Pin{}, nil
-	}
-	return Pin{Origin: c.Origin, firstSight: c.gitDir != "" && c.unreadable == nil}, nil
+	return "", known, nil
 }
 
 func (s *Stack) hasSettings(origin string) bool {
@@ -57,26 +66,19 @@ func (s *Stack) readRepository() (layers []layer, err error) {
 	if _, err := os.Stat(s.Dirs.Repository("")); err == nil && s.Checkout.unreadable != nil && s.pin.Origin == "" {
 		return nil, fmt.Errorf("cannot tell which of your repository settings apply: %w", s.Checkout.unreadable)
 	}
-	if s.Tier == policy.Untrusted && s.pin.firstSight {
-		s.pin = Pin{}
-	}
-	if s.pin.Origin != "" {
-		if layers, err = readUserDir(policy.RepositoryLayer, s.Dirs.Repository(s.pin.Origin)); err != nil {
-			return nil, err
+	for _, origin := range slices.Compact([]string{s.pin.Origin, s.Checkout.Origin}) {
+		if !s.hasSettings(origin) {
+			continue
 		}
+		found, problem := readUserDir(policy.RepositoryLayer, s.Dirs.Repository(origin))
+		for i := range found {
+			found[i].narrowOnly = origin != s.pin.Origin || s.Tier == policy.Untrusted && s.pin.firstSight
+		}
+		layers, err = append(layers, found...), errors.Join(err, problem)
 	}
-	if s.Repinning() == "" {
-		return layers, nil
-	}
-	s.note(policy.Source{Place: s.Checkout.Root}.Notef("this checkout is pinned to %s, and its origin is now %s; `agentvm trust` accepts that",
-		cmp.Or(s.pin.Origin, "no repository"), cmp.Or(s.Checkout.Origin, "not set")))
-	if !s.hasSettings(s.Checkout.Origin) {
-		return layers, nil
-	}
-	claimed, err := readUserDir(policy.RepositoryLayer, s.Dirs.Repository(s.Checkout.Origin))
-	for _, l := range claimed {
-		l.settings = l.settings.Where(func(s policy.Setting) bool { return s.Effect() == policy.Restricts || s.Key == policy.KeyGroup })
-		layers = append(layers, l)
+	if s.Repinning() != "" {
+		s.note(policy.Source{Place: s.Checkout.Root}.Notef("this checkout is pinned to %s, and its origin is now %s; `agentvm trust` accepts that",
+			cmp.Or(s.pin.Origin, "no repository"), cmp.Or(s.Checkout.Origin, "not set")))
 	}
 	return layers, err
 }
@@ -97,6 +99,8 @@ func (s *Stack) Repinning() string {
 }
 
 // Repin accepts the checkout's own origin.
-func (s *Stack) Repin() error {
-	return s.Dirs.Approvals().Update(s.Checkout.Root, func(r *approval.Record) { r.Origin = &s.Checkout.Origin })
+func (s *Stack) Repin() error { return s.pinTo(s.Checkout.Origin) }
+
+func (s *Stack) pinTo(origin string) error {
+	return s.Dirs.Approvals().Update(s.Checkout.Root, func(r *approval.Record) { r.Origin = &origin })
 }

@@ -23,7 +23,7 @@ func Places(ctx context.Context, node policy.Node) ([]Place, error) {
 	if err != nil {
 		return nil, err
 	}
-	checkout, err := FindCheckout(ctx)
+	checkout, err := FindCheckout(ctx, dirs)
 	if err != nil {
 		return nil, err
 	}

@@ -7,104 +7,106 @@ import (
 	"github.com/agentvm/agentvm/policy/approval"
 )
 
-// review sorts the settings of a project's files into those that widen and those that narrow.
-type review struct {
-	stack *Stack
-	// ownRestricts is set if leaving the profile that the user's layers choose would lose something.
-	ownRestricts bool
-	found        map[string]approval.Subject
-}
-
-func newReview(s *Stack, ownProfile []layer) *review {
-	return &review{stack: s, ownRestricts: restricts(ownProfile), found: map[string]approval.Subject{}}
-}
-
-// restricts reports whether a profile has restrictions above the floor's.
-func restricts(profile []layer) bool {
-	return slices.ContainsFunc(profile[1:], func(l layer) bool {
-		return slices.ContainsFunc(l.settings, func(s policy.Setting) bool {
-			return guards(s) && (s.Effect() != policy.Limits || s.Source.Layer != policy.BundledLayer)
-		})
-	})
-}
-
 // guards reports whether removing a setting can widen a sandbox.
 func guards(s policy.Setting) bool {
 	return s.Effect() == policy.Restricts || s.Effect() == policy.Limits || s.Key == policy.KeySecret || s.Key == policy.KeyExecute
 }
 
-func numbers(ss policy.Settings) policy.Settings {
-	return ss.Where(func(s policy.Setting) bool { return s.Effect() == policy.Limits })
+// profileGuards returns those of a profile's layer that a project's choice of another
+// profile must not take away. The floor has them anyway, and a bundled profile's
+// numbers are room, not limits.
+func profileGuards(l layer) policy.Settings {
+	return l.settings.Where(func(s policy.Setting) bool {
+		room := s.Source.Layer == policy.BundledLayer && (s.Source.Place == policy.Floor || s.Effect() == policy.Limits)
+		return guards(s) && s.Key != policy.KeyNetwork && !room
+	})
 }
 
-// widens reports whether a project's setting gives the sandbox anything. below holds
-// the numbers of the lower layers, and variables are the host's that it reads.
-func (r *review) widens(s policy.Setting, below policy.Settings, variables []string) bool {
+// below holds the scalars and mounts of the layers so far, by their paths in a file.
+type below map[string]policy.Setting
+
+func (b below) add(ss policy.Settings) {
+	for _, s := range ss {
+		if s.Key == policy.KeyRead || s.Key == policy.KeyWrite {
+			s = policy.Setting{Key: policy.KeyMount, Name: s.Value}
+		}
+		if !s.Key.List {
+			b[s.Path()] = s
+		}
+	}
+}
+
+// widens reports whether a setting gives the sandbox anything. variables are the host's that it reads.
+func (s *Stack) widens(setting policy.Setting, lower below, variables []string) bool {
 	switch {
 	case slices.ContainsFunc(variables, func(name string) bool { return name != "PWD" && name != "HOME" }):
 		return true
-	case s.Key == policy.KeyProfile && s.Value == policy.Floor:
-		return r.ownRestricts
-	case s.Effect() == policy.Limits:
-		limit := below.Last(s.Key)
-		return r.stack.Review || limit.Key != nil && (limit.Amount() == 0 || s.Amount() == 0 || s.Amount() > limit.Amount())
+	case setting.Key == policy.KeyProfile:
+		return setting.Value != policy.Floor
+	case setting.Effect() == policy.Limits:
+		// A number that is still to be expanded is 0.
+		limit, limited := lower[setting.Path()]
+		return s.Review || limited && (setting.Amount() == 0 || setting.Amount() > limit.Amount())
 	}
-	return s.Effect() == policy.Grants
+	return setting.Effect() == policy.Grants
 }
 
-// keepNarrowing removes from the project's layers all that widens, before any is expanded.
-func (r *review) keepNarrowing(profile, layers []layer) {
-	below := slices.Clone(r.stack.Defaults)
+// keepNarrowing removes all that widens from the layers that may only narrow, before any is expanded.
+func (s *Stack) keepNarrowing(profile, layers []layer) {
+	own := below{}
+	own.add(s.Defaults)
 	for _, l := range slices.Concat(profile, layers) {
-		if l.subject == "" {
-			below = append(below, numbers(l.settings)...)
+		if l.isOwn() {
+			own.add(l.settings)
 		}
 	}
 	for i, l := range layers {
-		if l.subject == "" {
+		if !l.narrowOnly {
 			continue
 		}
-		var dropped policy.Settings
-		layers[i].settings = l.settings.Where(func(s policy.Setting) bool {
-			widens := r.widens(s, below, s.WouldRead())
-			if widens {
-				dropped = append(dropped, s)
+		widens := func(setting policy.Setting) bool {
+			if l.subject == "" {
+				return s.widens(setting, own, nil) // the user wrote it
 			}
-			return !widens
-		})
-		if len(dropped) > 0 {
-			r.stack.note(dropped[0].Source.Notef("in the untrusted tier a checkout's files only narrow, so this one's grants are ignored (%d, from %s on)", len(dropped), dropped[0].Path()))
+			return s.widens(setting, own, setting.WouldRead())
 		}
+		if dropped := l.settings.Where(widens); len(dropped) > 0 && l.subject != "" {
+			s.note(dropped[0].Source.Notef("in the untrusted tier a checkout's files only narrow, so this one's grants are ignored (%d, from %s on)",
+				len(dropped), dropped[0].Path()))
+		}
+		layers[i].settings = slices.DeleteFunc(l.settings, widens)
 	}
 }
 
-// add notes the expanded settings of one of a subject's files.
-func (r *review) add(path string, settings, below policy.Settings) {
-	subject := r.found[path]
-	for _, s := range policy.Merge(settings) {
-		if r.widens(s, below, s.Variables()) {
-			subject.Grants = append(subject.Grants, approval.Grant(s))
+// review sorts the expanded settings of one of a subject's files into those that
+// widen and those that must not go unseen.
+func (s *Stack) review(path string, settings policy.Settings, lower below) {
+	subject := s.reviewed[path]
+	for _, setting := range policy.Merge(settings) {
+		if s.widens(setting, lower, setting.Variables()) {
+			subject.Grants = append(subject.Grants, approval.Grant(setting))
 		}
-		if guards(s) || s.Key == policy.KeyProfile && r.profileRestricts(s) {
-			subject.Restrictions = append(subject.Restrictions, approval.Restriction(s))
+		_, overrides := lower[setting.Path()]
+		if guards(setting) || overrides && setting.Key.Name != nil || setting.Key == policy.KeyProfile && s.profileRestricts(setting) {
+			subject.Restrictions = append(subject.Restrictions, approval.Restriction(setting))
 		}
-		if s.Key == policy.KeyProfile {
+		if setting.Key == policy.KeyProfile {
 			subject.Restrictions = append(subject.Restrictions, approval.OwnProfile())
 		}
 	}
-	r.found[path] = subject
+	s.reviewed[path] = subject
 }
 
-func (r *review) profileRestricts(choice policy.Setting) bool {
-	profile, err := r.stack.readProfile(choice)
-	return err != nil || restricts(profile)
+func (s *Stack) profileRestricts(choice policy.Setting) bool {
+	profile, err := s.readProfile(choice)
+	return err != nil || slices.ContainsFunc(profile, func(l layer) bool { return len(profileGuards(l)) > 0 })
 }
 
-// subjects returns one for each path, since a file that has gone is a change too.
-func (r *review) subjects(paths []string) []approval.Subject {
-	subjects := make([]approval.Subject, len(paths))
-	for i, path := range paths {
-		subjects[i] = r.found[path]
+// allSubjects returns one for each path, since a file that has gone is a change too.
+func (s *Stack) allSubjects() []approval.Subject {
+	subjects := make([]approval.Subject, len(s.subjects))
+	for i, path := range s.subjects {
+		subjects[i] = s.reviewed[path]
 		subjects[i].Path = path
 	}
 	return subjects
@@ -121,4 +123,29 @@ func (s *Stack) Unapproved() func(policy.Setting) bool {
 	return func(setting policy.Setting) bool {
 		return setting.Source.Layer == policy.ProjectLayer && waiting[approval.Grant(setting).ID]
 	}
+}
+
+// Accept records the project's files as in force, and the changes as approved. Call
+// it only when there are none, or the user has agreed to them.
+func (s *Stack) Accept() error {
+	if s.Tier == policy.Untrusted {
+		return nil
+	}
+	if s.pin.firstSight {
+		if err := s.pinTo(s.pin.Origin); err != nil {
+			return err
+		}
+	}
+	for _, subject := range s.allSubjects() {
+		changed := slices.ContainsFunc(s.Changes, func(c approval.Change) bool { return c.Path == subject.Path })
+		if err := s.Dirs.Approvals().Accept(subject, changed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Expose records that a sandbox can write a path. It must follow [Stack.Accept].
+func (s *Stack) Expose(path string) error {
+	return s.Dirs.Approvals().Update(path, func(r *approval.Record) { r.Writable = true })
 }

@@ -91,8 +91,11 @@ func findSocket(s policy.Setting) socket {
 }
 
 // addSockets mounts those that the host has. A cluster's node has no session of the user's.
-func (p *Plan) addSockets() {
+func (p *Plan) addSockets() error {
 	for _, s := range p.Settings.Of(policy.KeySockets) {
+		if err := p.checkLinks(s, nil); err != nil {
+			return s.Source.Errorf("%s: %w", s, err)
+		}
 		found := findSocket(s)
 		if p.remote && found.variable.Name != "" || !p.remote && !hasMode(found.source, fs.ModeSocket) {
 			p.noteLacking(s)
@@ -103,4 +106,5 @@ func (p *Plan) addSockets() {
 			p.Env = append(p.Env, found.variable)
 		}
 	}
+	return nil
 }

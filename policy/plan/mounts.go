@@ -3,6 +3,7 @@ package plan
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -38,16 +39,17 @@ func (p *Plan) addMounts() (problems error) {
 	for _, m := range mounts {
 		writable[m.Source] = writable[m.Source] || m.Writable
 	}
-	if root := p.stack.Checkout.Root; !layers.HoldsHome(root) {
-		writable[root] = true // by an earlier run, or by whoever sent the code
-	}
 	for _, destination := range slices.Sorted(maps.Keys(mounts)) {
 		m := mounts[destination]
 		if m.setting.Key != policy.KeyMount && shownWritable(m, mounts) {
 			continue
 		}
+		if p.outsideTier(m) {
+			p.note(m.setting.Source.Notef("%s is outside the checkout, and is cut by %s", m.setting, p.ceiling))
+			continue
+		}
 		keep, err := p.checkSource(&m)
-		if err = errors.Join(err, checkLinks(m, writable)); err != nil {
+		if err = errors.Join(err, p.checkLinks(m.setting, writable)); err != nil {
 			problems = errors.Join(problems, m.setting.Source.Errorf("%s: %w", m.setting, err))
 		} else if keep {
 			p.Mounts = append(p.Mounts, m)
@@ -67,18 +69,22 @@ func shownWritable(m Mount, mounts map[string]Mount) bool {
 	return false
 }
 
-// checkLinks refuses a path that a link leads out of a writable directory. A
-// project's own grants were approved by where they lead.
-func checkLinks(m Mount, writable map[string]bool) error {
-	if m.setting.Source.Layer == policy.ProjectLayer || m.Source == m.setting.Value {
+// outsideTier reports whether a project's file asks for a host path that its tier may not have.
+func (p *Plan) outsideTier(m Mount) bool {
+	return p.ceiling != nil && m.setting.Source.Layer == policy.ProjectLayer &&
+		!policy.Within(p.stack.Checkout.Root, m.Source) && !p.ceiling.AllowsHostPath(m.Source, m.Writable)
+}
+
+// checkLinks refuses a grant that a sandbox could steer. A project's own grants
+// were approved by where they lead.
+func (p *Plan) checkLinks(s policy.Setting, writable map[string]bool) error {
+	if s.Source.Layer == policy.ProjectLayer || s.Resolved == "" || s.Resolved == s.Value {
 		return nil
 	}
-	for dir := range layers.Upward(filepath.Dir(m.setting.Value)) {
-		for tree := range layers.Upward(layers.Resolve(dir)) {
-			if writable[tree] && !policy.Within(tree, m.Source) {
-				return errors.New("a link leads it out of " + tree + ", which a sandbox can write; grant " + m.Source + " by its own path if you mean that")
-			}
-		}
+	if link := layers.PlantedLink(s.Value, func(dir string) bool {
+		return p.stack.Checkout.Exposed(dir) || slices.ContainsFunc(slices.Collect(layers.Upward(dir)), func(tree string) bool { return writable[tree] })
+	}); link != "" {
+		return fmt.Errorf("%s is a link, where a sandbox can have made it; if you mean %s, grant that", link, s.Resolved)
 	}
 	return nil
 }

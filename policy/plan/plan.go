@@ -71,7 +71,9 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 		return nil, err
 	}
 	derived := slices.Concat(p.addDevices(), p.throughMounts(asked))
-	p.addSockets()
+	if err := p.addSockets(); err != nil {
+		return nil, err
+	}
 	p.Settings = policy.Merge(append(p.Settings, derived...))
 	p.annotate(asked, derived)
 	p.addProcess()

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/bundle"
+	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
 
@@ -45,16 +47,26 @@ func (c *Container) admitSource(source *os.File, table mountTable, writable bool
 	case !writable && (source.Name() == "/etc/hosts" || source.Name() == "/etc/resolv.conf") && !c.bundle.InPod():
 		return nil // ctr mounts these beside the host's network
 	}
-	return fmt.Errorf("the host path %q is not allowed by %s", path, run.Ceiling)
+	return fmt.Errorf("the host path %q is not allowed by %s; the node's owner can list it in a ceiling of their own", path, run.Ceiling)
 }
 
-// ownSources matches what kubelet, CRI and nerdctl make for a container, wherever
+// admitNameFile keeps an untrusted pod from mounting a hosts file of its own, with
+// which an exact name of its ceiling could lead anywhere.
+func (c *Container) admitNameFile(v guestspec.Volume) error {
+	launchers := strings.HasSuffix(v.Source, "/pods/"+c.bundle.PodUID()+"/etc-hosts") || strings.HasSuffix(filepath.Dir(v.Source), "/sandboxes/"+c.bundle.Pod())
+	if c.sandbox.policy.Tier == policy.Untrusted && c.bundle.InPod() && isNameFile(v) && !launchers {
+		return errors.New("it decides where allowed names lead, so a pod of the untrusted tier cannot bring its own")
+	}
+	return nil
+}
+
+// ownSources matches what kubelet, CRI, nerdctl and Docker make for a container, wherever
 // they keep their state. A pod's author chooses none of the ids.
 func ownSources(b *bundle.Bundle) *regexp.Regexp {
 	id, sandbox, uid := regexp.QuoteMeta(b.ID), regexp.QuoteMeta(b.Pod()), regexp.QuoteMeta(b.PodUID())
 	own := []string{
-		`(containers|etchosts)/[^/]+/` + id + `/(hostname|hosts|resolv\.conf)`,
-		`nerdctl/[0-9a-f]{8}/volumes/[^/]+/[^/]+/_data`,
+		`(containers|etchosts)/([^/]+/)?` + id + `/(hostname|hosts|resolv\.conf)`,
+		`volumes/([^/]+/){1,2}_data`,
 	}
 	if b.InPod() {
 		own = []string{

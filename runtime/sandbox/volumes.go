@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -80,7 +81,7 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 			return err
 		}
 	}
-	if err := c.admitSource(source, table, !access.ReadOnly || access.WritableSubmounts); err != nil {
+	if err := errors.Join(c.admitSource(source, table, !access.ReadOnly || access.WritableSubmounts), c.admitNameFile(v)); err != nil {
 		return err
 	}
 	if access.ReadOnly && !access.WritableSubmounts {
