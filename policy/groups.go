@@ -47,6 +47,19 @@ func NewGroups(supplied func(name string) bool) Groups {
 	return Groups{Supplied: supplied}.With(definitions)
 }
 
+// GroupNames returns those that everyone has, each after its @.
+func GroupNames() []string {
+	var names []string
+	for _, name := range NewGroups(nil).names() {
+		names = append(names, "@"+name)
+	}
+	return names
+}
+
+func (g Groups) names() []string {
+	return slices.Concat(slices.Sorted(maps.Keys(g.defined)), PackageGroups)
+}
+
 // With returns g with the definitions in ss. They add to a bundled group, and
 // replace a package group.
 func (g Groups) With(ss Settings) Groups {
@@ -119,8 +132,7 @@ func (e *groupExpansion) rules(name string) ([]string, error) {
 	case defined:
 		return rules, nil
 	case !slices.Contains(PackageGroups, name):
-		known := slices.Concat(slices.Sorted(maps.Keys(e.defined)), PackageGroups)
-		return nil, fmt.Errorf("unknown group @%s%s", name, configfile.Suggest(name, known))
+		return nil, fmt.Errorf("unknown group @%s%s", name, cmp.Or(configfile.Suggest(name, e.names()), "; the bundled ones are "+strings.Join(GroupNames(), ", ")))
 	case e.Package == nil:
 		return nil, fmt.Errorf("@%s depends on a user's own settings, so only `agentvm compile` can resolve it", name)
 	}

@@ -21,10 +21,13 @@ const (
 
 // ParsePattern parses a pattern whose variables have been expanded.
 func ParsePattern(s string) (Pattern, error) {
+	if err := checkPathSize(s); err != nil {
+		return Pattern{}, err
+	}
 	p := Pattern{slices.CompactFunc(splitPath(s), func(a, b string) bool { return a == anyParts && b == anyParts })}
 	switch {
-	case !path.IsAbs(s) && !p.floats(), len(s) > maxPathBytes, slices.Contains(p.parts, ".."):
-		return Pattern{}, fmt.Errorf("%.300q is not an absolute path, or a glob that starts with **/, of up to %d bytes", s, maxPathBytes)
+	case !path.IsAbs(s) && !p.floats(), slices.Contains(p.parts, ".."):
+		return Pattern{}, fmt.Errorf("%.300q is not an absolute path, or a glob that starts with **/", s)
 	case strings.Count(p.String(), anyParts) > maxAnyParts:
 		return Pattern{}, fmt.Errorf("%.300q has ** more than %d times", s, maxAnyParts)
 	}

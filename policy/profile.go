@@ -115,8 +115,9 @@ func (ps Profiles) find(name string) (string, error) {
 		fmt.Sprintf("; the bundled ones are %s, and others go in %s", strings.Join(bundledNames(), ", "), strings.Join(ps, " or "))))
 }
 
-// Names returns the name of every profile, and a note on each file that is not one.
-func (ps Profiles) Names() (names []string, notes []Note, err error) {
+// Names returns the name of every profile, and a note on each file that is ignored.
+// Its error is for the files whose names no profile can have.
+func (ps Profiles) Names() (names []string, notes []Note, problems error) {
 	names = bundledNames()
 	for _, dir := range ps {
 		entries, err := os.ReadDir(dir)
@@ -128,17 +129,18 @@ func (ps Profiles) Names() (names []string, notes []Note, err error) {
 			if !slices.Contains(configfile.Extensions, strings.ToLower(extension)) || strings.HasPrefix(entry.Name(), ".") {
 				continue
 			}
-			// A name that is not valid is listed, so that loading it reports the file.
-			switch name := strings.ToLower(strings.TrimSuffix(entry.Name(), extension)); {
+			file := Source{Layer: ProfileLayer, Place: filepath.Join(dir, entry.Name())}
+			switch name, err := ParseProfileName(strings.TrimSuffix(entry.Name(), extension)); {
+			case err != nil:
+				problems = errors.Join(problems, file.Errorf("%w; rename the file", err))
 			case slices.Contains(bundledNames(), name):
-				file := Source{Layer: ProfileLayer, Place: filepath.Join(dir, entry.Name())}
 				notes = append(notes, file.Notef("ignored, because %s is a bundled profile; give it another name", name))
 			case !slices.Contains(names, name):
 				names = append(names, name)
 			}
 		}
 	}
-	return names, notes, nil
+	return names, notes, problems
 }
 
 func bundledNames() []string {

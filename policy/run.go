@@ -117,11 +117,14 @@ func (n Node) profile(name string, supplied func(string) bool) (Settings, error)
 // Unenforced returns the settings that stop a start, because this version cannot
 // enforce them and they have something to act on. n is their network.
 func (ss Settings) Unenforced(n Network, supplied func(name string) bool) Settings {
-	denied := ss.Values(KeyEnvDeny)
+	denied := map[string]bool{}
+	for _, name := range ss.Values(KeyEnvDeny) {
+		denied[name] = true
+	}
 	return ss.Where(func(s Setting) bool {
 		switch s.Key {
 		case KeySecret:
-			return supplied(s.Name) && !slices.Contains(denied, s.Name)
+			return supplied(s.Name) && !denied[s.Name]
 		case KeyInspect:
 			return s.Value == on && !n.Closed()
 		}

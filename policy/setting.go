@@ -153,8 +153,20 @@ func (ss Settings) Has(key *Key, value string) bool {
 // DropsEgress reports whether the layer has network "none".
 func (ss Settings) DropsEgress() bool { return ss.Has(KeyNetwork, noNetwork) }
 
-// CheckLayer fails if one layer contradicts itself.
+// Bounds on one layer. The first is for its mounts, devices, sockets and published ports together.
+const (
+	maxHostThings = 1000
+	maxVariables  = 4096
+)
+
+// CheckLayer fails if one layer contradicts itself, or asks too much of the host.
 func (ss Settings) CheckLayer() error {
+	if things := ss.Of(KeyRead, KeyWrite, KeyExecute, KeyMount, KeyDevices, KeySockets, KeyPorts); len(things) > maxHostThings {
+		return things[maxHostThings].Source.Errorf("more than %d mounts, devices, sockets and ports", maxHostThings)
+	}
+	if variables := ss.Of(KeyEnv); len(variables) > maxVariables {
+		return variables[maxVariables].Source.Errorf("more than %d variables", maxVariables)
+	}
 	if classes := ss.Of(KeyNetwork).Where(Setting.GrantsEgress); ss.DropsEgress() && len(classes) > 0 {
 		return classes[0].Source.Errorf("%s: none cannot be combined with %s", KeyNetwork.Path, classes[0].Value)
 	}

@@ -26,6 +26,9 @@ type Type struct {
 	hostPath, glob bool
 }
 
+// IsSwitch reports whether values of t are true or false.
+func (t *Type) IsSwitch() bool { return t == switchType }
+
 // IsHostPath reports whether values of t name the host's files.
 func (t *Type) IsHostPath() bool { return t.hostPath }
 
@@ -152,14 +155,24 @@ func parseServer(s string) (string, error) {
 	return r.String(), nil
 }
 
-// maxPathBytes is Linux's PATH_MAX.
-const maxPathBytes = 4096
+// Bounds on a path or pattern. The first is Linux's PATH_MAX.
+const (
+	maxPathBytes = 4096
+	maxPathParts = 128
+)
+
+func checkPathSize(s string) error {
+	if len(s) > maxPathBytes || strings.Count(s, "/") > maxPathParts {
+		return fmt.Errorf("%.100q... has more than %d bytes or %d parts", s, maxPathBytes, maxPathParts)
+	}
+	return nil
+}
 
 func parsePath(s string) (string, error) {
-	if !path.IsAbs(s) || len(s) > maxPathBytes {
-		return "", fmt.Errorf("%.300q is not an absolute path of up to %d bytes", s, maxPathBytes)
+	if !path.IsAbs(s) {
+		return "", fmt.Errorf("%.300q is not an absolute path", s)
 	}
-	return path.Clean(s), nil
+	return path.Clean(s), checkPathSize(s)
 }
 
 func parseDestination(s string) (string, error) {

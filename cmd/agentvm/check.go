@@ -30,8 +30,8 @@ func checkCommand() *cobra.Command {
 		Short: "Find the mistakes in the policy, and the rules that can never match",
 		Long: `Find the mistakes in the policy, and the rules that can never match.
 
-It checks every layer and every profile of yours. FILE is one more policy, profile or
-env file. Only errors make it fail.`,
+It checks every layer and every profile of yours. FILE is one more policy or env file,
+which is checked as a profile would be. Only errors make it fail.`,
 		Args: ownArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if own, _ := splitCommand(cmd, args); len(own) > 0 {

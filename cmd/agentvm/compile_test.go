@@ -126,12 +126,19 @@ func TestPatchRefuses(t *testing.T) {
 		{"kubernetes", fmt.Sprintf(pod, "big: "+strings.Repeat("x", 256<<10)), "with the pod's own"},
 		{"kubernetes", fmt.Sprintf(pod, "io.agentvm.egress.dney: a.test"), "unknown annotation"},
 		{"compose", "include: [x]\nservices: {a: {}}", "would run unconfined"},
-		{"compose", "services: {a: {ports: ['80:${PORT}']}}", "is not a port"},
+		{"compose", "services: {a: {ports: ['80:http']}}", "is not a port"},
+		{"compose --port 80", "services: {a: {}, b: {}}", "only one service"},
+		{"compose --mount /p=.", "services: {a: {volumes: ['${DIR:-.}:/p:ro']}}", `another mount at "/p"`},
+		{"kubernetes --mount /p=.", "spec: {containers: [{volumeMounts: [{name: data, mountPath: /p/}]}]}", `another mount at "/p"`},
+		{"oci --mount /p=.", `{"ociVersion": "1", "mounts": [{"destination": "/p"}]}`, `another mount at "/p"`},
+		{"kubernetes", strings.Repeat("---\nspec: {containers: []}\n", 1001), "more than 1000 containers"},
 		{"oci", "{}", "not an OCI runtime config"},
 	} {
 		m.write("document", c.text)
 		m.run("compile ../document --format " + c.flags).fails(c.want)
 	}
+	m.write("document", "services: {a: {ports: ['${P:-80}:${P:-80}', '${P:-80}:81'], annotations: {io.agentvm.secret.KEY: a.test, io.agentvm.network: public}}}")
+	m.run("compile ../document --format compose").ok("grant it with --ingress", `ingress: "81"`, "secret.KEY: a.test", "!public", "io.agentvm.network: the file's own value gives way")
 	m.run("compile --format kubernetes").fails("no image")
 	m.write("document", fmt.Sprintf(pod, ""))
 	m.run("compile ../document --format kubernetes --trust owner").ok("runtimeClassName: agentvm-untrusted")

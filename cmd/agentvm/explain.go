@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -85,15 +84,16 @@ func (e *explainer) run(cmd *cobra.Command, args []string) error {
 	if len(own) == 0 {
 		return e.showPolicy(cmd, stack, p)
 	}
-	verdict, err := e.judge(p, own[0])
+	subject, verdict, err := e.judge(cmd, p, own[0])
 	if err != nil {
 		return err
 	}
 	result := struct {
+		Subject string `json:"subject"`
 		plan.Verdict
 		By *line `json:"by,omitempty"`
-	}{Verdict: verdict}
-	text := fmt.Sprintf("%s: %s: %s", own[0], verdict.Access, verdict.Reason)
+	}{Subject: subject, Verdict: verdict}
+	text := fmt.Sprintf("%s: %s: %s", subject, verdict.Access, verdict.Reason)
 	if verdict.By.Key != nil {
 		result.By = new(lineOf(verdict.By, stack.Unapproved()))
 		text += " (" + result.By.origin() + ")"
@@ -128,27 +128,34 @@ func (e *explainer) showPolicy(cmd *cobra.Command, stack *layers.Stack, p *plan.
 	return show(cmd, result, rows...)
 }
 
-// judge takes for a path what starts like one, exists, or is no destination and has a slash.
-func (e *explainer) judge(p *plan.Plan, subject string) (plan.Verdict, error) {
+// judge takes for a path what starts like one, exists, or is no destination and has no
+// port. It returns the subject as it was understood.
+func (e *explainer) judge(cmd *cobra.Command, p *plan.Plan, subject string) (string, plan.Verdict, error) {
 	d, err := policy.ParseDestination(subject)
 	_, absent := os.Lstat(subject)
-	if strings.IndexAny(subject, "/.~") == 0 || absent == nil && !strings.Contains(subject, ":") || err != nil && !strings.Contains(subject, ":") {
-		if subject == "~" || strings.HasPrefix(subject, "~/") {
-			subject = os.Getenv("HOME") + subject[1:]
+	hasPort := strings.Contains(subject, ":")
+	if strings.IndexAny(subject, "/.~") == 0 || !hasPort && (absent == nil || err != nil) {
+		path := subject
+		if path == "~" || strings.HasPrefix(path, "~/") {
+			path = os.Getenv("HOME") + path[1:]
 		}
-		path, err := filepath.Abs(subject)
-		return p.JudgePath(path), err
+		path, err := filepath.Abs(path)
+		return subject, p.JudgePath(path), err
 	}
 	if err != nil {
-		return plan.Verdict{}, err
+		return "", plan.Verdict{}, err
+	}
+	if !hasPort {
+		tell(cmd, "there is no such file, so %s is taken for a host; write ./%[1]s for a path", subject)
+		subject = fmt.Sprintf("%s:%d", subject, d.Addr.Port())
 	}
 	if d.UDP = e.udp; e.address != "" {
 		addr, err := netip.ParseAddr(e.address)
 		if err != nil || d.Name.IsZero() {
-			return plan.Verdict{}, errors.New("--address takes an address, and goes with a name, not " + strconv.Quote(subject))
+			return "", plan.Verdict{}, errors.New("--address takes an address, and goes with a host's name")
 		}
 		d.Addr = netip.AddrPortFrom(addr, d.Addr.Port())
 	}
 	host, err := netns.Read(nil)
-	return p.JudgeDestination(d, host.Addrs()), err
+	return subject, p.JudgeDestination(d, host.Addrs()), err
 }

@@ -250,6 +250,10 @@ func TestProfiles(t *testing.T) {
 	t.Setenv("PATH", m.path("bin")+":"+os.Getenv("PATH"))
 	m.compiles("-- tool", "resources.cpus=2")
 	m.run("compile -- both").fails("one (~/.config/agentvm/profiles/one.toml:2) and two (~/.config/agentvm/profiles/two.yaml:1)")
+	m.run("check").ok(`"both" is also claimed`)
+	m.write(userDir+"profiles/My Agent.toml", "")
+	m.run("compile -- agent").fails("profiles/My Agent.toml", "rename the file")
+	m.must(os.Remove(m.path(userDir + "profiles/My Agent.toml")))
 	m.run("compile --profile site -- both").ok("the profile is site, by --profile", "resources.cpus=3")
 
 	m.write(userDir+"profiles/one.toml", "applies_to = ['agent'")
@@ -272,6 +276,7 @@ func TestShownProfileIsAFileToCopy(t *testing.T) {
 	}
 	for _, name := range strings.Fields("untrusted network-client ai-agent solitary desktop-app native-game container") {
 		m.write(userDir+"profiles/copy.toml", m.run("profile show", name).ok("# ").raw)
+		m.run("check", m.path(userDir+"profiles/copy.toml")).ok("!never match")
 		got, want := values("copy"), values(name)
 		if !slices.Equal(got, want) {
 			t.Errorf("a copy of %s has %q, want %q", name, got, want)
@@ -331,6 +336,7 @@ func TestExplainDestinations(t *testing.T) {
 	} {
 		m.run("explain " + args).ok(": " + want)
 	}
+	m.run("explain --inspect new.py").ok("new.py:443: blocked", "write ./new.py for a path")
 	m.run("explain *.corp.test:443").fails("one host and one port")
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentvm/agentvm/policy/configfile"
 	"github.com/agentvm/agentvm/version"
 )
 
@@ -48,7 +49,12 @@ func run(root *cobra.Command) int {
 
 // group returns a command that only holds others, and fails for a name that is none of them.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd := &cobra.Command{Use: name, Short: short, SuggestionsMinimumDistance: 2, RunE: func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return cmd.Help()
+		}
+		return fmt.Errorf("unknown command %q for %q%s", args[0], cmd.CommandPath(), configfile.Suggest(args[0], cmd.SuggestionsFor(args[0])))
+	}}
 	cmd.AddCommand(commands...)
 	return cmd
 }

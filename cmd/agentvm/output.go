@@ -39,7 +39,9 @@ func escape(s string) string { return strings.ReplaceAll(printable.Escape(s), "#
 // tell writes lines to the standard error.
 func tell(cmd *cobra.Command, format string, args ...any) {
 	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {
-		fmt.Fprintln(cmd.ErrOrStderr(), "agentvm:", escape(line))
+		if line != "" {
+			fmt.Fprintln(cmd.ErrOrStderr(), "agentvm:", escape(strings.Replace(line, "\t", "  ", 1)))
+		}
 	}
 }
 

@@ -39,12 +39,7 @@ type keyFlag struct {
 
 func (f keyFlag) String() string { return "" }
 
-func (f keyFlag) Type() string {
-	if f.key.Name != nil {
-		return "NAME=VALUE"
-	}
-	return "VALUE"
-}
+func (f keyFlag) Type() string { return layers.FlagForm(f.key) }
 
 func (f keyFlag) Set(argument string) error {
 	ss, err := layers.FromFlag(f.key, argument)
@@ -58,8 +53,11 @@ func (s *source) register(cmd *cobra.Command, keys ...*policy.Key) {
 	flags.SortFlags = false
 	flags.StringVar(&s.request.PolicyFile, "policy", "", "a policy `FILE` to lay over the project's")
 	for _, key := range keys {
-		if key.Flag != "" {
-			flags.Var(keyFlag{key, &s.request.Flags}, key.Flag, key.Help)
+		if key.Flag == "" {
+			continue
+		}
+		if flag := flags.VarPF(keyFlag{key, &s.request.Flags}, key.Flag, "", key.Help); key.Type.IsSwitch() {
+			flag.NoOptDefVal = "true"
 		}
 	}
 	complete(cmd, "profile", completeProfiles)
@@ -72,6 +70,8 @@ func (s *source) registerAll(cmd *cobra.Command) {
 	s.register(cmd, policy.Keys...)
 	complete(cmd, "trust", choices(policy.TierNames...))
 	complete(cmd, "network", choices("none", "public", "private", "host"))
+	complete(cmd, "egress-allow", choices(policy.GroupNames()...))
+	complete(cmd, "egress-deny", choices(policy.GroupNames()...))
 	complete(cmd, "socket", choices(policy.SocketKinds...))
 }
 

@@ -120,6 +120,21 @@ func (job Job) selects(name string, seen map[string]bool) bool {
 	return len(job.Only) == 0 || slices.Contains(job.Only, name)
 }
 
+// maxWorkloads bounds the containers or services of one document.
+const maxWorkloads = 1000
+
+func checkWorkloads(count int) error {
+	if count > maxWorkloads {
+		return fmt.Errorf("it has more than %d containers or services", maxWorkloads)
+	}
+	return nil
+}
+
+// errMounted is for a document's own mount, which may be read-only or hold its data.
+func errMounted(destination string) error {
+	return fmt.Errorf("it has another mount at %q, where the policy has one too; remove either", destination)
+}
+
 func (job Job) checkSeen(seen map[string]bool, what string) error {
 	for _, name := range job.Only {
 		if !seen[name] {

@@ -1,9 +1,10 @@
 package compile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -26,34 +27,37 @@ const (
 const newPod = `{apiVersion: v1, kind: Pod, metadata: {name: agent}, spec: {restartPolicy: Never, automountServiceAccountToken: false}}`
 
 type container struct {
-	Name    string   `yaml:"name"`
-	Image   string   `yaml:"image"`
-	Command []string `yaml:"command,omitempty"`
+	Name    string   `json:"name"`
+	Image   string   `json:"image"`
+	Command []string `json:"command,omitempty"`
 }
 
 type envVar struct {
-	Name      string     `yaml:"name"`
-	Value     string     `yaml:"value,omitempty"`
-	ValueFrom *valueFrom `yaml:"valueFrom,omitempty"`
+	Name      string     `json:"name"`
+	Value     string     `json:"value,omitempty"`
+	ValueFrom *valueFrom `json:"valueFrom,omitempty"`
 }
 
 type valueFrom struct {
-	SecretKeyRef secretKey `yaml:"secretKeyRef"`
+	SecretKeyRef secretKey `json:"secretKeyRef"`
 }
 
-type secretKey struct{ Name, Key string }
+type secretKey struct {
+	Name string `json:"name"`
+	Key  string `json:"key"`
+}
 
 type volume struct {
-	Name     string `yaml:"name"`
+	Name     string `json:"name"`
 	HostPath struct {
-		Path string `yaml:"path"`
-	} `yaml:"hostPath"`
+		Path string `json:"path"`
+	} `json:"hostPath"`
 }
 
 type volumeMount struct {
-	Name      string `yaml:"name"`
-	MountPath string `yaml:"mountPath"`
-	ReadOnly  bool   `yaml:"readOnly,omitempty"`
+	Name      string `json:"name"`
+	MountPath string `json:"mountPath"`
+	ReadOnly  bool   `json:"readOnly,omitempty"`
 }
 
 // patchManifests patches every pod and pod template, whatever kind of object holds it.
@@ -65,12 +69,17 @@ func patchManifests(job Job, text []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	seen := map[string]bool{}
-	for _, document := range documents {
-		for _, pod := range findPods(document) {
-			if err := job.patchPod(pod, seen); err != nil {
-				return "", err
-			}
+	seen, pods := map[string]bool{}, findPods(&yaml.Node{Content: documents})
+	count := 0
+	for _, pod := range pods {
+		count += max(1, len(containersOf(pod)))
+	}
+	if err := checkWorkloads(count); err != nil {
+		return "", err
+	}
+	for _, pod := range pods {
+		if err := job.patchPod(pod, seen); err != nil {
+			return "", err
 		}
 	}
 	if err := job.checkSeen(seen, "container"); err != nil {
@@ -101,9 +110,13 @@ func findPods(node *yaml.Node) (pods []*yaml.Node) {
 	return pods
 }
 
+func containersOf(pod *yaml.Node) []*yaml.Node {
+	return slices.Concat(yamldoc.Get(pod, "spec", "initContainers").Content, yamldoc.Get(pod, "spec", "containers").Content)
+}
+
 func (job Job) patchPod(pod *yaml.Node, seen map[string]bool) error {
 	spec := yamldoc.Get(pod, "spec")
-	containers := slices.Concat(yamldoc.Get(spec, "initContainers").Content, yamldoc.Get(spec, "containers").Content)
+	containers := containersOf(pod)
 	ports, err := declaredPorts(containers)
 	if err != nil {
 		return err
@@ -133,9 +146,9 @@ func (job Job) patchPod(pod *yaml.Node, seen map[string]bool) error {
 	problems := yamldoc.Replace(spec, "volumes", isOurVolume, volumes)
 	for _, c := range containers {
 		if job.selects(yamldoc.Get(c, "name").Value, seen) {
-			problems = errors.Join(problems, patchContainer(c, withMarker(job.Plan, a), volumeMounts))
+			problems = cmp.Or(problems, patchContainer(c, withMarker(job.Plan, a), volumeMounts))
 		} else {
-			problems = errors.Join(problems, patchContainer(c, withMarker(&plan.Plan{}, a), nil))
+			problems = cmp.Or(problems, patchContainer(c, withMarker(&plan.Plan{}, a), nil))
 		}
 	}
 	return problems
@@ -162,9 +175,7 @@ func annotate(metadata *yaml.Node, a policy.Annotations) error {
 		return err
 	}
 	yamldoc.DeleteKeys(annotations, policy.IsAnnotation)
-	for _, name := range slices.Sorted(maps.Keys(a)) {
-		yamldoc.Set(annotations, name, yamldoc.From(a[name]))
-	}
+	yamldoc.Add(annotations, a)
 	size := 0
 	for _, node := range annotations.Content {
 		size += len(node.Value)
@@ -192,14 +203,16 @@ func patchContainer(c *yaml.Node, variables []plan.Variable, mounts []volumeMoun
 			secrets = append(secrets, envVar{Name: v.Name, ValueFrom: &valueFrom{secretKey{secretName, v.Name}}})
 		}
 	}
-	for _, m := range mounts {
-		replaced[m.MountPath] = true
+	for _, entry := range yamldoc.Get(c, "volumeMounts").Content {
+		at := path.Clean(yamldoc.Get(entry, "mountPath").Value)
+		if !isOurVolume(entry) && slices.ContainsFunc(mounts, func(m volumeMount) bool { return m.MountPath == at }) {
+			return fmt.Errorf("line %d: %w", entry.Line, errMounted(at))
+		}
 	}
+	// Ours come first, so that the container's own can refer to them.
 	return errors.Join(
-		yamldoc.Replace(c, "env", func(entry *yaml.Node) bool { return replaced[yamldoc.Get(entry, "name").Value] }, append(secrets, env...)),
-		yamldoc.Replace(c, "volumeMounts", func(entry *yaml.Node) bool {
-			return isOurVolume(entry) || replaced[yamldoc.Get(entry, "mountPath").Value]
-		}, mounts))
+		yamldoc.Replace(c, "env", func(entry *yaml.Node) bool { return replaced[yamldoc.Get(entry, "name").Value] }, append(env, secrets...)),
+		yamldoc.Replace(c, "volumeMounts", isOurVolume, mounts))
 }
 
 // declaredPorts returns the containers' ports, and those that kubelet calls on.

@@ -1,11 +1,13 @@
 package compile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"path"
 	"reflect"
 	"slices"
 	"strings"
@@ -113,12 +115,20 @@ func (job Job) addOCIEnv(config *object, a policy.Annotations) error {
 
 func (job Job) addOCIMounts(config *object) error {
 	var mounts []specs.Mount
-	destinations := map[string]bool{}
+	ours := map[string]specs.Mount{}
 	for _, m := range job.Mounts {
-		mounts = append(mounts, specs.Mount{Destination: m.Destination, Type: "bind", Source: m.Source, Options: []string{"rbind", mode(m)}})
-		destinations[m.Destination] = true
+		ours[m.Destination] = specs.Mount{Destination: m.Destination, Type: "bind", Source: m.Source, Options: []string{"rbind", mode(m)}}
+		mounts = append(mounts, ours[m.Destination])
 	}
-	return add(config, "mounts", func(m specs.Mount) bool { return destinations[m.Destination] }, mounts)
+	var clash error
+	err := add(config, "mounts", func(old specs.Mount) bool {
+		m, ok := ours[path.Clean(old.Destination)]
+		if ok && !reflect.DeepEqual(m, old) {
+			clash = errMounted(m.Destination)
+		}
+		return ok
+	}, mounts)
+	return cmp.Or(err, clash)
 }
 
 func (job Job) addOCIDevices(config *object) error {

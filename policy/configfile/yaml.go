@@ -37,7 +37,9 @@ func fromYAML(node *yaml.Node, depth int) (*Value, *Error) {
 		v.kind = list
 	case !strings.HasPrefix(node.ShortTag(), "!!"):
 		return nil, &Error{Line: node.Line, Err: fmt.Errorf("%.100q is a YAML tag; a value that starts with ! needs quotes", node.Tag)}
-	case node.ShortTag() != "!!null" || node.Value == "~": // here, that is the home directory
+	case node.ShortTag() == "!!null" && node.Value == "~":
+		return nil, &Error{Line: node.Line, Err: errors.New(`a bare ~ is ambiguous; write "~" for the home directory, or [] for nothing`)}
+	case node.ShortTag() != "!!null":
 		v.kind, v.text = scalar, node.Value
 	}
 	for i := 0; i < len(node.Content); i += step {

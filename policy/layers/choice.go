@@ -49,10 +49,9 @@ func (s *Stack) chooseProfile(own []layer) (policy.Setting, error) {
 // claims returns a setting of the profile for each profile that claims the program.
 // It reads every one, so that none can fail unseen.
 func (s *Stack) claims() (claims policy.Settings, problems error) {
-	names, notes, err := s.profiles.Names()
-	if s.note(notes...); err != nil {
-		return nil, err
-	}
+	names, notes, problems := s.profiles.Names()
+	s.note(notes...)
+	claimed := map[string]policy.Source{}
 	// A program that is not on the host can still be in the image.
 	onPath, _ := exec.LookPath(s.Program)
 	if strings.Contains(s.Program, "/") {
@@ -62,6 +61,12 @@ func (s *Stack) claims() (claims policy.Settings, problems error) {
 		p, err := s.profiles.Load(name)
 		programs, expandErr := p.Settings.Of(policy.KeyAppliesTo).Expand(s.context(layer{dir: filepath.Dir(p.Path)}))
 		problems = errors.Join(problems, err, expandErr)
+		for _, claim := range programs {
+			if other, ok := claimed[claim.Value]; ok && s.Check {
+				s.note(claim.Source.Notef("%q is also claimed at %s, so running it will need --profile", claim.Value, other))
+			}
+			claimed[claim.Value] = claim.Source
+		}
 		if i := slices.IndexFunc(programs, func(claim policy.Setting) bool {
 			return s.Program != "" && (claim.Value == filepath.Base(s.Program) || claim.Value == onPath)
 		}); i >= 0 {

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
@@ -43,13 +44,19 @@ func (d Dirs) Approvals() approval.Store { return approval.Store(filepath.Join(d
 
 // Resolve follows the links in an absolute path, as far as it exists.
 func Resolve(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
+	resolved, rest := "/", strings.Split(path, "/")
+	for ; len(rest) > 0; rest = rest[1:] {
+		next := filepath.Join(resolved, rest[0])
+		info, err := os.Lstat(next)
+		if err == nil && info.Mode()&os.ModeSymlink != 0 {
+			next, err = filepath.EvalSymlinks(next)
+		}
+		if err != nil {
+			break
+		}
+		resolved = next
 	}
-	if path == filepath.Dir(path) {
-		return path
-	}
-	return filepath.Join(Resolve(filepath.Dir(path)), filepath.Base(path))
+	return filepath.Join(resolved, strings.Join(rest, "/"))
 }
 
 // Upward yields an absolute path, and then each directory above it.

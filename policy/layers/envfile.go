@@ -25,7 +25,10 @@ func parseEnvFile(source policy.Source, data []byte) (policy.Settings, error) {
 	var ss policy.Settings
 	for line := range strings.Lines(string(text)) {
 		source.Line++
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+		if line = strings.TrimSpace(line); strings.Contains(line, "\r") {
+			return nil, source.Errorf("lines must end in LF or CRLF, not in CR alone")
+		}
+		if line == "" || line[0] == '#' {
 			continue
 		}
 		name, value, err := parseAssignment(line)
@@ -44,10 +47,7 @@ func parseEnvFile(source policy.Source, data []byte) (policy.Settings, error) {
 // parseAssignment quotes nothing of the line in an error, since it may be a secret.
 func parseAssignment(line string) (name, value string, err error) {
 	parts := assignment.FindStringSubmatch(line)
-	switch {
-	case strings.Contains(line, "\r"):
-		return "", "", errors.New("lines must end in LF or CRLF, not in CR alone")
-	case parts == nil:
+	if parts == nil {
 		return "", "", errors.New("expected KEY=value; to pass a variable of the host's, write KEY = \"${KEY}\" under [env] in a policy file")
 	}
 	if quoted := quotedValue.FindStringSubmatch(parts[2]); quoted != nil {

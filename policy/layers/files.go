@@ -32,6 +32,15 @@ type layer struct {
 	profile string
 }
 
+// asProfile returns l as it would count if the user made a profile of it.
+func (l layer) asProfile() layer {
+	l.settings, l.subject = l.settings.Where(func(s policy.Setting) bool { return s.Key != policy.KeyAppliesTo }), ""
+	for i := range l.settings {
+		l.settings[i].Source.Layer = policy.ProfileLayer
+	}
+	return l
+}
+
 // isOwn reports whether the user answers for all of it.
 func (l layer) isOwn() bool { return l.subject == "" && !l.narrowOnly }
 

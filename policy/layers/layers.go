@@ -30,7 +30,7 @@ type Request struct {
 	Flags      policy.Settings
 	// Review counts every number as a grant, since under other flags it could be one.
 	Review bool
-	// Check fails for any broken profile, and lets PolicyFile be a profile.
+	// Check fails for any broken profile, and takes PolicyFile for one.
 	Check bool
 }
 
@@ -76,7 +76,7 @@ func Load(ctx context.Context, r Request) (s *Stack, err error) {
 	}
 	flags := layer{settings: r.Flags, dir: s.Checkout.Spelt, literal: true}
 	if r.Check && len(named) > 0 {
-		named[0].settings = named[0].settings.Where(func(s policy.Setting) bool { return s.Key != policy.KeyAppliesTo })
+		named[0] = named[0].asProfile()
 	}
 	all, err := s.withProfile(slices.Concat(user, repository, project, []layer{variables}, named, []layer{flags}))
 	if err != nil {

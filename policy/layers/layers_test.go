@@ -30,7 +30,7 @@ func TestEnvFile(t *testing.T) {
 		`A="x # y" # why` + "\nB='\"'\nC=\nD=a#b=$HOME${X}\\n":           `A=x # y;B=";C=;D=a#b=$HOME${X}\n;`,
 		"A=1\nhunter2":   "f.env:2: expected KEY=value",
 		"A=\"one\ntwo\"": "f.env:1: a quoted value must end",
-		"A=1\rB=2":       "f.env:1: lines must end",
+		"# c\rB=2":       "f.env:1: lines must end",
 		"A B=1":          `f.env:1: "A B" is not a variable's name`,
 		"A=caf\xe9":      "f.env:1: the text is not UTF-8",
 	} {

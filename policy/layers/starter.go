@@ -39,24 +39,23 @@ type Starter struct {
 	Text string `json:"text"`
 }
 
-// NewStarter returns the file for the top of a checkout that has none. profile may be empty.
+// NewStarter returns the file for the top of a checkout. profile may be empty.
 func NewStarter(c Checkout, profile string) (Starter, error) {
 	if HoldsHome(c.Root) {
 		return Starter{}, fmt.Errorf("%s is no project's directory; settings for all projects go in your config, which `agentvm config paths` lists", c.Root)
-	}
-	existing, err := configfile.Find(c.Root, projectFiles.stem, configfile.Extensions...)
-	if existing != "" {
-		err = fmt.Errorf("%s exists already", existing)
 	}
 	comment := ""
 	if profile == "" {
 		comment = "# "
 	}
-	return Starter{filepath.Join(c.Root, projectFiles.stem+".toml"), fmt.Sprintf(starter, comment, cmp.Or(profile, policy.Floor))}, err
+	return Starter{filepath.Join(c.Root, projectFiles.stem+".toml"), fmt.Sprintf(starter, comment, cmp.Or(profile, policy.Floor))}, nil
 }
 
 // Write makes the file, and never replaces one.
 func (s Starter) Write() error {
+	if existing, err := configfile.Find(filepath.Dir(s.Path), projectFiles.stem, configfile.Extensions...); existing != "" || err != nil {
+		return cmp.Or(err, fmt.Errorf("%s exists already", existing))
+	}
 	f, err := os.OpenFile(s.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return err

@@ -77,8 +77,24 @@ func (s *Stack) unknownVariable(source policy.Source) error {
 	return nil
 }
 
-// FromFlag returns the settings of one use of a key's flag. Keys with names take
-// NAME=VALUE, a mount may end in :ro, and a variable without a value is the host's.
+// FlagForm returns what a key's flag takes.
+func FlagForm(key *policy.Key) string {
+	switch {
+	case key == policy.KeyMount:
+		return "CONTAINER_PATH=HOST_PATH[:ro]"
+	case key == policy.KeySecret:
+		return "NAME=HOSTS"
+	case key == policy.KeyEnv:
+		return "NAME[=VALUE]"
+	case key.Type.IsSwitch():
+		return "bool"
+	case key.Type.IsHostPath():
+		return "PATH"
+	}
+	return "VALUE"
+}
+
+// FromFlag returns the settings of one use of a key's flag. A variable without a value is the host's.
 func FromFlag(key *policy.Key, argument string) (policy.Settings, error) {
 	s := policy.Setting{Key: key, Source: policy.Source{Layer: policy.FlagLayer, Place: "--" + key.Flag}}
 	if key.Name == nil {
@@ -91,7 +107,7 @@ func FromFlag(key *policy.Key, argument string) (policy.Settings, error) {
 		}
 	}
 	if s.Name = name; !ok {
-		return nil, errors.New("expected NAME=VALUE")
+		return nil, errors.New("expected " + FlagForm(key))
 	}
 	if key == policy.KeyMount {
 		value, s.ReadOnly = strings.CutSuffix(value, ":ro")

@@ -11,8 +11,7 @@ import (
 // Stops returns a note on each thing that the runtime will refuse to start with.
 func (p *Plan) Stops() (notes []policy.Note) {
 	noted := map[*policy.Key]bool{}
-	supplied := func(name string) bool { return passes(p.annotated, name) }
-	for _, s := range p.Settings.Unenforced(p.Network(), supplied) {
+	for _, s := range p.Settings.Unenforced(p.Network(), passedBy(p.annotated)) {
 		if !noted[s.Key] {
 			noted[s.Key], notes = true, append(notes, s.Source.Notef("%s is %v, so the sandbox will not start", s.Path(), policy.ErrNotEnforced))
 		}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/layers"
@@ -28,7 +29,8 @@ type Mount struct {
 
 // addMounts lists parents first. Grants add up, so a path at or below one that is
 // granted for writing is writable.
-func (p *Plan) addMounts() (problems error) {
+func (p *Plan) addMounts() error {
+	var problems []error
 	mounts, writable := map[string]Mount{}, map[string]bool{}
 	for _, s := range p.Settings.Of(layers.MountKeys...) {
 		m := Mount{Source: s.Resolved, Destination: cmp.Or(s.Name, s.Value), Writable: layers.Writable(s), setting: s}
@@ -50,12 +52,12 @@ func (p *Plan) addMounts() (problems error) {
 		}
 		keep, err := p.checkSource(&m)
 		if err = errors.Join(err, p.checkLinks(m.setting, writable)); err != nil {
-			problems = errors.Join(problems, m.setting.Source.Errorf("%s: %w", m.setting, err))
+			problems = append(problems, m.setting.Source.Errorf("%s: %w", m.setting, err))
 		} else if keep {
 			p.Mounts = append(p.Mounts, m)
 		}
 	}
-	return problems
+	return errors.Join(problems...)
 }
 
 // shownWritable reports whether a wider grant already shows a path. Mounting it
@@ -128,9 +130,13 @@ func (p *Plan) Prepare() error {
 	return nil
 }
 
+// maxRebases bounds the pairs of a pattern and a mount that may overlap.
+const maxRebases = 50_000
+
 // throughMounts returns, for each pattern, those that cover the same host files
 // where a link or a mount shows them under another path.
-func (p *Plan) throughMounts(asked policy.Settings) (derived policy.Settings) {
+func (p *Plan) throughMounts(asked policy.Settings) (derived policy.Settings, err error) {
+	budget := maxRebases
 	moved := slices.DeleteFunc(slices.Clone(p.Mounts), func(m Mount) bool { return m.Source == m.Destination })
 	for _, s := range asked.Of(policy.KeyDeny, policy.KeyProtect) {
 		pattern, _ := policy.ParsePattern(s.Value) // it has been checked
@@ -143,7 +149,14 @@ func (p *Plan) throughMounts(asked policy.Settings) (derived policy.Settings) {
 			patterns = append(patterns, pattern.Rebase(fixed, resolved)...)
 		}
 		for _, onHost := range patterns {
+			fixed := onHost.Fixed()
 			for _, m := range moved {
+				if !strings.HasPrefix(fixed, m.Source) && !strings.HasPrefix(m.Source, fixed) {
+					continue
+				}
+				if budget--; budget < 0 {
+					return nil, s.Source.Errorf("patterns and [mounts] overlap in more than %d ways", maxRebases)
+				}
 				patterns = append(patterns, onHost.Rebase(m.Source, m.Destination)...)
 			}
 		}
@@ -152,5 +165,5 @@ func (p *Plan) throughMounts(asked policy.Settings) (derived policy.Settings) {
 			derived = append(derived, s)
 		}
 	}
-	return derived
+	return derived, nil
 }

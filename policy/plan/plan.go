@@ -40,6 +40,8 @@ type Plan struct {
 	ceiling *policy.Ceiling
 	// annotated are those that the node does not have in a profile of its own.
 	annotated policy.Settings
+	// replaced holds the keys that a patched document has been noted to have.
+	replaced map[*policy.Key]bool
 }
 
 // Variable is one of the container's.
@@ -54,10 +56,15 @@ type Variable struct {
 func New(stack *layers.Stack, o Options) (*Plan, error) {
 	p := &Plan{
 		Tier: o.Tier, Profile: stack.Profile.Value, stack: stack, remote: o.Remote, Notes: slices.Clone(stack.Notes),
-		Mounts: []Mount{}, Devices: []string{}, Env: []Variable{}, Ports: []policy.PublishedPort{},
+		replaced: map[*policy.Key]bool{},
+		Mounts:   []Mount{}, Devices: []string{}, Env: []Variable{}, Ports: []policy.PublishedPort{},
 	}
 	asked := p.merge(stack.Layers)
-	ceiling, err := stack.Node.Ceiling(stack.Tier, func(name string) bool { return passes(asked, name) })
+	// What is too large to travel is refused before any work is spent on it.
+	if _, err := asked.Annotations(); err != nil {
+		return nil, err
+	}
+	ceiling, err := stack.Node.Ceiling(stack.Tier, passedBy(asked))
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +77,11 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 	if err := p.addMounts(); err != nil {
 		return nil, err
 	}
-	derived := slices.Concat(p.addDevices(), p.throughMounts(asked))
+	derived, err := p.throughMounts(asked)
+	if err != nil {
+		return nil, err
+	}
+	derived = append(derived, p.addDevices()...)
 	if err := p.addSockets(); err != nil {
 		return nil, err
 	}
@@ -99,11 +110,13 @@ func (p *Plan) merge(layers []policy.Settings) policy.Settings {
 	return policy.Merge(merged)
 }
 
-// passes reports whether the launcher is told to pass a variable.
-func passes(ss policy.Settings, name string) bool {
-	return slices.ContainsFunc(ss, func(s policy.Setting) bool {
-		return s.Name == name && (s.Key == policy.KeySecret || s.Key == policy.KeyEnv && s.Value != "")
-	})
+// passedBy returns a test for the variables that the launcher is told to pass.
+func passedBy(ss policy.Settings) func(name string) bool {
+	passed := map[string]bool{}
+	for _, s := range ss.Of(policy.KeySecret, policy.KeyEnv) {
+		passed[s.Name] = passed[s.Name] || s.Value != ""
+	}
+	return func(name string) bool { return passed[name] }
 }
 
 // annotate picks what must travel. That is what was asked for, since the node
@@ -125,13 +138,21 @@ func (p *Plan) annotate(asked, derived policy.Settings) {
 }
 
 // Annotations returns the run's. A document that is being patched brings its own,
-// of which the restrictions and a lower tier are kept, and the ports that it declares.
+// of which the restrictions, secrets and a lower tier are kept, and the ports that it declares.
 func (p *Plan) Annotations(own policy.Annotations, ingress ...policy.PortRange) (policy.Annotations, error) {
-	kept, err := own.Settings()
+	brought, err := own.Settings()
 	if err != nil {
 		return nil, err
 	}
-	settings := slices.Concat(p.annotated, kept.Where(func(s policy.Setting) bool { return s.Key.Effect == policy.Restricts }))
+	settings := slices.Clone(p.annotated)
+	for _, s := range brought {
+		if s.Key.Effect == policy.Restricts || s.Key == policy.KeySecret {
+			settings = append(settings, s)
+		} else if !p.replaced[s.Key] {
+			p.replaced[s.Key] = true
+			p.note(s.Source.Notef("the file's own value gives way to the policy's"))
+		}
+	}
 	for _, ports := range ingress {
 		settings = append(settings, policy.Setting{Key: policy.KeyIngress, Value: ports.String()})
 	}

@@ -47,6 +47,11 @@ func Set(mapping *yaml.Node, key string, value *yaml.Node) {
 	mapping.Content = append(mapping.Content, From(key), value)
 }
 
+// Add appends entries to a mapping that has none of their keys.
+func Add[T any](mapping *yaml.Node, entries map[string]T) {
+	mapping.Content = append(mapping.Content, From(entries).Content...)
+}
+
 // DeleteKeys removes the entries of a mapping whose keys match.
 func DeleteKeys(mapping *yaml.Node, match func(key string) bool) {
 	pairs := slices.Collect(slices.Chunk(mapping.Content, 2))
@@ -66,24 +71,14 @@ func Ensure(mapping *yaml.Node, key string, kind yaml.Kind) (*yaml.Node, error) 
 	return node, nil
 }
 
-// From returns the node for a value made of strings, numbers, maps and structs.
-// A string stays one for YAML 1.1 readers too.
-func From[T any](value T) *yaml.Node {
-	var node yaml.Node
-	if err := node.Encode(value); err != nil {
-		panic(err) // only other types can fail
-	}
-	return &node
-}
-
-// Replace removes the items that are old from the sequence at a key, and appends values.
+// Replace removes the items that are old from the sequence at a key, and puts values first.
 func Replace[T any](mapping *yaml.Node, key string, old func(item *yaml.Node) bool, values []T) error {
 	if len(values) == 0 && Get(mapping, key).IsZero() {
 		return nil
 	}
 	sequence, err := Ensure(mapping, key, yaml.SequenceNode)
 	if err == nil {
-		sequence.Content = append(slices.DeleteFunc(sequence.Content, old), From(values).Content...)
+		sequence.Content = slices.Concat(From(values).Content, slices.DeleteFunc(sequence.Content, old))
 	}
 	return err
 }

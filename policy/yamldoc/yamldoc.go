@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -110,10 +112,22 @@ func Print(documents []*yaml.Node) (string, error) {
 	for _, document := range documents {
 		// kubectl takes whatever starts with a brace for JSON.
 		document.Content[0].Style = 0
+		restyle(document)
 		if err := encoder.Encode(document); err != nil {
 			return "", err
 		}
 	}
 	err := encoder.Close()
 	return text.String(), err
+}
+
+// restyle quotes the block texts that the library would change.
+func restyle(node *yaml.Node) {
+	if text := node.Value; node.Style&yaml.FoldedStyle != 0 && strings.Contains(strings.TrimSuffix(text, "\n"), "\n") ||
+		node.Style&(yaml.FoldedStyle|yaml.LiteralStyle) != 0 && (text != strings.TrimLeftFunc(text, unicode.IsSpace) || strings.HasSuffix(text, "\n\n")) {
+		node.Style = node.Style&yaml.TaggedStyle | yaml.DoubleQuotedStyle
+	}
+	for _, child := range node.Content {
+		restyle(child)
+	}
 }
