@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/configfile"
@@ -53,7 +54,7 @@ func parseFile(source policy.Source, data []byte) (policy.Settings, error) {
 }
 
 func isEnvFile(path string) bool {
-	return filepath.Base(path) == userFiles.env || filepath.Ext(path) == ".env"
+	return filepath.Base(path) == userFiles.env || strings.EqualFold(filepath.Ext(path), ".env")
 }
 
 func readLayer(kind policy.Layer, path string, read func(string) ([]byte, error)) (layer, error) {
