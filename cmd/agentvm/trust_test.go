@@ -136,7 +136,7 @@ func TestAFakeCheckoutDoesNotShrinkTheProject(t *testing.T) {
 
 func TestLeavingAProfileThatRestricts(t *testing.T) {
 	m := newMachine(t, map[string]string{
-		userDir + "profiles/strict.toml": "applies_to = 'agent'\nnetwork.egress_deny = 'a.test'", project: "profile = 'untrusted'",
+		userDir + "profiles/strict.toml": "applies_to = 'agent'\ngroups.bad = 'a.test'\nnetwork.egress_deny = '@bad'", project: "profile = 'untrusted'",
 	})
 	m.compiles("-- agent", "egress.deny=a.test")
 	m.compiles("--trust untrusted -- agent", "egress.deny=a.test trust=untrusted")

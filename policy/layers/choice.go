@@ -12,6 +12,50 @@ import (
 	"github.com/agentvm/agentvm/policy"
 )
 
+// withProfile puts the chosen profile's layers below the others.
+func (s *Stack) withProfile(layers []layer) ([]layer, error) {
+	for _, l := range layers {
+		if claims := l.settings.Of(policy.KeyAppliesTo); len(claims) > 0 {
+			return nil, claims[0].Source.Errorf("applies_to belongs in a profile; `agentvm config paths` says where those go")
+		}
+	}
+	var err error
+	if s.Profile, err = s.chooseProfile(slices.DeleteFunc(slices.Clone(layers), func(l layer) bool { return !l.isOwn() })); err != nil {
+		return nil, err
+	}
+	own, err := s.readProfile(s.Profile)
+	if err != nil {
+		return nil, err
+	}
+	s.keepNarrowing(own, layers)
+	for _, l := range layers {
+		if named := l.settings.Last(policy.KeyProfile); named.Key != nil && named.Source.Layer != policy.UserLayer {
+			if s.Profile, err = named.Expand(s.context(l)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	chosen, err := s.readProfile(s.Profile)
+	for _, l := range chosen {
+		if l.profile.Path == "" {
+			s.Base = l.profile.Name
+		}
+	}
+	return slices.Concat(chosen, guardsLeftOut(own, chosen), layers), err
+}
+
+// guardsLeftOut returns the restrictions of the user's own profile that the chosen one lacks.
+func guardsLeftOut(own, chosen []layer) (layers []layer) {
+	for _, l := range own {
+		if slices.ContainsFunc(chosen, func(other layer) bool { return other.profile.Name == l.profile.Name }) {
+			continue
+		}
+		l.settings = append(profileGuards(l), l.settings.Of(policy.KeyGroup)...)
+		layers = append(layers, l.asProfile()) // a node will not find them in a bundled one
+	}
+	return layers
+}
+
 // chooseProfile returns the setting that would pick the profile if the project had
 // no files: the nearest, except that a claim on the program beats the user's default.
 func (s *Stack) chooseProfile(own []layer) (policy.Setting, error) {
@@ -84,7 +128,7 @@ func (s *Stack) readProfile(choice policy.Setting) ([]layer, error) {
 	}
 	layers := make([]layer, len(chain))
 	for i, p := range chain {
-		layers[i] = layer{profile: p.Name, dir: filepath.Dir(p.Path), settings: p.Settings.Where(func(s policy.Setting) bool {
+		layers[i] = layer{profile: p, dir: filepath.Dir(p.Path), settings: p.Settings.Where(func(s policy.Setting) bool {
 			return s.Key != policy.KeyProfile && s.Key != policy.KeyAppliesTo
 		})}
 	}

@@ -29,8 +29,8 @@ type layer struct {
 	subject string
 	// narrowOnly is set if its grants do not count.
 	narrowOnly bool
-	// profile is its name, if it is one.
-	profile string
+	// profile is set if it is one.
+	profile policy.Profile
 }
 
 // asProfile returns l as it would count if the user made a profile of it.

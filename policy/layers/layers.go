@@ -97,51 +97,6 @@ func (s *Stack) context(l layer) policy.Context {
 	return policy.Context{Dir: l.dir, Getenv: s.Checkout.getenv, Literal: l.literal}
 }
 
-// withProfile puts the chosen profile's layers below the others.
-func (s *Stack) withProfile(layers []layer) ([]layer, error) {
-	for _, l := range layers {
-		if claims := l.settings.Of(policy.KeyAppliesTo); len(claims) > 0 {
-			return nil, claims[0].Source.Errorf("applies_to belongs in a profile; `agentvm config paths` says where those go")
-		}
-	}
-	own := slices.DeleteFunc(slices.Clone(layers), func(l layer) bool { return !l.isOwn() })
-	ownChoice, err := s.chooseProfile(own)
-	if err != nil {
-		return nil, err
-	}
-	ownProfile, err := s.readProfile(ownChoice)
-	if err != nil {
-		return nil, err
-	}
-	s.keepNarrowing(ownProfile, layers)
-	s.Profile = ownChoice
-	for _, l := range layers {
-		if named := l.settings.Last(policy.KeyProfile); named.Key != nil && named.Source.Layer != policy.UserLayer {
-			if s.Profile, err = named.Expand(s.context(l)); err != nil {
-				return nil, err
-			}
-		}
-	}
-	profile, err := s.readProfile(s.Profile)
-	if err != nil {
-		return nil, err
-	}
-	for _, l := range profile {
-		if len(l.settings) > 0 && l.settings[0].Source.Layer == policy.BundledLayer {
-			s.Base = l.profile
-		}
-	}
-	for _, l := range ownProfile {
-		if kept := profileGuards(l); len(kept) > 0 && !slices.ContainsFunc(profile, func(other layer) bool { return other.profile == l.profile }) {
-			for i := range kept {
-				kept[i].Source.Layer = policy.ProfileLayer // a node will not find them in Base
-			}
-			profile = append(profile, layer{settings: kept, dir: l.dir})
-		}
-	}
-	return append(profile, layers...), nil
-}
-
 // Supplied reports whether a secret has a value, on the host or in a layer.
 func (s *Stack) Supplied(name string) bool { return s.supplied[name] || os.Getenv(name) != "" }
 

@@ -129,7 +129,7 @@ func (p *Plan) annotate(asked, derived policy.Settings) {
 	}
 	// A pod's first container has no variables, so only this says which secrets it has.
 	above := append(p.merge(own), asked.Of(policy.KeySecret)...)
-	if above.CheckLayer() != nil {
+	if above.DropsEgress() && len(above.Policy().Network.Classes) > 0 {
 		// One layer cannot both drop the profile's egress and grant a class.
 		base, above = policy.Floor, asked.Where(func(s policy.Setting) bool { return s.Key != policy.KeyNetwork || s.GrantsEgress() })
 	}
