@@ -48,7 +48,7 @@ TTYPath=/dev/ttyS0
 WorkingDirectory=%s
 Environment=%s
 ExecStartPre=modprobe -a kvm_amd veth bridge
-ExecStartPre=sh -ec "for d in /var/tmp /var/lib/nerdctl /var/lib/cni; do mount -t tmpfs t $$d; done; mkdir /var/tmp/nested"
+ExecStartPre=sh -ec "for d in /var/tmp/nested /var/lib/nerdctl /var/lib/cni; do mkdir -p $$d; mount -t tmpfs t $$d; done"
 ExecStart=/opt/nested.test -test.v -test.run %s
 `
 )
@@ -91,7 +91,7 @@ func bootNestedHost(t *testing.T, kernelArgs, tests string) string {
 	kernel, err := filepath.EvalSymlinks(filepath.Join(w.Output, "tools/host-kernel"))
 	must(t, err)
 	version := list(t, kernel+"/lib/modules")[0]
-	// The nested host hides /var/tmp, and this program may be there.
+	// This program may be in a directory that the nested host mounts over, such as /run.
 	execute(t, nil, "cp", fmt.Sprintf("/proc/%d/exe", os.Getpid()), "/opt/nested.test").ok()
 	defer os.Remove("/opt/nested.test")
 
