@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agentvm/agentvm/policy/configfile"
 )
@@ -43,9 +44,11 @@ type Groups struct {
 
 // NewGroups returns the bundled groups.
 func NewGroups(supplied func(name string) bool) Groups {
-	definitions, _ := Parse(Source{Place: "groups.toml"}, bundledGroups) // it is embedded, and tested
+	definitions, _ := parseBundledGroups() // they are embedded, and tested
 	return Groups{Supplied: supplied}.With(definitions)
 }
+
+var parseBundledGroups = sync.OnceValues(func() (Settings, error) { return Parse(Source{Place: "groups.toml"}, bundledGroups) })
 
 // GroupNames returns those that everyone has, each after its @.
 func GroupNames() []string {

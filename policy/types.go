@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -105,9 +106,10 @@ func numberType[T ~int | ~int64](parse func(string) (T, error)) *Type {
 }
 
 func matching(pattern, what string) func(string) (string, error) {
-	syntax := regexp.MustCompile(pattern)
+	// Every helper of a sandbox loads this package, and none of them needs these.
+	syntax := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 	return func(s string) (string, error) {
-		if !syntax.MatchString(s) {
+		if !syntax().MatchString(s) {
 			return "", fmt.Errorf("%.100q is not %s", s, what)
 		}
 		return s, nil

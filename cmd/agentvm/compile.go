@@ -88,7 +88,7 @@ func (c *compiler) checkDocument(stack *layers.Stack, format compile.Format) err
 		return nil
 	}
 	path, err := filepath.Abs(c.path)
-	if err == nil && (stack.Checkout.Exposed(layers.Resolve(path)) || layers.PlantedLink(path, stack.Checkout.Exposed) != "") {
+	if err == nil && stack.Checkout.Steers(path) {
 		err = fmt.Errorf("%s is the checkout's own, and in the untrusted tier those files only narrow; patch one from elsewhere", c.path)
 	}
 	return err

@@ -108,15 +108,22 @@ func (s *source) findTier(cmd *cobra.Command, config node.Config) error {
 			s.asked, s.why = tier, why
 		}
 	}
-	for _, asking := range [][2]string{{"--trust", s.trust}, {layers.TrustVariable, strings.TrimSpace(os.Getenv(layers.TrustVariable))}} {
-		if asking[1] == "" && (asking[0] != "--trust" || !cmd.Flags().Changed("trust")) {
+	variable := strings.TrimSpace(os.Getenv(layers.TrustVariable))
+	for _, asking := range []struct {
+		name, value string
+		given       bool
+	}{
+		{"--trust", s.trust, cmd.Flags().Changed("trust")},
+		{layers.TrustVariable, variable, variable != ""},
+	} {
+		if !asking.given {
 			continue
 		}
-		tier, err := policy.ParseTier(asking[1])
+		tier, err := policy.ParseTier(asking.value)
 		if err != nil {
-			return fmt.Errorf("%s: %w", asking[0], err)
+			return fmt.Errorf("%s: %w", asking.name, err)
 		}
-		lower(tier, asking[0]+" says so")
+		lower(tier, asking.name+" says so")
 	}
 	// An empty path, as from a variable that is not set, must not mean the owner's tier.
 	if cmd.Flags().Changed("github-event") {

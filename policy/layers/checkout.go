@@ -138,11 +138,7 @@ func originKey(address string) string {
 
 // dirs returns those whose files count, from the top down. They go on above the
 // checkout, since an agent can make any directory look like the top of one.
-func (c Checkout) dirs() []string {
-	dirs := slices.Collect(Upward(c.Dir))
-	slices.Reverse(dirs)
-	return dirs
-}
+func (c Checkout) dirs() []string { return downward(c.Dir) }
 
 // ignores reports whether a directory's files are a worktree's, which do not count.
 func (c Checkout) ignores(dir string) bool { return c.Worktree != "" && policy.Within(c.Worktree, dir) }

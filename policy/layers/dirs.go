@@ -5,6 +5,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
@@ -66,6 +67,23 @@ func Upward(path string) iter.Seq[string] {
 			path = filepath.Dir(path)
 		}
 	}
+}
+
+// downward returns the same from the root down.
+func downward(path string) []string {
+	steps := slices.Collect(Upward(path))
+	slices.Reverse(steps)
+	return steps
+}
+
+// WithinAny reports whether a path is at or below one of some directories.
+func WithinAny(dirs map[string]bool, path string) bool {
+	for dir := range Upward(path) {
+		if dirs[dir] {
+			return true
+		}
+	}
+	return false
 }
 
 // HoldsHome reports whether a resolved path is the home directory, or one above it.

@@ -53,6 +53,12 @@ func (c Checkout) Exposed(path string) bool {
 	return c.outer != "" && policy.Within(c.outer, path) || c.exposure.wasGranted(path)
 }
 
+// Steers reports whether an agent can have decided what an absolute path holds, by
+// writing it or a link on the way.
+func (c Checkout) Steers(path string) bool {
+	return c.Exposed(Resolve(path)) || PlantedLink(path, c.Exposed) != ""
+}
+
 // maxLinks is how many Linux follows in one path.
 const maxLinks = 40
 
@@ -60,8 +66,7 @@ const maxLinks = 40
 // exposed directory, or "".
 func PlantedLink(path string, exposed func(dir string) bool) string {
 	for range maxLinks {
-		steps := slices.Collect(Upward(path))
-		slices.Reverse(steps)
+		steps := downward(path)
 		i := slices.IndexFunc(steps, func(step string) bool {
 			info, err := os.Lstat(step)
 			return err == nil && info.Mode()&os.ModeSymlink != 0

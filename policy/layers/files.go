@@ -129,7 +129,7 @@ func (s *Stack) readNamed(named string) ([]layer, error) {
 	switch {
 	case slices.Contains(s.projectFiles, path):
 		return nil, nil
-	case s.Checkout.Exposed(path) || PlantedLink(named, s.Checkout.Exposed) != "":
+	case s.Checkout.Steers(named):
 		s.subjects = append(s.subjects, path)
 		l, err := s.readProjectFile(path, path)
 		return []layer{l}, err

@@ -91,9 +91,7 @@ func (p *Plan) deadPaths() (notes []policy.Note) {
 	}
 	for _, s := range slices.Concat(p.stack.Layers...).Of(policy.KeyDeny, policy.KeyProtect) {
 		pattern, _ := policy.ParsePattern(s.Value) // it has been checked
-		meets := func(path string) bool {
-			return above[path] || slices.ContainsFunc(slices.Collect(layers.Upward(path)), func(dir string) bool { return mounted[dir] })
-		}
+		meets := func(path string) bool { return above[path] || layers.WithinAny(mounted, path) }
 		if fixed := pattern.Fixed(); fixed != "" && !meets(fixed) && !meets(layers.Resolve(fixed)) {
 			notes = append(notes, s.Source.Notef("%s is in none of the policy's mounts; a path starts at its file, and **/ before it means every volume", s))
 		}

@@ -84,7 +84,7 @@ func (p *Plan) checkLinks(s policy.Setting, writable map[string]bool) error {
 		return nil
 	}
 	if link := layers.PlantedLink(s.Value, func(dir string) bool {
-		return p.stack.Checkout.Exposed(dir) || slices.ContainsFunc(slices.Collect(layers.Upward(dir)), func(tree string) bool { return writable[tree] })
+		return p.stack.Checkout.Exposed(dir) || layers.WithinAny(writable, dir)
 	}); link != "" {
 		return fmt.Errorf("%s is a link, where a sandbox can have made it; if you mean %s, grant that", link, s.Resolved)
 	}

@@ -47,6 +47,16 @@ func Same(a, b *os.File) bool {
 // OpenOwn opens the namespace of this process.
 func OpenOwn() (*os.File, error) { return os.Open("/proc/self/ns/net") }
 
+// IsOwn reports whether a namespace is that of this process.
+func IsOwn(namespace *os.File) (bool, error) {
+	own, err := OpenOwn()
+	if err != nil {
+		return false, err
+	}
+	defer own.Close()
+	return Same(own, namespace), nil
+}
+
 // AllowPing lets every group in a pod's namespace send pings, as CRI does.
 func AllowPing(ns *os.File) error {
 	return Do(ns, func() error { return os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0) })

@@ -66,15 +66,10 @@ func (s *Sandbox) admitNetwork(spec *specs.Spec) error {
 		return err
 	}
 	defer namespace.Close()
-	own, err := netns.OpenOwn()
-	if err != nil {
+	if isHosts, err := netns.IsOwn(namespace); err != nil || !isHosts {
 		return err
 	}
-	defer own.Close()
-	if netns.Same(own, namespace) {
-		return fmt.Errorf("the host's network is not allowed by %s", s.policy.Ceiling)
-	}
-	return nil
+	return fmt.Errorf("the host's network is not allowed by %s", s.policy.Ceiling)
 }
 
 // record logs under which tier a sandbox runs, and what that took from its policy.

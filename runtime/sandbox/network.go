@@ -56,12 +56,11 @@ func openNamespace(spec *specs.Spec) (*os.File, error) {
 func (s *Sandbox) connect(ctx context.Context, namespace *os.File, files nameFiles) error {
 	n := &network{namespace: namespace, agent: s.agent, loopback: ports.NewLoopback(namespace, s.agent), pod: ports.Pod{Network: s.policy.Network}}
 	s.network = n
-	own, err := netns.OpenOwn()
-	if err != nil {
+	var err error
+	if n.pod.HostNetwork, err = netns.IsOwn(namespace); err != nil {
 		return err
 	}
-	defer own.Close()
-	if n.pod.HostNetwork = netns.Same(own, namespace); !n.pod.HostNetwork {
+	if !n.pod.HostNetwork {
 		if err := netns.AllowPing(namespace); err != nil {
 			log.G(ctx).WithError(err).Warn("ping will not work")
 		}
