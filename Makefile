@@ -42,13 +42,13 @@ VM_TEST = CGO_ENABLED=0 go test -exec $(CURDIR)/scripts/as-root -count=1 -timeou
 integration: build tools test-tools ## run the tests that boot VMs; TESTFLAGS='-run X' picks some
 	$(VM_TEST) -tags integration $(TESTFLAGS)
 
-conformance: packages build installer tools test-tools conformance-tools ## run critest, Kubernetes and real KVM in a nested host
+conformance: packages build installer tools test-tools conformance-tools ## run critest, Kubernetes, real agents, and real KVM in a nested host
 	$(VM_TEST) -tags integration,conformance -run Conformance $(TESTFLAGS)
 
 fuzz: ## run each fuzz target for FUZZTIME
 	scripts/fuzz $(or $(FUZZTIME),20s)
 
-bench: packages build tools ## measure start time, idle memory and rule matching
+bench: packages build tools test-tools ## measure start time, memory, the gateway and rule matching
 	@$(GO_BUILD) -o $(OUT)/bench ./integration/bench
 	@scripts/as-root $(OUT)/bench
 
@@ -83,6 +83,7 @@ test-tools: $(OUT)/tools/containerd-1.7/containerd $(OUT)/tools/containerd-2.1/c
 
 conformance-tools: $(TOOLS)/critest
 	@scripts/fetch-kubernetes $(TOOLS)
+	@scripts/fetch-agents $(OUT)/tools/agents
 	@scripts/fetch-host-kernel $(OUT)/tools/host-kernel
 
 $(OUT)/tools/containerd-%/containerd: tools/containerd-%/go.mod tools/containerd-%/go.sum

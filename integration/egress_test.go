@@ -32,7 +32,7 @@ func reach(t *testing.T, id string, cases map[string]bool) {
 
 func TestDefaultDeniesEverything(t *testing.T) {
 	begin(t)
-	id := box(t, agentvm, "--privileged", tools)
+	id := hostile(t)
 	reach(t, id, map[string]bool{"api.test": false, world.APIAddress: false, "https://" + world.APIAddress: false, world.PrivateAddress: false})
 	sh(t, id, `
 		nslookup api.test `+world.OtherAddress+` | grep -c NXDOMAIN
@@ -43,8 +43,7 @@ func TestDefaultDeniesEverything(t *testing.T) {
 
 func TestRulesByName(t *testing.T) {
 	begin(t)
-	id := box(t, agentvm, annotation("egress.allow", "API.test. *.wild.test,other.test:8080,db.corp.test,node.test"),
-		annotation("egress.deny", "secret.wild.test"), tools)
+	id := hostile(t, annotation("egress.allow", "API.test. *.wild.test,other.test:8080,db.corp.test,node.test"), annotation("egress.deny", "secret.wild.test"))
 	reach(t, id, map[string]bool{
 		"api.test": true, "https://api.test": true, "api.test:8080": false,
 		"other.test:8080": true, "other.test": false,
@@ -64,7 +63,7 @@ func TestRulesByName(t *testing.T) {
 
 func TestRulesByAddress(t *testing.T) {
 	begin(t)
-	id := box(t, agentvm, annotation("egress.allow", "203.0.113.0/28,10.99.0.10:8080"), annotation("egress.deny", "203.0.113.11"), tools)
+	id := hostile(t, annotation("egress.allow", "203.0.113.0/28,10.99.0.10:8080"), annotation("egress.deny", "203.0.113.11"))
 	reach(t, id, map[string]bool{
 		"203.0.113.10": true, "203.0.113.10:8080": true, "https://203.0.113.10": true,
 		"203.0.113.11": false, "203.0.113.16": false,
@@ -75,7 +74,7 @@ func TestRulesByAddress(t *testing.T) {
 
 func TestTwoNamesOnOneAddress(t *testing.T) {
 	begin(t)
-	id := box(t, agentvm, annotation("egress.allow", "api.test,other.test"), tools)
+	id := hostile(t, annotation("egress.allow", "api.test,other.test"))
 	reach(t, id, map[string]bool{"api.test": true, "other.test": true})
 	reach(t, id, map[string]bool{
 		"neighbour.test": false,
@@ -90,7 +89,7 @@ func TestTwoNamesOnOneAddress(t *testing.T) {
 	})
 	// The second request goes over the first one's connection.
 	sh(t, id, "curl -s api.test --next -H 'Host: neighbour.test' api.test").prints(
-		"hello from api.test", "agentvm blocked neighbour.test:80 ("+world.APIAddress+"): no rule allows it")
+		"hello from api.test", "agentvm blocked neighbour.test:80 ("+world.APIAddress+"): no rule allows it; run `agentvm allow neighbour.test:80`")
 	// Neither does a first line that is no request make the rest pass unread.
 	sh(t, id, `printf 'PRI * HTTP/2.0\r\n\r\nGET / HTTP/1.1\r\nHost: neighbour.test\r\n\r\n' | nc api.test 80; true`).prints()
 	for _, visit := range w.Internet.TakeVisits() {
@@ -147,9 +146,12 @@ func TestProfiles(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			begin(t)
-			reach(t, box(t, agentvm, append(c.flags, tools)...), map[string]bool{
-				"https://other.test": c.https, "other.test": c.http, world.PrivateAddress: c.private, node: c.onNode,
-			})
+			id := box(t, agentvm, append(c.flags, "--privileged", tools)...)
+			// The verdicts are the same with the guest's own rules, and without.
+			for range 2 {
+				reach(t, id, map[string]bool{"https://other.test": c.https, "other.test": c.http, world.PrivateAddress: c.private, node: c.onNode})
+				sh(t, id, "probe flush-rules").ok()
+			}
 		})
 	}
 }
@@ -201,7 +203,7 @@ func TestResolverOnThePodsLoopback(t *testing.T) {
 	defer pod.Close()
 	var stop func()
 	must(t, netns.Do(pod, func() error {
-		stop, err = w.Internet.ServeDNS(t.Context(), "127.0.0.11")
+		stop, err = w.Internet.ServeDNS(t.Context(), "127.0.0.11:53")
 		return err
 	}))
 	defer stop()

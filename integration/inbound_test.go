@@ -148,7 +148,7 @@ func TestUDPAndPing(t *testing.T) {
 
 	// A name opens TCP, and ping only where it has every port.
 	w.Internet.TakeVisits()
-	run(t, annotation("egress.allow", "api.test:7,other.test:*"), tools, "sh", "-c", script).
+	sh(t, hostile(t, annotation("egress.allow", "api.test:7,other.test:*")), script).
 		prints("refused", "refused", "0 packets received", "2 packets received")
 	expectVisits(t, "dns api.test", "dns other.test")
 	run(t, annotation("egress.allow", world.APIAddress+":7"), tools, "probe", "udp-ask", world.APIAddress+":7").prints("echoed")
@@ -173,6 +173,25 @@ func TestIPv6(t *testing.T) {
 		awaitPage(t, "[2001:db8:4::66]", "hello to 2001:db8:4::1")
 		return sh(t, id, "curl -6sS dual.test; probe udp-ask '["+world.APIAddress6+"]:7'; ping -6 -c 1 dual.test | grep -o '1 packets received'")
 	}).prints("hello from dual.test", "echoed", "1 packets received")
+}
+
+func TestIPv6IsJudgedLikeIPv4(t *testing.T) {
+	flag := network(t, "--ipv6", "--subnet", "2001:db8:4::/64")
+	begin(t)
+	const open, closed = "2001:db8:1::10", "2001:db8::2"
+	id := box(t, agentvm, flag, "--privileged", annotation("egress.allow", "2001:db8:1::/48,*:80"), annotation("egress.deny", "["+open+"]:8080,"+world.OtherAddress), tools)
+	inNetworkOf(t, id, "ip", "-6", "route", "add", "default", "via", "2001:db8:4::1").ok()
+	for range 2 {
+		reach(t, id, map[string]bool{
+			"https://[" + open + "]": true, "[" + open + "]:8080": false, "[" + closed + "]:8080": false, "[fd00:5::1]": false,
+			// These stand for a denied address, a private one and the node's.
+			"[64:ff9b::" + world.OtherAddress + "]": false, "[::ffff:" + world.PrivateAddress + "]": false, "[2001:db8::1]": false,
+		})
+		sh(t, id, "for to in "+open+" "+closed+"; do probe udp-ask [$to]:7; ping -c 1 -W 2 $to > /dev/null 2>&1; echo $?; done").prints("echoed", "0", "refused", "1")
+		expectVisits(t, "http ["+open+"]", "tcp ["+open+"]:443", "tls ", "udp ["+open+"]:7")
+		sh(t, id, "probe flush-rules").ok()
+	}
+	expectRecords(t, id, "blocked tcp [64:ff9b::cb00:7114]:80 "+world.OtherAddress, "blocked tcp [fd00:5::1]:80", "blocked icmp "+closed)
 }
 
 func TestUnroutableIPv6FallsBack(t *testing.T) {

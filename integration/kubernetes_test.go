@@ -125,6 +125,7 @@ func TestConformanceKubernetes(t *testing.T) {
 	t.Run("refusals", testPodRefusals)
 	t.Run("tiers", testTiers)
 	t.Run("compiled", testCompiledManifest)
+	t.Run("secrets", testPodSecrets)
 	t.Run("overhead", testOverhead)
 	t.Run("pod", testPod)
 

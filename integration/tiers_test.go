@@ -48,8 +48,7 @@ func TestUntrustedTier(t *testing.T) {
 		prints("blocked", "blocked", "blocked", "mounted", "3", "PLAIN=3")
 	expectVisits(t)
 	// A provider's key is never passed plain.
-	nerdctl(t, "exec", "-e", "OPENAI_API_KEY=made-up", id, "true").fails("OPENAI_API_KEY is a secret", "not enforced")
-	run(t, annotation("trust", "untrusted"), "-e", "ANTHROPIC_API_KEY=made-up", busybox, "true").fails("not enforced")
+	nerdctl(t, "exec", "-e", "OPENAI_API_KEY=sk-proj-madeupmadeup", id, "sh", "-c", `echo "$OPENAI_API_KEY" | grep -v madeup | cut -c-8`).prints("sk-proj-")
 }
 
 func TestNodesOwnCeiling(t *testing.T) {

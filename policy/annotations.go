@@ -55,7 +55,7 @@ func (a Annotations) Settings() (Settings, error) {
 			return nil, err
 		}
 		items := splitList(a[name])
-		if (!s.Key.List || s.Key == KeySecret) && len(items) == 0 || !s.Key.List && len(items) > 1 {
+		if (!s.Key.List || s.Key.Name != nil) && len(items) == 0 || !s.Key.List && len(items) > 1 {
 			return nil, s.Source.Errorf("takes one value, not %d", len(items))
 		}
 		for _, item := range items {

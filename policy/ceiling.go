@@ -54,7 +54,7 @@ func (c *Ceiling) Network() *NetworkCeiling {
 		return nil
 	}
 	n := c.settings.Policy().Network
-	return &NetworkCeiling{Tier: c.Tier, Classes: n.Classes, Allow: n.Allow}
+	return &NetworkCeiling{Tier: c.Tier, Classes: n.Classes, Allow: n.Allow, AllowRequests: n.AllowRequests}
 }
 
 // Resources returns the largest VM that the tier may have. Zero is no limit.
@@ -112,6 +112,14 @@ func (c *Ceiling) Limit(ss Settings) (Settings, []Note) {
 	return Merge(append(l.kept, added...)), l.notes
 }
 
+func (c *Ceiling) allowsSecret(s Setting) bool {
+	if c == nil {
+		return true
+	}
+	hosts := c.settings.Of(KeySecret).Where(func(own Setting) bool { return own.Name == s.Name || own.Name == anySecret })
+	return NewEgress(Network{Allow: parsed(hosts, KeySecret, ParseRule)}).AllowsAll(s)
+}
+
 type limiter struct {
 	*Ceiling
 	egress  *Egress
@@ -140,8 +148,7 @@ func (l *limiter) within(s Setting) Settings {
 	case KeyIngress:
 		return l.ingress(s)
 	case KeySecret:
-		hosts := l.settings.Of(KeySecret).Where(func(c Setting) bool { return c.Name == s.Name || c.Name == anySecret })
-		allowed = NewEgress(Network{Allow: parsed(hosts, KeySecret, ParseRule)}).AllowsAll(s)
+		allowed = l.allowsSecret(s)
 	case KeyDevices:
 		pattern, _ := ParsePattern(s.Value) // it has been checked
 		_, allowed = l.devices.Find("/", pattern.Fixed())

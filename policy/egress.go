@@ -3,13 +3,16 @@ package policy
 import (
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Egress judges destinations. It is safe for concurrent use.
 type Egress struct {
-	allow, deny ruleSet
-	classes     []Class
-	deniesNames bool
+	allow, deny                 ruleSet
+	classes                     []Class
+	deniesNames                 bool
+	inspect, learn              bool
+	allowRequests, denyRequests requestSet
 	// ceiling, if there is one, is that of tier.
 	ceiling *Egress
 	tier    Tier
@@ -32,13 +35,19 @@ type Verdict struct {
 	Allowed bool
 	// Denied is set when a deny rule refused it, and not just the lack of a grant.
 	Denied bool
+	// Learned is set when only the learning mode allowed it.
+	Learned bool
+	// Grantable is set when an allow rule is all that it lacks.
+	Grantable bool
 	// Reason names the rule that decided, or says what is missing.
 	Reason string
 	// By is that rule or class, as a setting's value.
 	By string
 }
 
-var noGrant = Verdict{Reason: "no rule allows it"}
+var noGrant = Verdict{Reason: "no rule allows it", Grantable: true}
+
+var learned = Verdict{Allowed: true, Learned: true, Reason: "allowed by the learning mode"}
 
 func allowedBy(r Rule) Verdict {
 	rule := r.String()
@@ -59,12 +68,16 @@ func NewEgress(n Network) *Egress {
 	e := &Egress{
 		allow: newRuleSet(n.Allow, webPorts),
 		// Whoever denies a name does not mean to leave its other ports open.
-		deny:        newRuleSet(n.Deny, []rulePort{everyPort}),
-		classes:     n.Classes,
-		deniesNames: slices.ContainsFunc(n.Deny, func(r Rule) bool { return !r.name.IsZero() }),
+		deny:          newRuleSet(n.Deny, []rulePort{everyPort}),
+		classes:       n.Classes,
+		deniesNames:   slices.ContainsFunc(n.Deny, func(r Rule) bool { return !r.name.IsZero() }),
+		inspect:       n.Inspect,
+		learn:         n.Learn,
+		allowRequests: newRequestSet(n.AllowRequests, func(path string) string { return path }),
+		denyRequests:  newRequestSet(n.DenyRequests, strings.ToLower),
 	}
 	if c := n.Ceiling; c != nil {
-		e.ceiling, e.tier = NewEgress(Network{Classes: c.Classes, Allow: c.Allow}), c.Tier
+		e.ceiling, e.tier = NewEgress(Network{Classes: c.Classes, Allow: c.Allow, AllowRequests: c.AllowRequests}), c.Tier
 	}
 	return e
 }
@@ -72,14 +85,21 @@ func NewEgress(n Network) *Egress {
 // underCeiling returns the verdict of judge, unless the ceiling refuses what the policy allows.
 func (e *Egress) underCeiling(judge func(*Egress) Verdict) Verdict {
 	verdict := judge(e)
-	if verdict.Allowed && e.ceiling != nil && !judge(e.ceiling).Allowed {
+	if e.ceiling == nil || !verdict.Allowed && !verdict.Grantable || judge(e.ceiling).Allowed {
+		return verdict
+	}
+	if verdict.Allowed {
 		return Verdict{Reason: "the policy allows it, but the " + e.tier.String() + " tier's ceiling does not"}
 	}
+	verdict.Grantable = false
 	return verdict
 }
 
 // DeniesNames reports whether a name can forbid what its address allows.
 func (e *Egress) DeniesNames() bool { return e.deniesNames }
+
+// InspectsAll reports whether every connection must be inspected.
+func (e *Egress) InspectsAll() bool { return e.inspect }
 
 // AllowsExactly reports whether an allow rule spells name out, and the ceiling lets it be looked up.
 func (e *Egress) AllowsExactly(name Name) bool {
@@ -110,12 +130,25 @@ func (e *Egress) judgeLookup(name Name) Verdict {
 	if slices.Contains(e.classes, Public) {
 		return allowedAs(Public)
 	}
+	if e.learn {
+		return learned
+	}
 	return noGrant
 }
 
 // Judge decides whether traffic may go to d.
 func (e *Egress) Judge(d Destination) Verdict {
-	return e.underCeiling(func(e *Egress) Verdict { return e.judge(d) })
+	verdict := e.underCeiling(func(e *Egress) Verdict {
+		verdict := e.judge(d)
+		if e.learn && verdict.Grantable && d.Class == Public {
+			return learned
+		}
+		return verdict
+	})
+	if (d.UDP || d.Addr.Port() == 0) && e.inspect && (verdict.Allowed || verdict.Grantable) {
+		return Verdict{Reason: "every connection is inspected, and datagrams cannot be"}
+	}
+	return verdict
 }
 
 func (e *Egress) judge(d Destination) Verdict {
@@ -149,7 +182,7 @@ func (e *Egress) judge(d Destination) Verdict {
 		return noGrant
 	}
 	if d.Class != Public {
-		return Verdict{Reason: r.String() + " does not reach a " + string(d.Class) + " address"}
+		return Verdict{Reason: r.String() + " does not reach a " + string(d.Class) + " address", Grantable: true}
 	}
 	return allowedBy(r)
 }
@@ -172,11 +205,16 @@ func (n Network) Unrestricted() bool {
 	all := func(cidr string) bool {
 		return slices.Contains(n.Allow, Rule{kind: addresses, prefix: netip.MustParsePrefix(cidr)})
 	}
-	return len(n.Deny) == 0 && slices.Contains(n.Classes, Public) && all("0.0.0.0/0") && all("::/0") &&
+	return len(n.Deny) == 0 && !n.Inspects() && slices.Contains(n.Classes, Public) && all("0.0.0.0/0") && all("::/0") &&
 		(n.Ceiling == nil || Network{Classes: n.Ceiling.Classes, Allow: n.Ceiling.Allow}.Unrestricted())
 }
 
 // Closed reports whether n, or its ceiling, has no egress grant at all.
 func (n Network) Closed() bool {
-	return len(n.Classes)+len(n.Allow) == 0 || n.Ceiling != nil && len(n.Ceiling.Classes)+len(n.Ceiling.Allow) == 0
+	return len(n.Classes)+len(n.Allow) == 0 && !n.Learn || n.Ceiling != nil && len(n.Ceiling.Classes)+len(n.Ceiling.Allow) == 0
+}
+
+// Inspects reports whether n has any host inspected, secrets aside.
+func (n Network) Inspects() bool {
+	return n.Inspect || len(n.AllowRequests)+len(n.DenyRequests) > 0 || n.Ceiling != nil && len(n.Ceiling.AllowRequests) > 0
 }

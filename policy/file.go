@@ -20,7 +20,7 @@ const NodeConfigPath = "/etc/agentvm/config.toml"
 // Elsewhere says where the settings belong that no policy may hold.
 var Elsewhere = map[string]string{
 	"trust": nodeOnly, "tier": nodeOnly, "tiers": nodeOnly, "ceiling": nodeOnly, "ceilings": nodeOnly, "collaborators": nodeOnly,
-	"accelerator": nodeOnly, "default_profile": nodeOnly, "vm": nodeOnly, "audit": nodeOnly,
+	"accelerator": nodeOnly, "default_profile": nodeOnly, "vm": nodeOnly, "audit": nodeOnly, "proxy": nodeOnly, "tls": nodeOnly,
 	"dry_run": flagOnly, "yes": flagOnly, "format": flagOnly, "json": flagOnly, "github_event": flagOnly, "policy": flagOnly,
 }
 

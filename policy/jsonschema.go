@@ -58,7 +58,9 @@ func JSONSchema() ([]byte, error) {
 func (s *schema) put(path []string, value *schema) {
 	child := value
 	if len(path) > 1 {
-		if child = s.Properties[path[0]]; child == nil {
+		if child = s.Properties[path[0]]; path[0] == "*" && !s.Additional.never {
+			child = s.Additional
+		} else if child == nil {
 			child = table(map[string]*schema{})
 			child.Type = append(child.Type, "null")
 		}

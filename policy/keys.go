@@ -49,8 +49,9 @@ const VariablePrefix = "AGENTVM_"
 var Keys = []*Key{
 	KeyProfile, KeyAppliesTo, KeyImage, KeyPorts, KeyEnvDeny, KeyEnv,
 	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyQuota, KeySetuid, KeyWritableSubmounts, KeyMount,
-	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyGroup,
-	KeySecret, KeyDevices, KeySockets, KeyCPUs, KeyMemory, KeyDiskSize, KeyTmpSize, KeyTimeout, KeyStartHook,
+	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyHTTPAllow, KeyHTTPDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyLearn, KeyGroup,
+	KeySecret, KeySecretHeader, KeySecretFile,
+	KeyDevices, KeySockets, KeyCPUs, KeyMemory, KeyDiskSize, KeyTmpSize, KeyTimeout, KeyStartHook,
 }
 
 // The keys at the top, and those of the container's process.
@@ -80,8 +81,16 @@ var (
 		Help: "a variable that is removed, whoever passes it", Says: "be denied the variable VALUE",
 	}
 	KeySecret = &Key{
-		Path: "secrets.*.hosts", Name: secretNameType, Annotation: "secret.*", Flag: "secret", Type: ruleType, List: true, Effect: Grants, Unenforced: true,
+		Path: "secrets.*.hosts", Name: secretNameType, Annotation: "secret.*", Flag: "secret", Type: ruleType, List: true, Effect: Grants,
 		Help: "the hosts that may receive a variable's value, which the guest never sees", Says: "send your secret NAME to VALUE",
+	}
+	KeySecretHeader = &Key{
+		Path: "secrets.*.header", Name: secretNameType, Annotation: "header.*", Flag: "secret-header", Type: headerType, Effect: Grants,
+		Help: "the one header in which a secret's value is sent", Says: "send your secret NAME in the header VALUE",
+	}
+	KeySecretFile = &Key{
+		Path: "secrets.*.file", Name: secretNameType, Annotation: "file.*", Flag: "secret-file", Type: destinationType, List: true, Effect: Grants,
+		Help: "the container's path of a mounted file that holds a secret's value", Says: "take your secret NAME from its file VALUE",
 	}
 	KeyStartHook = &Key{
 		Path: "hooks.start", Type: scriptType, List: true, Effect: Grants,
@@ -151,17 +160,29 @@ var (
 		Path: "network.egress_deny", Annotation: "egress.deny", Flag: "egress-deny", Type: ruleType, List: true, Effect: Restricts,
 		Help: "a destination that may not be reached, whatever allows it", Says: "be kept from reaching VALUE",
 	}
+	KeyHTTPAllow = &Key{
+		Path: "network.http_allow", Annotation: "http.allow", Flag: "http-allow", Type: requestType, List: true, Effect: Grants,
+		Help: "a request, as METHODS:HOST/PATH; a host that has any takes no others", Says: "make the requests VALUE",
+	}
+	KeyHTTPDeny = &Key{
+		Path: "network.http_deny", Annotation: "http.deny", Flag: "http-deny", Type: requestType, List: true, Effect: Restricts,
+		Help: "a request, as METHODS:HOST/PATH, that may not be made", Says: "be kept from making the requests VALUE",
+	}
 	KeyIngress = &Key{
 		Path: "network.ingress", Annotation: "ingress", Flag: "ingress", Type: portRangeType, List: true, Effect: Grants,
 		Help: "a port, a range or * that peers may reach", Says: "accept connections from its network on port VALUE",
 	}
 	KeyDNSServers = &Key{
-		Path: "network.dns_servers", Annotation: "dns.servers", Flag: "dns-server", Type: serverType, List: true, Effect: Grants, Unenforced: true,
+		Path: "network.dns_servers", Annotation: "dns.servers", Flag: "dns-server", Type: serverType, List: true, Effect: Grants,
 		Help: "a name server to use in place of the pod's, as an address or HOST:PORT", Says: "trust the name server VALUE",
 	}
 	KeyInspect = &Key{
-		Path: "network.inspect", Annotation: "inspect", Flag: "inspect", Type: switchType, Effect: Restricts, Unenforced: true,
-		Help: "whether every TLS connection is opened and its requests checked", Says: "have every connection inspected",
+		Path: "network.inspect", Annotation: "inspect", Flag: "inspect", Type: switchType, Effect: Restricts,
+		Help: "whether every connection must be HTTP or HTTPS, and has its requests checked", Says: "have every connection inspected",
+	}
+	KeyLearn = &Key{
+		Path: "network.learn", Annotation: "learn", Flag: "learn", Type: switchType, Effect: Grants,
+		Help: "whether public egress that no rule allows is let through and recorded; owner tier only", Says: "reach every public address, and record what it used",
 	}
 	KeyGroup = &Key{
 		Path: "groups.*", Name: groupNameType, Type: ruleType, List: true,

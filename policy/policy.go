@@ -42,6 +42,14 @@ type Network struct {
 	// Classes are reachable on every port.
 	Classes     []Class
 	Allow, Deny []Rule
+	// AllowRequests and DenyRequests narrow what may be asked of a host.
+	AllowRequests, DenyRequests []RequestRule
+	// Inspect leaves only HTTP and HTTPS, and has each request checked.
+	Inspect bool
+	// Learn lets through what is public and not denied.
+	Learn bool
+	// DNSServers take the place of the pod's. Each has one host and one port.
+	DNSServers []Rule
 	// Ingress is the ports that peers may reach.
 	Ingress []PortRange
 	// Ceiling, if there is one, must allow a destination too.
@@ -50,9 +58,10 @@ type Network struct {
 
 // NetworkCeiling is the egress that a tier may have.
 type NetworkCeiling struct {
-	Tier    Tier
-	Classes []Class
-	Allow   []Rule
+	Tier          Tier
+	Classes       []Class
+	Allow         []Rule
+	AllowRequests []RequestRule
 }
 
 // Resources size the VM. Zero leaves a value to the container's limits and the node.
@@ -70,6 +79,12 @@ func (ss Settings) Policy() Policy {
 			Allow:   parsed(ss, KeyEgressAllow, ParseRule),
 			Deny:    parsed(ss, KeyEgressDeny, ParseRule),
 			Ingress: parsed(ss, KeyIngress, ParsePortRange),
+
+			AllowRequests: parsed(ss, KeyHTTPAllow, ParseRequestRule),
+			DenyRequests:  parsed(ss, KeyHTTPDeny, ParseRequestRule),
+			DNSServers:    parsed(ss, KeyDNSServers, ParseRule),
+			Inspect:       ss.Has(KeyInspect, on),
+			Learn:         ss.Has(KeyLearn, on),
 		},
 		Resources: Resources{CPUs: int(ss.Last(KeyCPUs).Amount()), Memory: Size(ss.Last(KeyMemory).Amount())},
 		Timeout:   time.Duration(ss.Last(KeyTimeout).Amount()),

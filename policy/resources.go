@@ -33,8 +33,8 @@ var sizeSyntax = regexp.MustCompile(`^(?i)([0-9]{1,13}(?:\.[0-9]{1,6})?) *([KMGT
 // to whole MiB. Units are powers of 1024 however they are spelt, and one is required.
 func ParseSize(s string) (Size, error) { return parseSize(s, MinMemory, MaxMemory) }
 
-// parseSpace parses room for files, which has wider bounds.
-func parseSpace(s string) (Size, error) { return parseSize(s, MiB, 1000*TiB) }
+// ParseSpace parses room for files, which has wider bounds.
+func ParseSpace(s string) (Size, error) { return parseSize(s, MiB, 1000*TiB) }
 
 func parseSize(s string, least, most Size) (Size, error) {
 	m := sizeSyntax.FindStringSubmatch(strings.TrimSpace(s))

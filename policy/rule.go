@@ -160,6 +160,15 @@ func (r Rule) Exact() (name Name, port uint16, ok bool) {
 	return r.name, port, r.kind == exactName
 }
 
+// OnEveryPort returns r for all ports.
+func (r Rule) OnEveryPort() Rule {
+	r.port = everyPort
+	return r
+}
+
+// Addr returns the one address that r is for, if there is one.
+func (r Rule) Addr() (netip.Addr, bool) { return r.prefix.Addr(), r.prefix.IsSingleIP() }
+
 // MarshalText implements [encoding.TextMarshaler].
 func (r Rule) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 

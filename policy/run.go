@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 )
@@ -18,7 +17,12 @@ type Run struct {
 	// Cuts say what the tier took away.
 	Cuts []Note
 
+	// Secrets are by name.
+	Secrets []Secret
+
 	settings Settings
+	// denied holds the variables that are removed.
+	denied map[string]bool
 }
 
 // Launch is what a node knows of a sandbox's first container.
@@ -45,8 +49,8 @@ func (n Node) Admit(l Launch) (*Run, error) {
 	}
 	// A pod's first container has none of its variables, so an annotation counts too.
 	supplied := func(name string) bool {
-		_, declared := l.Annotations[AnnotationPrefix+strings.Replace(KeySecret.Annotation, "*", name, 1)]
-		return declared || slices.ContainsFunc(l.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") && entry != name+"=" })
+		return slices.ContainsFunc(asked, func(s Setting) bool { return s.Name == name && (s.Key == KeySecret || s.Key == KeySecretFile) }) ||
+			slices.ContainsFunc(l.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") && entry != name+"=" })
 	}
 	if r.Ceiling, err = n.Ceiling(r.Tier, supplied); err != nil {
 		return nil, err
@@ -61,13 +65,20 @@ func (n Node) Admit(l Launch) (*Run, error) {
 	if asked, err = NewGroups(supplied).Expand(asked); err != nil {
 		return nil, err
 	}
-	settings, cuts := r.Ceiling.Limit(Merge(base, asked))
-	r.settings, r.Cuts, r.BoundsHostPaths = settings, append(r.Cuts, cuts...), n.BoundsHostPaths(r.Ceiling, l.CRI)
+	merged, tierCuts := r.Tier.Limit(Merge(base, asked))
+	settings, cuts := r.Ceiling.Limit(merged)
+	r.settings, r.Cuts, r.BoundsHostPaths = settings, slices.Concat(r.Cuts, tierCuts, cuts), n.BoundsHostPaths(r.Ceiling, l.CRI)
 	r.Policy = settings.Policy()
 	r.Network.Ceiling = r.Ceiling.Network()
-	if stops := settings.Unenforced(r.Network, supplied); len(stops) > 0 {
+	if stops := settings.Unenforced(); len(stops) > 0 {
 		return nil, stops[0].Source.Errorf("%s is %w", stops[0].Path(), ErrNotEnforced)
 	}
+	r.denied = map[string]bool{}
+	for _, name := range settings.Values(KeyEnvDeny) {
+		r.denied[name] = true
+	}
+	onContainer := slices.ContainsFunc(base, func(s Setting) bool { return s.Source.Layer == BundledLayer && s.Source.Place == Unrestricted })
+	r.Secrets = r.secrets(merged, !onContainer || r.Tier == Untrusted)
 	return r, nil
 }
 
@@ -114,44 +125,19 @@ func (n Node) profile(name string, supplied func(string) bool) (Settings, error)
 	return Merge(layers...), nil
 }
 
-// Unenforced returns the settings that stop a start, because this version cannot
-// enforce them and they have something to act on. n is their network.
-func (ss Settings) Unenforced(n Network, supplied func(name string) bool) Settings {
-	denied := map[string]bool{}
-	for _, name := range ss.Values(KeyEnvDeny) {
-		denied[name] = true
-	}
-	return ss.Where(func(s Setting) bool {
-		switch s.Key {
-		case KeySecret:
-			return supplied(s.Name) && !denied[s.Name]
-		case KeyInspect:
-			return s.Value == on && !n.Closed()
-		}
-		return s.Key.Unenforced
-	})
+// Unenforced returns the settings that stop a start, because this version cannot enforce them.
+func (ss Settings) Unenforced() Settings {
+	return ss.Where(func(s Setting) bool { return s.Key.Unenforced })
 }
 
 // Environment returns a process's variables without those that the policy denies.
-func (r *Run) Environment(env []string) ([]string, error) {
-	removed, secrets := map[string]bool{}, map[string]Setting{}
-	for _, s := range r.settings.Of(KeyEnvDeny, KeySecret) {
-		if s.Key == KeySecret {
-			secrets[s.Name] = s
-		} else {
-			removed[s.Value] = true
-		}
+func (r *Run) Environment(env []string) []string {
+	removed := func(name string) bool {
+		i, ok := slices.BinarySearchFunc(r.Secrets, name, func(s Secret, name string) int { return cmp.Compare(s.Name, name) })
+		return r.denied[name] || ok && r.Secrets[i].Removed
 	}
-	var kept []string
-	for _, entry := range env {
-		name, value, _ := strings.Cut(entry, "=")
-		if removed[name] {
-			continue
-		}
-		if s, ok := secrets[name]; ok && value != "" {
-			return nil, fmt.Errorf("the variable %s is a secret by %s, and secrets are %w", name, s.Source, ErrNotEnforced)
-		}
-		kept = append(kept, entry)
-	}
-	return kept, nil
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return removed(name)
+	})
 }

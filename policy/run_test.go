@@ -56,7 +56,7 @@ func TestAdmitLaysAnnotationsOverTheirProfile(t *testing.T) {
 			launch: "profile=team network=none egress.allow=a.test",
 			want:   Policy{Network: Network{Allow: mustRules("a.test"), Deny: mustRules("x.test")}, Resources: Resources{CPUs: 4, Memory: 4 * GiB}},
 		},
-		"solitary without a key reaches nothing": {launch: "profile=solitary ANTHROPIC_API_KEY="},
+		"solitary without a key reaches nothing": {launch: "profile=solitary ANTHROPIC_API_KEY=", want: Policy{Network: Network{Inspect: true}}},
 	} {
 		n := testNode(t)
 		n.DefaultProfile = c.byDefault
@@ -86,23 +86,18 @@ func TestAdmitRefuses(t *testing.T) {
 	n := testNode(t)
 	n.Ceilings = map[Tier]string{Collaborator: Refuse}
 	for words, want := range map[string]string{
-		"profile=a":                            "a -> b -> a",
-		"profile=broken":                       "broken.toml:2",
-		"profile=paths":                        "only the launcher mounts",
-		"profile=absent":                       "the bundled ones are ai-agent",
-		"profile=solitry":                      `did you mean "solitary"`,
-		"egress.allow=@npm":                    "only `agentvm compile`",
-		"egress.allow=@gthub":                  `did you mean "github"`,
-		"trust=root":                           "not owner, collaborator or untrusted",
-		"trust=":                               "not owner, collaborator or untrusted",
-		"CRI trust=owner":                      "the collaborator tier is refused on this node, by trust.collaborator.ceiling in config.toml",
-		"profile=desktop-app":                  "devices.sockets is not enforced",
-		"fs.deny=/a":                           "annotation io.agentvm.fs.deny: filesystem.deny is not enforced",
-		"secret.KEY=a.test":                    "secrets.KEY.hosts is not enforced",
-		"profile=solitary OPENAI_API_KEY=k":    "not enforced",
-		"profile=solitary egress.allow=a.test": "network.inspect is not enforced",
-		"trust=untrusted ANTHROPIC_API_KEY=k":  "not enforced",
-		"profile=solitary network=public inspect=false": "network.inspect is not enforced",
+		"profile=a":           "a -> b -> a",
+		"profile=broken":      "broken.toml:2",
+		"profile=paths":       "only the launcher mounts",
+		"profile=absent":      "the bundled ones are ai-agent",
+		"profile=solitry":     `did you mean "solitary"`,
+		"egress.allow=@npm":   "only `agentvm compile`",
+		"egress.allow=@gthub": `did you mean "github"`,
+		"trust=root":          "not owner, collaborator or untrusted",
+		"trust=":              "not owner, collaborator or untrusted",
+		"CRI trust=owner":     "the collaborator tier is refused on this node, by trust.collaborator.ceiling in config.toml",
+		"profile=desktop-app": "devices.sockets is not enforced",
+		"fs.deny=/a":          "annotation io.agentvm.fs.deny: filesystem.deny is not enforced",
 	} {
 		if _, err := n.Admit(launch(words)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got the error %v, want %q", words, err, want)
@@ -169,12 +164,8 @@ func TestCutSecretsAreRemoved(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, err := run.Environment([]string{"MINE=1", "GITHUB_TOKEN=2", "PLAIN=3"}); err != nil || !slices.Equal(got, []string{"PLAIN=3"}) {
-		t.Errorf("got %q, %v", got, err)
-	}
-	// A later container of the pod brings a key that the first did not have.
-	if got, err := run.Environment([]string{"GEMINI_API_KEY=k"}); err == nil {
-		t.Errorf("got %q, want an error", got)
+	if got := run.Environment([]string{"MINE=1", "GITHUB_TOKEN=2", "PLAIN=3"}); !slices.Equal(got, []string{"PLAIN=3"}) {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -108,7 +108,7 @@ func (s Setting) Effect() Effect {
 
 // GrantsEgress reports whether s is what network "none" drops.
 func (s Setting) GrantsEgress() bool {
-	return s.Key == KeyEgressAllow || s.Key == KeyNetwork && s.Value != noNetwork
+	return s.Key == KeyEgressAllow || s.Key == KeyNetwork && s.Value != noNetwork || s.Key == KeyLearn && s.Value == on
 }
 
 // Settings are a layer, or the merger of several.

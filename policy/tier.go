@@ -45,6 +45,20 @@ func (t *Tier) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// Limit returns merged settings as the tier has them whatever its ceiling is, and a
+// note on each that was cut.
+func (t Tier) Limit(ss Settings) (Settings, []Note) {
+	var cuts []Note
+	if learn := ss.Last(KeyLearn); learn.Value == on && t != Owner {
+		cuts = append(cuts, learn.Source.Notef("%s is cut, since only the owner tier may have it", learn))
+		ss = ss.Where(func(s Setting) bool { return s.Key != KeyLearn })
+	}
+	if t == Untrusted {
+		ss = Merge(append(slices.Clip(ss), Setting{Key: KeyInspect, Value: on, Source: Source{Layer: CeilingLayer, Place: "the untrusted tier"}}))
+	}
+	return ss, cuts
+}
+
 // Refuse takes the place of a ceiling's profile, and lets nothing run in the tier.
 const Refuse = "refuse"
 

@@ -49,11 +49,13 @@ var (
 	portRangeType = &Type{parse: spelt(ParsePortRange), word: true}
 	portType      = &Type{parse: spelt(ParsePublishedPort), word: true}
 	serverType    = &Type{parse: parseServer, word: true}
+	requestType   = &Type{parse: spelt(ParseRequestRule), word: true}
+	headerType    = &Type{parse: parseHeader}
 	switchType    = &Type{parse: parseSwitch}
 
 	cpusType     = numberType(ParseCPUs)
 	sizeType     = numberType(ParseSize)
-	spaceType    = numberType(parseSpace)
+	spaceType    = numberType(ParseSpace)
 	durationType = numberType(ParseDuration)
 
 	variableType   = &Type{parse: matching(`^[A-Za-z_][A-Za-z0-9_]*$`, "a variable's name"), word: true}

@@ -36,6 +36,14 @@ func isTerminal[Stream any](stream Stream) bool {
 // escape also breaks up the marker at which a GitHub runner takes any line for a command.
 func escape(s string) string { return strings.ReplaceAll(printable.Escape(s), "##[", `##\[`) }
 
+func escapeLines(text string) string {
+	lines := strings.Split(text, "\n")
+	for i := range lines {
+		lines[i] = escape(lines[i])
+	}
+	return strings.Join(lines, "\n")
+}
+
 // tell writes lines to the standard error.
 func tell(cmd *cobra.Command, format string, args ...any) {
 	for line := range strings.SplitSeq(fmt.Sprintf(format, args...), "\n") {

@@ -44,6 +44,8 @@ type Sandbox struct {
 	// listens at the same addresses, and relays to [Resolver].
 	LoopbackResolvers []netip.Addr
 	Addressing
+	// Filter is nil if nothing is refused.
+	Filter *Filter
 }
 
 // Addressing is the guest's place in the network.

@@ -11,6 +11,10 @@ const (
 	SetUp Method[Sandbox, None] = "SetUp"
 	// SetAddressing replaces the guest's addresses.
 	SetAddressing Method[Addressing, None] = "SetAddressing"
+	// SetFilter replaces the guest's own egress rules.
+	SetFilter Method[Filter, None] = "SetFilter"
+	// SetTrust has the processes to come trust the sandbox's authority.
+	SetTrust Method[Trust, None] = "SetTrust"
 	// SetCPUs puts that many CPUs online, and the rest offline.
 	SetCPUs Method[int, None] = "SetCPUs"
 	// StepClock moves the guest's clock, and returns the time that it then shows.

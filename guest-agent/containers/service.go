@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	task "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/containerd/ttrpc"
@@ -26,6 +27,7 @@ import (
 type Service struct {
 	crun    crun
 	streams *streams.Table
+	trust   atomic.Pointer[api.Trust]
 
 	mu        sync.Mutex
 	processes map[processID]*process
@@ -81,6 +83,7 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 	}
 	b := bundleOf(r.ID)
 	defaultHome(c.Spec.Process, c.Spec.Root.Path, c.Spec.Mounts)
+	writeTrust := s.extendTrust(c.Spec.Process)
 	p, err := s.launch(ctx, c.Stdio, c.Spec.Process, func() ([]string, error) {
 		err := errors.Join(s.joinPod(c), b.mountDisks(c))
 		if err == nil {
@@ -91,6 +94,10 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 	if err != nil {
 		b.remove()
 		return nil, err
+	}
+	if err := writeTrust(p.Pid); err != nil {
+		_, deleteErr := s.delete(ctx, &task.DeleteRequest{ID: r.ID})
+		return nil, errors.Join(err, deleteErr)
 	}
 	s.add(processID{container: r.ID}, p)
 	return &task.CreateTaskResponse{}, nil
@@ -110,10 +117,11 @@ func (s *Service) exec(ctx context.Context, r *task.ExecProcessRequest) (*emptyp
 		return nil, err
 	}
 	defaultHome(e.Process, fmt.Sprintf("/proc/%d/root", first.Pid), nil)
+	writeTrust := s.extendTrust(e.Process)
 	path := bundleOf(r.ID).path("exec-" + r.ExecID)
 	defer os.Remove(path)
 	p, err := s.launch(ctx, e.Stdio, e.Process, func() ([]string, error) {
-		return []string{"exec", "--detach", "--process", path}, writeJSON(path, e.Process)
+		return []string{"exec", "--detach", "--process", path}, errors.Join(writeTrust(first.Pid), writeJSON(path, e.Process))
 	}, r.ID)
 	if err != nil {
 		return nil, err

@@ -33,6 +33,11 @@ func (n *Network) SetUp(s api.Sandbox) error {
 		}
 		n.relaysDNS = true
 	}
+	if s.Filter != nil {
+		if err := SetFilter(*s.Filter); err != nil {
+			return err
+		}
+	}
 	return n.SetAddressing(s.Addressing)
 }
 

@@ -47,6 +47,10 @@ func run(ctx context.Context) error {
 		return err
 	}
 	fmt.Fprintln(table)
+	if err := printGatewayMemory(ctx, w, table); err != nil {
+		return err
+	}
+	fmt.Fprintln(table)
 	return errors.Join(printMatching(table), table.Flush())
 }
 

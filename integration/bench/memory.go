@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"text/tabwriter"
 	"time"
@@ -14,6 +15,7 @@ func printIdleMemory(ctx context.Context, w *world.World, table *tabwriter.Write
 	if _, err := world.Run(ctx, "ctr", "run", "-d", "--null-io", "--runtime", compile.Runtime, world.Image, "idle", "sleep", "600"); err != nil {
 		return err
 	}
+	defer func() { _ = remove(ctx, "idle") }()
 	time.Sleep(settleTime)
 	fmt.Fprintln(table, "one idle sandbox\tMiB")
 	var total, guest float64
@@ -25,6 +27,12 @@ func printIdleMemory(ctx context.Context, w *world.World, table *tabwriter.Write
 	}
 	fmt.Fprintf(table, "guest memory in use\t%.0f\ntotal\t%.0f\n", guest, total+guest)
 	return nil
+}
+
+func remove(ctx context.Context, id string) error {
+	_, taskErr := world.Run(ctx, "ctr", "tasks", "rm", "-f", id)
+	_, err := world.Run(ctx, "ctr", "containers", "rm", id)
+	return errors.Join(taskErr, err)
 }
 
 func mebibytes(p world.Process, field string) float64 {

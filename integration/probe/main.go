@@ -28,6 +28,14 @@ var commands = map[string]func(argument string) error{
 	"udp-echo": udpEcho,
 	"udp-ask":  udpAsk,
 	"hold-mib": holdMemory,
+
+	"flush-rules": flushRules,
+	"refuser":     refuser,
+	"get":         get,
+	"tls":         rawTLS,
+	"websocket":   talk,
+	"flood":       flood,
+	"hold-flows":  holdFlows,
 }
 
 func main() {

@@ -27,12 +27,25 @@ var zone = map[string][]string{
 	"api.example.com":    {APIAddress},
 	"example.org":        {OtherAddress},
 	"node.test":          {NodeAddress},
+	"proxy.test":         {ProxyAddress},
+	"dns.test":           {"203.0.113.54"},
+	// The servers' certificate has all names but this one.
+	"impostor.test": {"203.0.113.66"},
+	// The providers' and forges' own names lead to the mock too.
+	"api.anthropic.com": {"203.0.113.41"},
+	"api.openai.com":    {"203.0.113.42"},
+	"github.com":        {"203.0.113.43"},
 }
 
-// ServeDNS serves the zone at an address in the calling thread's network
+// Move gives a name other addresses, or none, until undo is called.
+func (i *Internet) Move(name string, addresses ...string) (undo func()) {
+	i.moved.Store(name, addresses)
+	return func() { i.moved.Delete(name) }
+}
+
+// ServeDNS serves the zone at an ADDRESS:PORT in the calling thread's network
 // namespace, until stop is called.
 func (i *Internet) ServeDNS(ctx context.Context, address string) (stop func(), err error) {
-	address = net.JoinHostPort(address, "53")
 	datagrams, udpErr := new(net.ListenConfig).ListenPacket(ctx, "udp", address)
 	listener, tcpErr := listen(ctx, address)
 	if err := errors.Join(udpErr, tcpErr); err != nil {
@@ -51,13 +64,19 @@ func (i *Internet) ServeDNS(ctx context.Context, address string) (stop func(), e
 func (i *Internet) answer(w dns.ResponseWriter, query *dns.Msg) {
 	question := query.Question[0]
 	name := strings.ToLower(strings.TrimSuffix(question.Name, "."))
-	i.record("dns " + name)
+	if i.record("dns " + name); !strings.HasSuffix(w.LocalAddr().String(), ":53") {
+		i.record("udp " + w.LocalAddr().String())
+	}
+	addresses := zone[name]
+	if moved, ok := i.moved.Load(name); ok {
+		addresses = moved.([]string)
+	}
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = true
-	if zone[name] == nil {
+	if addresses == nil {
 		reply.Rcode = dns.RcodeNameError
 	}
-	for _, address := range zone[name] {
+	for _, address := range addresses {
 		kind := dns.TypeA
 		if netip.MustParseAddr(address).Is6() {
 			kind = dns.TypeAAAA

@@ -27,6 +27,10 @@ type ImageSpec struct {
 	Name string
 	// Programs are found on PATH and put in /usr/local/bin, with their libraries.
 	Programs []string
+	// Linked are files of which only the libraries are added.
+	Linked []string
+	// Trees are directories of this machine, by the paths that they get.
+	Trees map[string]string
 	// Setuid makes them run as root.
 	Setuid bool
 	// Files are the contents of more files, by path. All are executable.

@@ -2,6 +2,7 @@ package world
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -24,6 +25,7 @@ const (
 	APIAddress6    = "2001:db8:1::10"
 	OtherAddress   = "203.0.113.20"
 	PrivateAddress = "10.99.0.10"
+	ProxyAddress   = "203.0.113.80"
 )
 
 // The internet is a second namespace that owns whole ranges, and has no way on.
@@ -54,6 +56,11 @@ type Internet struct {
 	// Namespace is where the servers are.
 	Namespace *os.File
 
+	// Certificate is the servers', and the only one that the world believes.
+	Certificate tls.Certificate
+	// moved holds addresses by name, and sites handlers by host.
+	moved, sites sync.Map
+
 	mu     sync.Mutex
 	visits []string
 }
@@ -72,8 +79,11 @@ func startInternet(ctx context.Context) (*Internet, error) {
 		return nil, err
 	}
 	i := &Internet{Namespace: namespace}
+	if i.Certificate, err = installCertificate(); err != nil {
+		return nil, err
+	}
 	return i, netns.Do(namespace, func() error {
-		_, err := i.ServeDNS(ctx, NameServer)
+		_, err := i.ServeDNS(ctx, NameServer+":53")
 		return errors.Join(err, i.serveWeb(ctx), i.serveGreeter(ctx), i.serveUDPEcho(ctx))
 	})
 }

@@ -3,6 +3,7 @@ package world
 import (
 	"archive/tar"
 	"context"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 var libraryPath = regexp.MustCompile(`/\S+`)
@@ -23,7 +25,7 @@ func (spec ImageSpec) layer(ctx context.Context) ([]byte, error) {
 	a.file("etc/passwd", 0o644, []byte("root:x:0:0::/root:/bin/sh\nwww-data:x:33:33::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"))
 	a.file("etc/group", 0o644, []byte("root:x:0:\nwww-data:x:33:\nnogroup:x:65534:\n"))
 
-	sources, err := hostFiles(ctx, spec.Programs)
+	sources, err := hostFiles(ctx, spec.Programs, spec.Linked)
 	if err != nil {
 		return nil, err
 	}
@@ -48,14 +50,44 @@ func (spec ImageSpec) layer(ctx context.Context) ([]byte, error) {
 			a.add(tar.Header{Typeflag: tar.TypeLink, Name: "bin/" + applet, Linkname: "bin/busybox", Mode: 0o755}, nil)
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Trees)) {
+		if err := a.tree(name[1:], spec.Trees[name]); err != nil {
+			return nil, err
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(spec.Files)) {
 		a.file(strings.TrimPrefix(name, "/"), 0o755, []byte(spec.Files[name]))
 	}
 	return a.finish()
 }
 
+// tree adds a directory, with its links as links.
+func (a *archive) tree(name, dir string) error {
+	names := map[uint64]string{}
+	return filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+		if err != nil {
+			return err
+		}
+		target, _ := os.Readlink(path) // most are no links
+		header, err := tar.FileInfoHeader(info, target)
+		if err != nil {
+			return err
+		}
+		var data []byte
+		header.Name, header.Uid, header.Gid = name+strings.TrimPrefix(path, dir), 0, 0
+		if inode := info.Sys().(*syscall.Stat_t).Ino; info.Mode().IsRegular() && names[inode] != "" {
+			header.Typeflag, header.Linkname = tar.TypeLink, names[inode]
+		} else if info.Mode().IsRegular() {
+			names[inode] = header.Name
+			data, err = os.ReadFile(path)
+		}
+		a.add(*header, data)
+		return err
+	})
+}
+
 // hostFiles maps paths in the image to the files on this machine that go there.
-func hostFiles(ctx context.Context, programs []string) (map[string]string, error) {
+func hostFiles(ctx context.Context, programs, linked []string) (map[string]string, error) {
 	sources := map[string]string{}
 	for _, program := range append([]string{"busybox"}, programs...) {
 		path, err := exec.LookPath(program)
@@ -66,7 +98,9 @@ func hostFiles(ctx context.Context, programs []string) (map[string]string, error
 		if program == "busybox" {
 			dir = "bin/"
 		}
-		sources[dir+filepath.Base(program)] = path
+		sources[dir+filepath.Base(program)], linked = path, append(slices.Clip(linked), path)
+	}
+	for _, path := range linked {
 		libraries, _ := Run(ctx, "ldd", path) // it fails for a static program
 		for _, library := range libraryPath.FindAllString(libraries, -1) {
 			sources[library[1:]] = library

@@ -26,6 +26,7 @@ func mountPrivateTrees() error {
 		{"overlay", "/var/log", 0},
 		{"overlay", "/opt", 0},
 		{"tmpfs", "/etc/agentvm", 0},
+		{"tmpfs", "/var/log/agentvm", 0},
 		{"tmpfs", "/etc/containerd", 0},
 		{"tmpfs", "/var/lib/kubelet", 0},
 		{"tmpfs", "/etc/cni", 0},

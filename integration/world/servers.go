@@ -14,8 +14,7 @@ import (
 	"strconv"
 )
 
-// serveWeb serves HTTP on ports 80 and 8080, and HTTPS with an untrusted
-// certificate on 443, at every address.
+// serveWeb serves HTTP on ports 80 and 8080, and HTTPS on 443, at every address.
 func (i *Internet) serveWeb(ctx context.Context) error {
 	for _, port := range []string{"80", "8080", "443"} {
 		listener, err := listen(ctx, ":"+port)
@@ -34,7 +33,7 @@ func (i *Internet) serveWeb(ctx context.Context) error {
 			server.Start()
 			continue
 		}
-		server.TLS = &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		server.TLS = &tls.Config{Certificates: []tls.Certificate{i.Certificate}, NextProtos: []string{"h2", "http/1.1"}, GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			i.record("tls " + hello.ServerName)
 			return nil, nil
 		}}
@@ -43,10 +42,25 @@ func (i *Internet) serveWeb(ctx context.Context) error {
 	return nil
 }
 
-// ServeHTTP greets, except that /noise?bytes=N sends [Noise] and /sum answers
-// with the SHA-256 of the request's body.
+// Host has a handler serve a host's requests, until undo is called.
+func (i *Internet) Host(host string, site http.Handler) (undo func()) {
+	i.sites.Store(host, site)
+	return func() { i.sites.Delete(host) }
+}
+
+// ServeHTTP serves the sites of [Internet.Host], and otherwise as [Pages] does.
 func (i *Internet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	i.record("http " + r.Host)
+	if site, ok := i.sites.Load(r.Host); ok {
+		site.(http.Handler).ServeHTTP(w, r)
+		return
+	}
+	Pages(w, r)
+}
+
+// Pages greets, except that /noise?bytes=N sends [Noise] and /sum answers
+// with the SHA-256 of the request's body.
+func Pages(w http.ResponseWriter, r *http.Request) {
 	switch r.URL.Path {
 	case "/noise":
 		n, _ := strconv.ParseInt(r.URL.Query().Get("bytes"), 10, 64)

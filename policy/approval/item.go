@@ -51,6 +51,11 @@ func Restriction(s policy.Setting) Item {
 	switch {
 	case s.Key == policy.KeySecret:
 		return Item{ID: digest(s.Key.Path, s.Name), Text: "be kept from seeing the value of " + s.Name}
+	case s.Key == policy.KeySecretFile:
+		item.Text = fmt.Sprintf("be kept from seeing what is in %q", s.Value)
+	case s.Key == policy.KeyHTTPAllow:
+		rule, _ := policy.ParseRequestRule(s.Value) // it has been checked
+		return Item{ID: digest(s.Key.Path, rule.Host().String()), Text: "be kept to the listed requests at " + rule.Host().String()}
 	case s.Key == policy.KeyExecute:
 		return Item{ID: digest(s.Key.Path), Text: "be kept from running programs in its other mounts"}
 	case s.Key.Type.IsHostPath() && len(s.Variables()) > 0:

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
+	"github.com/agentvm/agentvm/policy/secretstore"
 )
 
 // Dirs are the user's own directories.
@@ -42,6 +43,11 @@ func (d Dirs) Repository(origin string) string { return filepath.Join(d.Config, 
 
 // Approvals returns their store.
 func (d Dirs) Approvals() approval.Store { return approval.Store(filepath.Join(d.State, "approvals")) }
+
+// Secrets returns their store.
+func (d Dirs) Secrets() secretstore.Store {
+	return secretstore.Store(filepath.Join(d.State, "secrets"))
+}
 
 // Resolve follows the links in an absolute path, as far as it exists.
 func Resolve(path string) string {

@@ -97,8 +97,10 @@ func (s *Stack) context(l layer) policy.Context {
 	return policy.Context{Dir: l.dir, Getenv: s.Checkout.getenv, Literal: l.literal}
 }
 
-// Supplied reports whether a secret has a value, on the host or in a layer.
-func (s *Stack) Supplied(name string) bool { return s.supplied[name] || os.Getenv(name) != "" }
+// Supplied reports whether a secret has a value: on the host, in a layer, in a mounted file or in the user's store.
+func (s *Stack) Supplied(name string) bool {
+	return s.supplied[name] || os.Getenv(name) != "" || s.Dirs.Secrets().Has(name)
+}
 
 // expand fills in Layers. The user's groups count everywhere, and a project's only
 // in its own files.
@@ -115,6 +117,9 @@ func (s *Stack) expand(ctx context.Context, layers []layer) (problems error) {
 		layers[i].settings, problems = expanded, errors.Join(problems, err)
 		for _, variable := range expanded.Of(policy.KeyEnv) {
 			s.supplied[variable.Name] = variable.Value != ""
+		}
+		for _, file := range expanded.Of(policy.KeySecretFile) {
+			s.supplied[file.Name] = true
 		}
 		if l.isOwn() {
 			groups = groups.With(expanded)

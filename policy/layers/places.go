@@ -57,5 +57,5 @@ func Places(ctx context.Context, node policy.Node) ([]Place, error) {
 			add(policy.ProjectLayer, dir, projectFiles, dir == checkout.Root)
 		}
 	}
-	return append(places, Place{Role: "approvals", Path: string(dirs.Approvals())}), nil
+	return append(places, Place{Role: "approvals", Path: string(dirs.Approvals())}, Place{Role: "secrets", Path: string(dirs.Secrets())}), nil
 }

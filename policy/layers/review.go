@@ -9,7 +9,8 @@ import (
 
 // guards reports whether removing a setting can widen a sandbox.
 func guards(s policy.Setting) bool {
-	return s.Effect() == policy.Restricts || s.Effect() == policy.Limits || s.Key == policy.KeySecret || s.Key == policy.KeyExecute
+	return s.Effect() == policy.Restricts || s.Effect() == policy.Limits ||
+		slices.Contains([]*policy.Key{policy.KeySecret, policy.KeySecretFile, policy.KeyHTTPAllow, policy.KeyExecute}, s.Key)
 }
 
 // profileGuards returns those of a profile's layer that a project's choice of another

@@ -84,6 +84,10 @@ func FlagForm(key *policy.Key) string {
 		return "CONTAINER_PATH=HOST_PATH[:ro]"
 	case key == policy.KeySecret:
 		return "NAME=HOSTS"
+	case key == policy.KeySecretHeader:
+		return "NAME=HEADER"
+	case key == policy.KeySecretFile:
+		return "NAME=CONTAINER_PATH"
 	case key == policy.KeyEnv:
 		return "NAME[=VALUE]"
 	case key.Type.IsSwitch():

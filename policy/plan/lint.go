@@ -11,7 +11,7 @@ import (
 // Stops returns a note on each thing that the runtime will refuse to start with.
 func (p *Plan) Stops() (notes []policy.Note) {
 	noted := map[*policy.Key]bool{}
-	for _, s := range p.Settings.Unenforced(p.Network(), passedBy(p.annotated)) {
+	for _, s := range p.Settings.Unenforced() {
 		if !noted[s.Key] {
 			noted[s.Key], notes = true, append(notes, s.Source.Notef("%s is %v, so the sandbox will not start", s.Path(), policy.ErrNotEnforced))
 		}
@@ -26,7 +26,7 @@ func (p *Plan) Stops() (notes []policy.Note) {
 
 // DeadRules returns a note on each setting, outside the bundled profiles, that can never match.
 func (p *Plan) DeadRules() []policy.Note {
-	return slices.DeleteFunc(slices.Concat(p.deadEgress(), p.deadSecrets(), p.deadPaths()), func(n policy.Note) bool {
+	return slices.DeleteFunc(slices.Concat(p.deadEgress(), p.deadRequests(), p.deadSecrets(), p.deadPaths()), func(n policy.Note) bool {
 		return n.Layer == policy.BundledLayer || n.Layer == policy.CeilingLayer
 	})
 }
@@ -57,15 +57,31 @@ func (p *Plan) deadEgress() (notes []policy.Note) {
 	return notes
 }
 
+// closed returns why the one host of a rule cannot be reached, if it cannot.
+func closed(egress *policy.Egress, rule policy.Rule) (why string, is bool) {
+	name, port, exact := rule.Exact()
+	verdict := egress.Judge(policy.Destination{Name: name, Addr: netip.AddrPortFrom(netip.Addr{}, port), Class: policy.Public})
+	return verdict.Reason, exact && !verdict.Allowed
+}
+
+func (p *Plan) deadRequests() (notes []policy.Note) {
+	egress := policy.NewEgress(p.Network())
+	for _, s := range p.Settings.Of(policy.KeyHTTPAllow) {
+		rule, _ := policy.ParseRequestRule(s.Value) // it has been checked
+		name, _, exact := rule.Host().Exact()
+		if verdict := egress.JudgeLookup(name); exact && !verdict.Allowed {
+			notes = append(notes, never(s, "a request rule opens no egress, and "+verdict.Reason))
+		}
+	}
+	return notes
+}
+
 func (p *Plan) deadSecrets() (notes []policy.Note) {
 	egress, unset := policy.NewEgress(p.Network()), map[string]bool{}
 	for _, s := range p.Settings.Of(policy.KeySecret) {
 		rule, _ := policy.ParseRule(s.Value) // it has been checked
-		if name, port, ok := rule.Exact(); ok {
-			d := policy.Destination{Name: name, Addr: netip.AddrPortFrom(netip.Addr{}, port), Class: policy.Public}
-			if verdict := egress.Judge(d); !verdict.Allowed {
-				notes = append(notes, never(s, "a secret opens no egress, and "+verdict.Reason))
-			}
+		if why, is := closed(egress, rule); is {
+			notes = append(notes, never(s, "a secret opens no egress, and "+why))
 		}
 		if !p.stack.Supplied(s.Name) && !unset[s.Name] {
 			unset[s.Name], notes = true, append(notes, s.Source.Notef("the secret %s has no value here", s.Name))

@@ -5,6 +5,7 @@ package plan
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -71,17 +72,22 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 	if !o.Remote {
 		p.ceiling = ceiling
 	}
+	inTier, tierCuts := stack.Tier.Limit(asked)
 	var cuts []policy.Note
-	p.Settings, cuts = p.ceiling.Limit(asked)
-	p.note(cuts...)
+	p.Settings, cuts = p.ceiling.Limit(inTier)
+	p.note(append(tierCuts, cuts...)...)
 	if err := p.addMounts(); err != nil {
+		return nil, err
+	}
+	stored, err := p.addStoredSecrets()
+	if err != nil {
 		return nil, err
 	}
 	derived, err := p.throughMounts(asked)
 	if err != nil {
 		return nil, err
 	}
-	derived = append(derived, p.addDevices()...)
+	derived = slices.Concat(derived, stored, p.addDevices())
 	if err := p.addSockets(); err != nil {
 		return nil, err
 	}
@@ -101,7 +107,7 @@ func fromProfile(s policy.Setting) bool {
 // ingress to published ports.
 func (p *Plan) merge(layers []policy.Settings) policy.Settings {
 	merged := policy.Merge(layers...).Where(func(s policy.Setting) bool {
-		return s.Key != policy.KeySecret || s.Name != "*" && (!fromProfile(s) || p.stack.Supplied(s.Name))
+		return !slices.Contains(policy.SecretKeys, s.Key) || s.Name != "*" && (!fromProfile(s) || p.stack.Supplied(s.Name))
 	})
 	for _, s := range merged.Of(policy.KeyPorts) {
 		port, _ := policy.ParsePublishedPort(s.Value) // it has been checked
@@ -146,7 +152,7 @@ func (p *Plan) Annotations(own policy.Annotations, ingress ...policy.PortRange) 
 	}
 	settings := slices.Clone(p.annotated)
 	for _, s := range brought {
-		if s.Key.Effect == policy.Restricts || s.Key == policy.KeySecret {
+		if s.Key.Effect == policy.Restricts || slices.Contains(policy.SecretKeys, s.Key) || s.Key == policy.KeyHTTPAllow && !p.hasRequestRules(s) {
 			settings = append(settings, s)
 		} else if !p.replaced[s.Key] {
 			p.replaced[s.Key] = true
@@ -167,6 +173,16 @@ func (p *Plan) Annotations(own policy.Annotations, ingress ...policy.PortRange) 
 	return a, cmp.Or(err, a.CheckSize())
 }
 
+// hasRequestRules reports whether the policy has http_allow rules for hosts of which s, a
+// document's rule, is for some. s would then widen them. Otherwise it only narrows.
+func (p *Plan) hasRequestRules(s policy.Setting) bool {
+	rule, _ := policy.ParseRequestRule(s.Value) // it has been checked
+	own := p.annotated.Policy().Network.AllowRequests
+	name, port, exact := rule.Host().Exact()
+	d := policy.Destination{Name: name, Addr: netip.AddrPortFrom(netip.Addr{}, port), Class: policy.Public}
+	return len(own) > 0 && (!exact || policy.NewEgress(policy.Network{AllowRequests: own}).HasRequestRules(d))
+}
+
 // addProcess fills in the image, variables, ports and hooks.
 func (p *Plan) addProcess() {
 	p.Image, p.Hooks = p.Settings.Last(policy.KeyImage).Value, p.Settings.Values(policy.KeyStartHook)
@@ -174,10 +190,13 @@ func (p *Plan) addProcess() {
 	for _, v := range p.Env {
 		variables[v.Name] = v
 	}
-	for _, s := range p.Settings.Of(policy.KeySecret) {
+	for _, s := range p.Settings.Of(policy.KeySecret, policy.KeySecretHeader) {
 		if s.Source.Layer != policy.CeilingLayer && (p.remote || p.stack.Supplied(s.Name)) {
 			variables[s.Name] = Variable{Name: s.Name, FromHost: true}
 		}
+	}
+	for _, s := range p.Settings.Of(policy.KeySecretFile) {
+		delete(variables, s.Name)
 	}
 	for _, s := range p.Settings.Of(policy.KeyEnv) {
 		variables[s.Name] = Variable{Name: s.Name, Value: s.Value}

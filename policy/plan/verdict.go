@@ -46,6 +46,9 @@ func (p *Plan) JudgeDestination(d policy.Destination, node []netip.Addr) Verdict
 	if verdict.Allowed {
 		v.Access, keys = Allowed, []*policy.Key{policy.KeyEgressAllow, policy.KeyNetwork}
 	}
+	if verdict.Learned {
+		v.By = p.Settings.Last(policy.KeyLearn)
+	}
 	for _, s := range p.Settings.Of(keys...) {
 		if s.Value == verdict.By {
 			v.By = s

@@ -78,6 +78,16 @@ func (b *Bundle) InPod() bool { return b.Spec.Annotations[kindAnnotation] != "" 
 // PodUID returns the id that Kubernetes has for the pod.
 func (b *Bundle) PodUID() string { return b.Spec.Annotations[uidAnnotation] }
 
+// PodName returns the namespace and the name that Kubernetes has for the pod.
+func (b *Bundle) PodName() (namespace, name string) {
+	return b.Spec.Annotations["io.kubernetes.cri.sandbox-namespace"], b.Spec.Annotations["io.kubernetes.cri.sandbox-name"]
+}
+
+// Name returns what the launcher calls the container.
+func (b *Bundle) Name() string {
+	return cmp.Or(b.Spec.Annotations["io.kubernetes.cri.container-name"], b.Spec.Annotations["nerdctl/name"], b.ID)
+}
+
 // IsPause reports whether the container only holds a pod's namespaces.
 func (b *Bundle) IsPause() bool { return b.Spec.Annotations[kindAnnotation] == "sandbox" }
 

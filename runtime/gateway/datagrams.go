@@ -1,19 +1,22 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
-	"github.com/sirupsen/logrus"
 
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
 	"github.com/agentvm/agentvm/runtime/gateway/names"
+	"github.com/agentvm/agentvm/runtime/gateway/pump"
 )
 
 const (
@@ -46,6 +49,7 @@ func newDatagramFlows(p *proxy, network string, deliver func(link.Ends, []byte))
 }
 
 type datagramFlow struct {
+	target
 	outgoing chan []byte
 	// unreachable makes the guest's next datagram fail, since the last one did.
 	unreachable atomic.Bool
@@ -56,7 +60,8 @@ func (p *proxy) handleUDP(ends link.Ends, payload []byte) bool {
 	case p.inbound.reply(ends, payload):
 		return true
 	case ends.Peer.Port() == names.Port:
-		return p.handleQuery(ends, payload)
+		p.handleQuery(ends, payload)
+		return true
 	}
 	return p.udp.send(ends, payload)
 }
@@ -83,16 +88,17 @@ func (d *datagramFlows) send(ends link.Ends, payload []byte) bool {
 
 // begin returns nil for a flow that is refused. mu must be held.
 func (d *datagramFlows) begin(ends link.Ends) *datagramFlow {
-	t := d.proxy.bareTarget(ends.Peer)
-	t.udp, t.names = d.network != pingNetwork, d.proxy.resolver.KnownNamesOf(t.addr.Addr())
-	if err := t.admitDatagrams(); err != nil {
-		report(t, err)
+	t := d.proxy.bareTarget(audit.UDP, ends.Peer)
+	if t.names = d.proxy.resolver.KnownNamesOf(t.addr.Addr()); d.network == pingNetwork {
+		t.protocol = audit.ICMP
+	}
+	if !t.admitsDatagrams() {
 		return nil
 	}
-	flow := &datagramFlow{outgoing: make(chan []byte, datagramBacklog)}
+	flow := &datagramFlow{target: t, outgoing: make(chan []byte, datagramBacklog)}
 	d.flows.Add(ends, flow)
 	go func() {
-		d.run(ends, t, flow)
+		d.run(ends, flow)
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if current, _ := d.flows.Peek(ends); current == flow {
@@ -102,16 +108,38 @@ func (d *datagramFlows) begin(ends link.Ends) *datagramFlow {
 	return flow
 }
 
-// admitDatagrams cannot look for a stated name, so a name that is denied at the
-// address closes it.
-func (t target) admitDatagrams() error {
-	return errors.Join(t.admit(), t.checkNoNameDenied())
+// admitsDatagrams reports any refusal. It cannot look for a stated name, so a name
+// that is denied or inspected at the address closes it.
+func (t target) admitsDatagrams() bool {
+	err := cmp.Or(t.admit(), t.checkNoNameDenied(), t.checkRoute())
+	// Any address could be that of a host which is inspected.
+	quic := t.protocol == audit.UDP && t.addr.Port() == 443 && t.proxy.inspector.Load() != nil
+	if err == nil && (quic || t.protocol == audit.UDP && t.needsInspection("")) {
+		err = t.refuse(t.likelyName(), "UDP cannot be inspected, so clients must use TCP")
+	}
+	refused, ok := errors.AsType[refusal](err)
+	if ok {
+		t.proxy.reporter.Report(refused.Decision)
+	}
+	return !ok
 }
 
-func (d *datagramFlows) run(ends link.Ends, t target, flow *datagramFlow) {
-	conn, err := d.proxy.dial(context.Background(), d.network, t.addr)
-	if err != nil {
-		logrus.Warnf("could not send to %s: %v", t.addr, err)
+// review ends the flows that the rules now in force refuse.
+func (d *datagramFlows) review() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, ends := range d.flows.Keys() {
+		if flow, _ := d.flows.Peek(ends); !flow.admitsDatagrams() {
+			d.flows.Remove(ends)
+		}
+	}
+}
+
+func (d *datagramFlows) run(ends link.Ends, flow *datagramFlow) {
+	entry := d.proxy.reporter.Begin(flow.decision(flow.likelyName()))
+	defer entry.End()
+	conn, err := d.proxy.dial(context.Background(), d.network, flow.addr)
+	if entry.Fail(err); err != nil {
 		return
 	}
 	defer conn.Close()
@@ -125,18 +153,42 @@ func (d *datagramFlows) run(ends link.Ends, t target, flow *datagramFlow) {
 		defer conn.Close()
 		for payload := range flow.outgoing {
 			keepAlive()
-			_, err := conn.Write(payload)
+			n, err := conn.Write(payload)
+			entry.Sent.Add(int64(n))
 			flow.unreachable.Store(err != nil)
 		}
 	}()
-	for buf := make([]byte, maxDatagram); ; {
-		n, err := conn.Read(buf)
+	for {
+		err := receive(conn, func(datagram []byte) {
+			keepAlive()
+			entry.Received.Add(int64(len(datagram)))
+			d.deliver(ends, datagram)
+		})
 		if errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, net.ErrClosed) {
 			return
 		}
-		if flow.unreachable.Store(err != nil); err == nil {
-			keepAlive()
-			d.deliver(ends, buf[:n])
-		}
+		flow.unreachable.Store(err != nil)
 	}
+}
+
+// receive waits for a datagram without a buffer, since each must have room for the largest.
+func receive(conn net.Conn, take func([]byte)) error {
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return net.ErrClosed
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	waitErr := raw.Read(func(fd uintptr) bool {
+		buf, giveBack := pump.Borrow()
+		defer giveBack()
+		var n int
+		if n, err = syscall.Read(int(fd), buf); err == nil {
+			take(buf[:n])
+		}
+		return !errors.Is(err, syscall.EAGAIN)
+	})
+	return cmp.Or(waitErr, err)
 }

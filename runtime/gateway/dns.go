@@ -9,23 +9,30 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
 )
 
 const dnsIdleTimeout = 30 * time.Second
 
 // handleQuery answers DNS over UDP, whichever server it is addressed to.
-func (p *proxy) handleQuery(ends link.Ends, payload []byte) bool {
+func (p *proxy) handleQuery(ends link.Ends, payload []byte) {
+	answer := func(ctx context.Context) {
+		if reply := p.resolver.Answer(ctx, payload, p.chosenServer(ends.Peer), true); reply != nil {
+			p.link.SendUDP(ends, reply)
+		}
+	}
 	if !p.lookups.take() {
-		return false
+		// It is still judged, and so is on record.
+		ended, end := context.WithCancel(context.Background())
+		end()
+		answer(ended)
+		return
 	}
 	go func() {
 		defer p.lookups.release()
-		if reply := p.resolver.Answer(context.Background(), payload, p.chosenServer(ends.Peer), true); reply != nil {
-			p.link.SendUDP(ends, reply)
-		}
+		answer(context.Background())
 	}()
-	return true
 }
 
 // serveDNS answers DNS over TCP.
@@ -59,8 +66,7 @@ func (p *proxy) serveDNS(ctx context.Context, request *tcp.ForwarderRequest, ser
 // chosenServer returns the server that the guest asked, if the policy lets it
 // reach that one. Otherwise the pod's resolver answers in its place.
 func (p *proxy) chosenServer(server netip.AddrPort) netip.Addr {
-	t := p.bareTarget(server)
-	if t.udp = true; server.Addr() != api.Resolver && t.admitUnnamed() == nil {
+	if t := p.bareTarget(audit.UDP, server); server.Addr() != api.Resolver && t.admit() == nil && t.isDirect() {
 		return t.addr.Addr()
 	}
 	return netip.Addr{}

@@ -9,7 +9,9 @@ import (
 	"context"
 	"net/netip"
 	"os"
+	"time"
 
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/jail"
 )
 
@@ -17,8 +19,9 @@ import (
 type Gateway struct{ *jail.Process[request] }
 
 // Start starts a gateway in the pod's namespace, on its end of QEMU's network socket.
-func Start(ctx context.Context, c Config, namespace, socket *os.File) (*Gateway, error) {
-	process, err := role.Start(ctx, c.confinement(), jail.Network{Namespace: namespace}, socket)
+// It writes its decisions to reports.
+func Start(ctx context.Context, c Config, namespace, socket, reports *os.File) (*Gateway, error) {
+	process, err := role.Start(ctx, c.confinement(), jail.Network{Namespace: namespace}, socket, reports)
 	if err != nil {
 		return nil, err
 	}
@@ -32,6 +35,31 @@ func Start(ctx context.Context, c Config, namespace, socket *os.File) (*Gateway,
 // SetNodeAddresses tells the gateway that the host's addresses have changed.
 func (g *Gateway) SetNodeAddresses(ctx context.Context, addresses []netip.Addr) error {
 	return g.Call(ctx, request{NodeAddresses: &addresses})
+}
+
+// SetNetwork replaces the egress rules, and ends the flows that they deny.
+func (g *Gateway) SetNetwork(ctx context.Context, n policy.Network) error {
+	return g.Call(ctx, request{Network: &n})
+}
+
+// SetRoots gives the certificates, in PEM, by which servers and the proxy are believed.
+func (g *Gateway) SetRoots(ctx context.Context, pem []byte) error {
+	return g.Call(ctx, request{Roots: append([]byte{'\n'}, pem...)})
+}
+
+// SetInspection must follow [Gateway.SetRoots]. Until it is called, what must be inspected is refused.
+func (g *Gateway) SetInspection(ctx context.Context, i Inspection) error {
+	return g.Call(ctx, request{Inspection: &i})
+}
+
+// finishTimeout is for a gateway that hangs.
+const finishTimeout = 3 * time.Second
+
+// Finish has the gateway report the flows that are open, and stops it.
+func (g *Gateway) Finish() {
+	defer time.AfterFunc(finishTimeout, g.Stop).Stop()
+	_ = g.Call(context.Background(), request{Finish: true}) // it may have died
+	g.Stop()
 }
 
 // SetPorts opens these ports to peers, and closes all others.

@@ -2,15 +2,21 @@ package gateway
 
 import (
 	"errors"
+	"io"
+	"log"
 	"net/netip"
 	"os"
+	"runtime/debug"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/fdpass"
+	"github.com/agentvm/agentvm/runtime/gateway/inspect"
 	"github.com/agentvm/agentvm/runtime/jail"
+	"github.com/agentvm/agentvm/runtime/secrets"
 )
 
 const role jail.Role[request] = "agentvm-gateway"
@@ -23,6 +29,13 @@ type request struct {
 	NodeAddresses *[]netip.Addr
 	// Ports replaces the ports that are open to peers.
 	Ports *[]Port
+	// Network replaces that of the Config, as far as egress goes.
+	Network *policy.Network
+	// Roots are the certificates by which servers are believed, in PEM. They come before any Inspection.
+	Roots      []byte
+	Inspection *Inspection
+	// Finish has all that is under way reported.
+	Finish bool
 	// File says what the descriptor that comes with the request is.
 	File NameFile
 }
@@ -32,9 +45,23 @@ type Config struct {
 	Network policy.Network
 	// NodeAddresses are the host's own.
 	NodeAddresses []netip.Addr
+	Upstream      *Upstream
 }
 
-const linkFD = 3
+// Inspection is what a gateway needs to open TLS. The authority never changes.
+type Inspection struct {
+	Authority inspect.Authority
+	Secrets   secrets.Set
+}
+
+// The descriptors that a gateway inherits.
+const (
+	linkFD = 3 + iota
+	auditFD
+)
+
+// gcPercent trades a little time for memory, nearly all of which is that of idle flows.
+const gcPercent = 25
 
 func (c Config) confinement() jail.Confinement {
 	confinement := jail.Confinement{
@@ -64,6 +91,16 @@ func serve() jail.Handler[request] {
 			p.nodeAddresses.Store(r.NodeAddresses)
 		case r.Ports != nil:
 			p.inbound.set(*r.Ports)
+		case r.Network != nil:
+			p.egress.Store(policy.NewEgress(*r.Network))
+			p.review()
+		case r.Roots != nil:
+			p.setRoots(r.Roots)
+		case r.Inspection != nil && p.roots.Load() != nil:
+			err = p.setInspection(*r.Inspection)
+		case r.Finish:
+			p.resolver.Finish()
+			p.reporter.Finish()
 		case r.File == ResolvConf && len(files) == 1:
 			p.resolver.SetResolvConf(files[0])
 		case r.File == Hosts && len(files) == 1:
@@ -80,7 +117,10 @@ func start(c Config) (*proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := newProxy(c.Network, c.NodeAddresses, dial)
+	debug.SetGCPercent(gcPercent)
+	// net/http would log what a server sent unasked, which can hold a secret.
+	log.SetOutput(io.Discard)
+	p, err := newProxy(c, dial, audit.NewReporter(os.NewFile(auditFD, "audit")))
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
+	"github.com/agentvm/agentvm/runtime/gateway/pump"
 )
 
 // Port is a port in the pod's namespace on which peers reach the guest.
@@ -138,8 +140,8 @@ func (in *inbound) relay(peer *net.TCPConn, port Port) {
 		return
 	}
 	defer guest.Close()
-	r := &relay{guest: guest, server: peer}
-	_ = r.run(r.copyToServer) // only the network's ordinary errors
+	r := &relay{guest: guest, server: peer, sent: new(atomic.Int64), received: new(atomic.Int64)}
+	_ = r.run(func() error { return pump.Copy(peer, guest) }) // only the network's ordinary errors
 }
 
 func (in *inbound) receive(socket *net.UDPConn, port Port) {

@@ -2,77 +2,132 @@ package gateway
 
 import (
 	"context"
-	"fmt"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/gateway/sniff"
 )
 
-// refusal is the error for what the policy does not allow.
+// refusal is the error for what the policy does not allow. denied is set if a deny rule decided.
 type refusal struct {
-	destination string
-	reason      string
+	audit.Decision
+	denied bool
 }
 
-func (r refusal) Error() string { return "blocked " + r.destination + ": " + r.reason }
+func (r refusal) Error() string { return r.Explain() }
 
 // target is an address that the guest dialled, and what is known of it.
 type target struct {
-	egress *policy.Egress
-	addr   netip.AddrPort
-	udp    bool
-	class  policy.Class
+	proxy    *proxy
+	protocol audit.Protocol
+	// addr has no address for a name that only the upstream proxy can resolve.
+	addr  netip.AddrPort
+	class policy.Class
 	// names are known to lead to addr.
 	names []policy.Name
+	// proxied is the name that the guest dialled a stand-in for.
+	proxied policy.Name
 }
 
 // bareTarget knows no names. It does not block.
-func (p *proxy) bareTarget(addr netip.AddrPort) target {
+func (p *proxy) bareTarget(protocol audit.Protocol, addr netip.AddrPort) target {
 	addr = netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
-	return target{egress: p.egress, addr: addr, class: policy.Classify(addr.Addr(), *p.nodeAddresses.Load())}
+	return target{proxy: p, protocol: protocol, addr: addr, class: policy.Classify(addr.Addr(), *p.nodeAddresses.Load())}
 }
 
+// target returns that of a TCP connection.
 func (p *proxy) target(ctx context.Context, addr netip.AddrPort) target {
-	t := p.bareTarget(addr)
-	t.names = p.resolver.NamesOf(ctx, t.addr.Addr())
+	t := p.bareTarget(audit.TCP, addr)
+	behind, isStandIn := p.resolver.Behind(ctx, t.addr.Addr())
+	if !isStandIn {
+		t.names = p.resolver.NamesOf(ctx, t.addr.Addr())
+		return t
+	}
+	t.addr, t.class, t.names, t.proxied = netip.AddrPortFrom(netip.Addr{}, addr.Port()), policy.Public, behind.Names, behind.Name
+	// The proxy may pick any of the addresses, so one that is refused decides.
+	for _, real := range slices.Backward(behind.Real) {
+		at := p.bareTarget(audit.TCP, netip.AddrPortFrom(real, addr.Port()))
+		if t.addr, t.class = at.addr, at.class; t.admit() != nil {
+			break
+		}
+	}
 	return t
 }
 
+func (t target) egress() *policy.Egress { return t.proxy.egress.Load() }
+
+func (t target) destination(name policy.Name) policy.Destination {
+	return policy.Destination{Name: name, Addr: t.addr, UDP: t.protocol == audit.UDP, Class: t.class}
+}
+
 func (t target) verdict(name policy.Name) policy.Verdict {
-	return t.egress.Judge(policy.Destination{Name: name, Addr: t.addr, UDP: t.udp, Class: t.class})
+	return t.egress().Judge(t.destination(name))
 }
 
-func (t target) refuse(name policy.Name, reason string) error {
+func (t target) leadsHere(name policy.Name) bool { return slices.Contains(t.names, name) }
+
+// nameIn returns the name that a guest stated, or the zero one for an address or anything else.
+func nameIn(host string) policy.Name {
+	name, _ := policy.ParseName(host)
+	return name
+}
+
+// decision returns the record of the verdict on a name, or without one on the address.
+func (t target) decision(name policy.Name) audit.Decision {
+	d := audit.Decision{Protocol: t.protocol, Destination: name.String(), Address: t.addr.Addr(), Class: t.class}
 	if name.IsZero() {
-		return refusal{t.addr.String(), reason}
+		d.Destination = t.addr.Addr().String()
 	}
-	return refusal{fmt.Sprintf("%s:%d (%s)", name, t.addr.Port(), t.addr.Addr()), reason}
+	if t.protocol != audit.ICMP {
+		d.Destination = net.JoinHostPort(d.Destination, strconv.Itoa(int(t.addr.Port())))
+	}
+	return d.With(t.verdict(name))
 }
 
-// admit decides whether to dial: some name of the address must be allowed, or
-// the address itself while none of its names is denied.
-func (t target) admit() error {
-	if slices.ContainsFunc(t.names, func(name policy.Name) bool { return t.verdict(name).Allowed }) {
-		return nil
-	}
-	if len(t.names) > 0 {
-		return t.refuse(t.names[0], t.verdict(t.names[0]).Reason)
-	}
-	return t.admitUnnamed()
-}
-
-func (t target) admitUnnamed() error {
-	if verdict := t.verdict(policy.Name{}); !verdict.Allowed {
-		return t.refuse(policy.Name{}, verdict.Reason)
+// check fails unless the name is allowed at the address.
+func (t target) check(name policy.Name) error {
+	if verdict := t.verdict(name); !verdict.Allowed {
+		return refusal{t.decision(name).With(verdict), verdict.Denied}
 	}
 	return nil
 }
 
-// dependsOnName reports whether what the guest sends can change the verdict.
+func (t target) refuse(name policy.Name, reason string) error {
+	return refusal{Decision: t.decision(name).Refused(reason)}
+}
+
+// likelyName returns the latest of the address's names that a rule allows, else that is
+// learned, else that is denied, else any. An address without names has the zero one.
+func (t target) likelyName() (likely policy.Name) {
+	best := 0
+	for _, name := range t.names {
+		rank := 1
+		switch verdict := t.verdict(name); {
+		case verdict.Learned:
+			rank = 3
+		case verdict.Allowed:
+			rank = 4
+		case verdict.Denied:
+			rank = 2
+		}
+		if rank >= best {
+			likely, best = name, rank
+		}
+	}
+	return likely
+}
+
+// admit decides whether to dial: some name of the address must be allowed, or
+// the address itself while none of its names is denied.
+func (t target) admit() error { return t.check(t.likelyName()) }
+
+// dependsOnName reports whether what the guest sends can change the verdict, or have it inspected.
 func (t target) dependsOnName() bool {
-	return t.egress.DeniesNames() || !t.verdict(policy.Name{}).Allowed
+	return t.egress().DeniesNames() || !t.verdict(policy.Name{}).Allowed || t.proxy.inspector.Load() != nil
 }
 
 // judgeStated judges an admitted connection by the host that the guest states in it.
@@ -88,15 +143,15 @@ func (t target) judgeStated(protocol sniff.Protocol, host string) error {
 	// a name in what does not look like a request here. It never answers SSH.
 	onWebPort := t.addr.Port() == 80 || t.addr.Port() == 443
 	if protocol == sniff.HTTP || onWebPort && protocol != sniff.SSH {
-		return t.admitUnnamed()
+		return t.check(policy.Name{})
 	}
 	return nil
 }
 
 func (t target) checkNoNameDenied() error {
 	for _, name := range t.names {
-		if verdict := t.verdict(name); verdict.Denied {
-			return t.refuse(name, verdict.Reason)
+		if t.verdict(name).Denied {
+			return t.check(name)
 		}
 	}
 	return nil
@@ -107,10 +162,10 @@ func (t target) judgeName(host string) error {
 	if err != nil {
 		return t.refuse(policy.Name{}, err.Error())
 	}
-	if verdict := t.verdict(name); !verdict.Allowed {
-		return t.refuse(name, verdict.Reason)
+	if err := t.check(name); err != nil {
+		return err
 	}
-	if !slices.Contains(t.names, name) && t.admitUnnamed() != nil {
+	if !t.leadsHere(name) && t.check(policy.Name{}) != nil {
 		return t.refuse(name, "the name did not resolve to this address")
 	}
 	return nil

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"crypto/x509"
 	"io"
 	"net/netip"
 	"sync/atomic"
@@ -8,6 +9,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/gateway/inspect"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
 	"github.com/agentvm/agentvm/runtime/gateway/names"
 )
@@ -23,39 +26,76 @@ const (
 
 // proxy ends the guest's flows, judges them, and makes its own.
 type proxy struct {
-	link          *link.Link
-	egress        *policy.Egress
+	link     *link.Link
+	egress   atomic.Pointer[policy.Egress]
+	reporter *audit.Reporter
+	// upstream is nil without a proxy, and inspector until a host is to be inspected.
+	upstream      *Upstream
+	inspector     atomic.Pointer[inspect.Inspector]
+	roots         atomic.Pointer[x509.CertPool]
+	open          flowSet
 	dial          names.Dialer
 	resolver      *names.Resolver
 	nodeAddresses atomic.Pointer[[]netip.Addr]
 	flows         limit
 	lookups       limit
 	dnsStreams    limit
-	udp           *datagramFlows
+	udp, pings    *datagramFlows
 	inbound       *inbound
 }
 
-func newProxy(network policy.Network, nodeAddresses []netip.Addr, dial names.Dialer) (*proxy, error) {
+func newProxy(c Config, dial names.Dialer, reporter *audit.Reporter) (*proxy, error) {
 	l, err := link.New()
 	if err != nil {
 		return nil, err
 	}
 	p := &proxy{
-		link: l, egress: policy.NewEgress(network), dial: dial,
+		link: l, dial: dial, reporter: reporter, upstream: c.Upstream, open: flowSet{flows: map[*flow]bool{}},
 		flows: make(limit, maxFlows), lookups: make(limit, maxLookups), dnsStreams: make(limit, maxDNSStreams),
 	}
-	p.resolver = names.NewResolver(p.egress, dial)
-	p.nodeAddresses.Store(&nodeAddresses)
+	p.egress.Store(policy.NewEgress(c.Network))
+	resolver := names.Config{Egress: p.egress.Load, Dial: dial, Report: reporter.Report, Servers: c.Network.DNSServers}
+	if c.Upstream != nil {
+		resolver.Direct = new(policy.NewHosts(c.Upstream.Direct))
+	}
+	p.resolver = names.NewResolver(resolver)
+	p.nodeAddresses.Store(&c.NodeAddresses)
 	l.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(l.Stack, 0, maxDialing, p.handleTCP).HandlePacket)
 	p.inbound = newInbound(p)
-	p.udp = newDatagramFlows(p, "udp", l.SendUDP)
+	p.udp, p.pings = newDatagramFlows(p, "udp", l.SendUDP), newDatagramFlows(p, pingNetwork, l.SendPong)
 	l.HandleUDP(p.handleUDP)
-	l.HandlePing(newDatagramFlows(p, pingNetwork, l.SendPong).send)
+	l.HandlePing(p.pings.send)
 	return p, nil
 }
 
 // run serves the guest behind conn until QEMU hangs up.
 func (p *proxy) run(conn io.ReadWriter) error { return p.link.Run(conn) }
+
+// review returns when no flow is left that the rules in force refuse.
+func (p *proxy) review() {
+	p.open.review()
+	p.udp.review()
+	p.pings.review()
+}
+
+func (p *proxy) setRoots(pem []byte) {
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(pem)
+	p.roots.Store(roots)
+}
+
+func (p *proxy) setInspection(i Inspection) (err error) {
+	inspector := p.inspector.Load()
+	if inspector == nil {
+		if inspector, err = inspect.New(i.Authority, p.roots.Load(), p.reporter); err != nil {
+			return err
+		}
+	}
+	inspector.SetSecrets(i.Secrets)
+	p.inspector.Store(inspector)
+	p.review()
+	return nil
+}
 
 // limit counts things in use.
 type limit chan struct{}

@@ -18,12 +18,14 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
 )
 
 // bench is a proxy between a guest that sends raw packets, and a dialer that
 // records and opens no socket.
 type bench struct {
 	net.Conn
+	proxy   *proxy
 	mu      sync.Mutex
 	dialled []netip.AddrPort
 }
@@ -42,13 +44,14 @@ func newBench(t testing.TB, annotations policy.Annotations) *bench {
 	guest, ours := net.Pipe()
 	b := &bench{Conn: guest}
 	layer, policyErr := annotations.Settings()
-	p, proxyErr := newProxy(layer.Policy().Network, []netip.Addr{netip.MustParseAddr("198.51.100.1")}, b.dial)
+	p, proxyErr := newProxy(Config{Network: layer.Policy().Network, NodeAddresses: []netip.Addr{netip.MustParseAddr("198.51.100.1")}}, b.dial, audit.NewReporter(io.Discard))
 	path := filepath.Join(t.TempDir(), "hosts")
 	writeErr := os.WriteFile(path, []byte(hostsFile), 0o644)
 	hosts, openErr := os.Open(path)
 	if err := errors.Join(policyErr, proxyErr, writeErr, openErr); err != nil {
 		t.Fatal(err)
 	}
+	b.proxy = p
 	p.resolver.SetHosts(hosts)
 	go func() {
 		_ = p.run(ours)
@@ -166,4 +169,26 @@ func FuzzFrames(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestConnectionsAreLimited(t *testing.T) {
+	b := newBench(t, policy.Annotations{"io.agentvm.egress.allow": "*"})
+	for b.proxy.flows.take() {
+		continue
+	}
+	b.connect(t, netip.MustParseAddrPort("203.0.113.1:443"))
+	if got := b.takeDialled(); len(got) > 0 {
+		t.Errorf("past the limit the gateway dialled %v", got)
+	}
+}
+
+// The learning mode opens only what is public.
+func TestLearningDialsNothingElse(t *testing.T) {
+	b := newBench(t, policy.Annotations{"io.agentvm.learn": "true", "io.agentvm.egress.deny": "denied.test"})
+	for _, to := range []string{"169.254.169.254:80", "10.0.0.1:80", "198.51.100.1:80", "203.0.113.2:80", "203.0.113.9:22"} {
+		b.connect(t, netip.MustParseAddrPort(to))
+	}
+	if got := b.takeDialled(); len(got) != 1 || got[0].Port() != 22 {
+		t.Errorf("the gateway dialled %v", got)
+	}
 }

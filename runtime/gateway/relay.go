@@ -6,9 +6,11 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/agentvm/agentvm/runtime/gateway/link"
+	"github.com/agentvm/agentvm/runtime/gateway/pump"
 )
 
 // abortDelay lets what was written reach the guest, since a reset throws away
@@ -19,6 +21,8 @@ const abortDelay = 100 * time.Millisecond
 type relay struct {
 	guest  *link.Conn
 	server net.Conn
+	// sent and received count the guest's bytes.
+	sent, received *atomic.Int64
 
 	mu sync.Mutex
 	// listener waits for the next bytes from the server. Guarded by mu.
@@ -34,7 +38,7 @@ func (r *relay) run(forward func() error) error {
 	replies.Go(r.copyToGuest)
 	defer replies.Wait()
 	err := forward()
-	if err == nil {
+	if err == nil || errors.Is(err, io.EOF) {
 		if server, ok := r.server.(interface{ CloseWrite() error }); ok {
 			_ = server.CloseWrite() // copyToGuest sees any failure
 		}
@@ -44,42 +48,37 @@ func (r *relay) run(forward func() error) error {
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "write" {
 		return nil
 	}
-	if server, ok := r.server.(*net.TCPConn); ok {
-		_ = server.SetLinger(0) // a reset, so that a cut upload does not look whole
+	reset(r.server)
+	return err
+}
+
+// reset closes a connection so that a cut upload does not look whole.
+func reset(server net.Conn) {
+	if conn, ok := server.(*net.TCPConn); ok {
+		_ = conn.SetLinger(0)
 	}
-	r.server.Close()
-	return err
+	server.Close()
 }
 
-// toServer hides ReadFrom, which would report a failed read as the server's.
-func (r *relay) toServer() io.Writer { return struct{ io.Writer }{r.server} }
-
-func (r *relay) copyToServer() error {
-	_, err := io.Copy(r.toServer(), r.guest)
-	return err
-}
+func (r *relay) toServer() io.Writer { return pump.Counting(r.server, r.sent) }
 
 func (r *relay) copyToGuest() {
 	defer r.tell(nil)
-	buf := make([]byte, 32<<10)
-	for {
-		n, err := r.server.Read(buf)
-		if n > 0 {
-			r.tell(buf[:n])
-			if _, err := r.guest.Write(buf[:n]); err != nil {
-				r.server.Close()
-				return
-			}
-		}
-		switch {
-		case errors.Is(err, io.EOF), errors.Is(err, net.ErrClosed):
-			_ = r.guest.CloseWrite() // fails if the guest is gone
-			return
-		case err != nil:
-			time.Sleep(abortDelay)
-			r.guest.Abort()
-			return
-		}
+	guestGone, guest := false, pump.Counting(r.guest, r.received)
+	err := pump.Copy(pump.WriterFunc(func(p []byte) (int, error) {
+		r.tell(p)
+		n, err := guest.Write(p)
+		guestGone = err != nil
+		return n, err
+	}), r.server)
+	switch {
+	case guestGone:
+		r.server.Close()
+	case err == nil, errors.Is(err, net.ErrClosed):
+		_ = r.guest.CloseWrite() // fails if the guest is gone
+	default:
+		time.Sleep(abortDelay)
+		r.guest.Abort()
 	}
 }
 

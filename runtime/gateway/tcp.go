@@ -1,13 +1,14 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"time"
 
-	"github.com/sirupsen/logrus"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/agentvm/agentvm/runtime/gateway/link"
@@ -21,69 +22,64 @@ const dialTimeout = 130 * time.Second
 // handleTCP runs one connection from its SYN. The guest's handshake completes
 // only after the gateway's own has, so a closed port looks closed.
 func (p *proxy) handleTCP(request *tcp.ForwarderRequest) {
-	ctx, peer := context.Background(), link.EndsOf(request.ID()).Peer
-	if !p.flows.take() {
-		logrus.Warnf("refused a connection to %s: the sandbox has %d open", peer, maxFlows)
+	peer := link.EndsOf(request.ID()).Peer
+	if peer.Port() == names.Port {
+		p.serveDNS(context.Background(), request, peer)
+		return
+	}
+	f := &flow{target: p.target(context.Background(), peer)}
+	f.life, f.end = context.WithCancelCause(context.Background())
+	defer f.end(nil)
+	// From here on no change of the rules can pass it by.
+	defer p.open.add(f)()
+	err := cmp.Or(f.admit(), f.checkRoute())
+	if err == nil && !p.flows.take() {
+		err = f.refuse(f.likelyName(), fmt.Sprintf("the sandbox has %d connections open", maxFlows))
+	}
+	if refused, ok := errors.AsType[refusal](err); ok {
+		p.reporter.Report(refused.Decision)
 		request.Complete(true)
 		return
 	}
 	defer p.flows.release()
-	if peer.Port() == names.Port {
-		p.serveDNS(ctx, request, peer)
-		return
-	}
-	t := p.target(ctx, peer)
-	server, err := p.connect(ctx, t)
+	f.entry = p.reporter.Begin(f.decision(f.likelyName()))
+	server, err := f.connect(f.life)
 	if err != nil {
-		report(t, err)
+		f.report(err)
 		request.Complete(true)
 		return
 	}
 	defer server.Close()
-	if guest := link.Accept(request); guest != nil {
-		defer guest.Close()
-		report(t, relayTo(t, guest, server))
+	guest := link.Accept(request)
+	if guest == nil {
+		f.report(nil)
+		return
 	}
+	defer guest.Close()
+	f.report(f.serve(guest, server))
 }
 
-func (p *proxy) connect(ctx context.Context, t target) (net.Conn, error) {
-	if err := t.admit(); err != nil {
-		return nil, err
-	}
+func (t target) connect(ctx context.Context) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	return p.dial(ctx, "tcp", t.addr)
-}
-
-// report logs what the policy stopped. Other errors are the network's ordinary ones.
-func report(t target, err error) {
-	if refused, ok := errors.AsType[refusal](err); ok {
-		logrus.Warn(refused)
-	} else if errors.Is(err, sniff.ErrMalformed) {
-		logrus.Warn(refusal{t.addr.String(), err.Error()})
+	if t.isDirect() {
+		return t.proxy.dial(ctx, "tcp", t.addr)
 	}
+	return t.tunnel(ctx)
 }
 
-// relayTo relays an admitted connection, and judges it further if it must.
-func relayTo(t target, guest *link.Conn, server net.Conn) error {
-	r := &relay{guest: guest, server: server}
-	if !t.dependsOnName() {
-		return r.run(r.copyToServer)
+// report ends the flow's record. One that was refused before anything passed has only the refusal's.
+func (f *flow) report(err error) {
+	if errors.Is(err, sniff.ErrMalformed) {
+		err = f.refuse(f.likelyName(), err.Error())
 	}
-	return r.run(sniff.Stream{
-		Guest: guest, Server: r.toServer(), Port: t.addr.Port(), NextReply: r.nextReply,
-		Judge: func(protocol sniff.Protocol, host string) error {
-			err := t.judgeStated(protocol, host)
-			if err != nil && protocol == sniff.HTTP {
-				explain(guest, err)
-			}
-			return err
-		},
-	}.Forward)
-}
-
-// explain tells an HTTP client why its request went nowhere.
-func explain(guest net.Conn, err error) {
-	body := "agentvm " + err.Error() + "\n"
-	_, _ = fmt.Fprintf(guest, "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", len(body), body)
+	if refused, ok := errors.AsType[refusal](cmp.Or(context.Cause(f.life), err)); ok {
+		f.entry.Drop()
+		f.proxy.reporter.Report(refused.Decision)
+		return
+	}
+	if !errors.Is(err, io.EOF) {
+		f.entry.Fail(err)
+	}
+	f.entry.End()
 }

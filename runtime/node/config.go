@@ -10,12 +10,14 @@ import (
 	"maps"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/configfile"
+	"github.com/agentvm/agentvm/runtime/audit"
 )
 
 // DefaultPath is where the node config is unless a runtime handler names another.
@@ -43,6 +45,10 @@ type Config struct {
 	DiskSize policy.Size
 	// QEMU, Kernel and Image are empty unless the file names them. See [Config.Files].
 	QEMU, Kernel, Image string
+	Audit               audit.Config
+	Proxy               Proxy
+	// CAFiles hold the certificates by which servers are believed, besides the system's.
+	CAFiles []string
 }
 
 // Load reads the config at path. With an empty path it reads DefaultPath, which
@@ -67,6 +73,7 @@ func Parse(path string, data []byte) (Config, error) {
 		Resources:   policy.Resources{CPUs: 1, Memory: 2 * policy.GiB},
 		BootTimeout: policy.Duration(45 * time.Second),
 		DiskSize:    64 * policy.GiB,
+		Audit:       audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB},
 	}.With(path, data)
 }
 
@@ -83,10 +90,13 @@ func (c Config) With(name string, data []byte) (Config, error) {
 		into("vm.qemu", &c.QEMU, parsePath),
 		into("vm.kernel", &c.Kernel, parsePath),
 		into("vm.image", &c.Image, parsePath),
-		{Path: "audit", Take: func(string, *configfile.Value) error { return policy.ErrNotEnforced }},
+		into("audit.dir", &c.Audit.Dir, parsePath),
+		into("audit.run_size", &c.Audit.RunSize, policy.ParseSpace),
+		into("audit.total_size", &c.Audit.TotalSize, policy.ParseSpace),
+		each("tls.ca_files", &c.CAFiles, parsePath),
 	}
-	err := configfile.Decode(name, data, configfile.Schema{Keys: append(keys, c.tierKeys()...)})
-	return c, err
+	err := configfile.Decode(name, data, configfile.Schema{Keys: slices.Concat(keys, c.tierKeys(), c.Proxy.keys())})
+	return c, cmp.Or(err, c.Proxy.check(name))
 }
 
 var gitHubLogin = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]*(\[bot\])?$`)
@@ -132,6 +142,17 @@ func into[T any](path string, field *T, parse func(string) (T, error)) configfil
 		*field, err = parse(s)
 		return err
 	})
+}
+
+// each adds a list's items to a field.
+func each[T any](path string, field *[]T, parse func(string) (T, error)) configfile.Key {
+	key := text(path, func(s string) error {
+		value, err := parse(s)
+		*field = append(slices.Clip(*field), value)
+		return err
+	})
+	key.List = true
+	return key
 }
 
 func parseAccelerator(s string) (Accelerator, error) {

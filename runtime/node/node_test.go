@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
 )
 
 func TestParse(t *testing.T) {
@@ -16,7 +17,7 @@ func TestParse(t *testing.T) {
 			Path: "/n/config.toml", Profiles: policy.Profiles{"/n/profiles"}, DefaultProfile: "team", DefaultTier: policy.Collaborator,
 			Ceilings: map[policy.Tier]string{policy.Untrusted: policy.Refuse}, GitHub: map[string]policy.Tier{"a": policy.Collaborator, "b[bot]": policy.Owner},
 		},
-		Accelerator: TCG, Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: policy.Duration(time.Minute), DiskSize: 64 * policy.GiB,
+		Accelerator: TCG, Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: policy.Duration(time.Minute), Audit: audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB}, DiskSize: 64 * policy.GiB,
 	}
 	if err == nil {
 		got, err = got.With("options", []byte("[trust]\ndefault = 'Collaborator'\nuntrusted.ceiling = 'refuse'\ncollaborator.github = ['@A']\nowner.github = ['a', 'b[bot]']"))
@@ -31,13 +32,17 @@ func TestParse(t *testing.T) {
 
 func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
-		"accelerator = 'auto'":         `c:1: accelerator: "auto" is not "kvm" or "tcg"`,
-		"[vm]\naccelerator = 'tcg'":    "it belongs above the first table",
-		"vm.kernel = 'vmlinux'":        "not an absolute path",
-		"vm.boot_timeout = 30":         "not a duration",
-		"trust.default = 'root'":       "not owner, collaborator or untrusted",
-		"trust.untrustd.ceiling = 'x'": `did you mean "untrusted"`,
-		"[audit]":                      "not enforced",
+		"accelerator = 'auto'":             `c:1: accelerator: "auto" is not "kvm" or "tcg"`,
+		"[vm]\naccelerator = 'tcg'":        "it belongs above the first table",
+		"vm.kernel = 'vmlinux'":            "not an absolute path",
+		"vm.boot_timeout = 30":             "not a duration",
+		"trust.default = 'root'":           "not owner, collaborator or untrusted",
+		"trust.untrustd.ceiling = 'x'":     `did you mean "untrusted"`,
+		"audit.run_size = 5":               "not a size",
+		"proxy.url = 'p.test:3128'":        "write it as http://",
+		"proxy.url = 'http://u:pw@p.test'": "proxy.credentials_file",
+		"proxy.direct = 'a.test'":          "has no url",
+		"proxy.direct = 'a.test:22'":       "without a port",
 	} {
 		if _, err := Parse("c", []byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got the error %v, want %q", text, err, want)

@@ -20,6 +20,8 @@ type Pod struct {
 	HostNetwork bool
 	// Addresses are the namespace's, and Resolvers its name servers.
 	Addresses, Resolvers []netip.Addr
+	// Believed are the other name servers, and the proxy, whose place a guest must not take.
+	Believed []netip.AddrPort
 }
 
 // Plan is where to listen.
@@ -53,6 +55,8 @@ func (pod Pod) Plan(listeners []api.Listener) Plan {
 			}
 		}
 	}
+	plan.Loopback = slices.DeleteFunc(plan.Loopback, func(a netip.AddrPort) bool { return slices.Contains(pod.Believed, a) })
+	plan.Peers = slices.DeleteFunc(plan.Peers, func(p gateway.Port) bool { return slices.Contains(pod.Believed, p.Pod) })
 	return plan
 }
 

@@ -25,6 +25,7 @@ const maxLoggedCuts = 50
 func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
 	if err := errors.Join(
 		policy.Annotations(b.Spec.Annotations).CheckWithin(s.annotations), s.annotations.CheckMarker(b.Spec.Process.Env), s.admitNetwork(b.Spec),
+		s.vault.TakeVariables(b.Spec.Process.Env),
 	); err != nil {
 		return nil, err
 	}
@@ -40,8 +41,8 @@ func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan.Spec.Process, err = s.Process(spec.Process)
-	return plan, err
+	plan.Spec.Process = s.process(spec.Process)
+	return plan, nil
 }
 
 // isAccountToken recognises the volume that Kubernetes adds to every container unasked.
@@ -49,12 +50,12 @@ func isAccountToken(m specs.Mount) bool {
 	return strings.Contains(m.Source, "/volumes/"+projectedPlugin+"/kube-api-access-")
 }
 
-// Process returns the guest's form of a process, without the variables that it may not have.
-func (s *Sandbox) Process(host *specs.Process) (*specs.Process, error) {
+// process returns the guest's form of one, without the variables that it may not have.
+// It still holds the values of secrets.
+func (s *Sandbox) process(host *specs.Process) *specs.Process {
 	process := guestspec.Process(host)
-	var err error
-	process.Env, err = s.policy.Environment(process.Env)
-	return process, err
+	process.Env = s.policy.Environment(process.Env)
+	return process
 }
 
 func (s *Sandbox) admitNetwork(spec *specs.Spec) error {

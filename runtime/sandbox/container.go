@@ -20,6 +20,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/netns"
 	"github.com/agentvm/agentvm/runtime/paths"
+	"github.com/agentvm/agentvm/runtime/secrets"
 )
 
 // Container is a container in a sandbox, with what it has on the host.
@@ -35,6 +36,9 @@ type Container struct {
 	limits   limits
 	holder   *holder.Holder
 	exports  []*export
+	mirrors  []*secrets.Mirror
+	// placeholders are those of the secrets in its files, by name.
+	placeholders map[string]string
 	// disks hold the locks on its images.
 	disks    []*os.File
 	hasDisks bool
@@ -89,7 +93,8 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 		return err
 	}
 	c.sandbox.containers = append(c.sandbox.containers, c)
-	if err := c.sandbox.resize(ctx); err != nil {
+	c.sandbox.noteContainers()
+	if err := errors.Join(c.sandbox.resize(ctx), c.hideSecrets(ctx, plan.Spec.Process)); err != nil {
 		return err
 	}
 	c.Streams, err = c.Init.Create(ctx, inGuest, streams)
@@ -186,7 +191,9 @@ func (c *Container) Remove(ctx context.Context) error {
 			log.G(ctx).WithError(err).Warn("remove the container from the guest")
 		}
 	}
+	s.noteContainers()
 	c.releaseExports(ctx)
+	c.releaseMirrors()
 	fdpass.Close(c.disks...)
 	c.inGuest, c.disks = false, nil
 	if c.holder != nil {

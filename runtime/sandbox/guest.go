@@ -34,15 +34,6 @@ func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
 		return err
 	}
 	s.up = true
-	s.parts.Go(func() {
-		for {
-			select {
-			case <-s.life.Done():
-				return
-			case <-time.After(clockInterval):
-				_ = s.agent.SyncClock(s.life) // the next round tries again
-			}
-		}
-	})
+	s.every(clockInterval, func() { _ = s.agent.SyncClock(s.life) }) // the next round tries again
 	return nil
 }

@@ -54,7 +54,7 @@ func openNamespace(spec *specs.Spec) (*os.File, error) {
 // connect starts the gateway in the pod's namespace, which the hooks have set
 // up, and waits for the guest to take the pod's addresses. It takes namespace.
 func (s *Sandbox) connect(ctx context.Context, namespace *os.File, files nameFiles) error {
-	n := &network{namespace: namespace, agent: s.agent, loopback: ports.NewLoopback(namespace, s.agent), pod: ports.Pod{Network: s.policy.Network}}
+	n := &network{namespace: namespace, agent: s.agent, loopback: ports.NewLoopback(namespace, s.agent), pod: ports.Pod{Network: s.policy.Network, Believed: s.believedServers()}}
 	s.network = n
 	var err error
 	if n.pod.HostNetwork, err = netns.IsOwn(namespace); err != nil {
@@ -80,8 +80,11 @@ func (s *Sandbox) connect(ctx context.Context, namespace *os.File, files nameFil
 		return err
 	}
 	relayed := slices.DeleteFunc(slices.Clone(n.pod.Resolvers), func(a netip.Addr) bool { return !a.IsLoopback() })
+	if len(n.pod.Resolvers) == 0 && len(s.policy.Network.DNSServers) > 0 {
+		relayed = append(relayed, netip.AddrFrom4([4]byte{127, 0, 0, 1})) // where libc asks if it is told of no server
+	}
 	slices.SortFunc(relayed, netip.Addr.Compare)
-	if err := s.awaitGuest(ctx, api.Sandbox{Addressing: n.addressing, LoopbackResolvers: slices.Compact(relayed)}); err != nil {
+	if err := s.awaitGuest(ctx, api.Sandbox{Addressing: n.addressing, LoopbackResolvers: slices.Compact(relayed), Filter: s.filter(s.policy.Network)}); err != nil {
 		return err
 	}
 	s.parts.Go(func() {
@@ -105,11 +108,20 @@ func (s *Sandbox) startGateway(ctx context.Context, namespace *os.File) (*gatewa
 	if err != nil {
 		return nil, err
 	}
-	g, err := gateway.Start(ctx, gateway.Config{Network: s.policy.Network, NodeAddresses: host.Addrs()}, namespace, s.link)
+	upstream, err := s.upstream()
 	if err != nil {
 		return nil, err
 	}
-	s.supervise(g.Done(), g.Err, g.Stop)
+	reports, err := s.receiveDecisions()
+	if err != nil {
+		return nil, err
+	}
+	defer reports.Close()
+	g, err := gateway.Start(ctx, gateway.Config{Network: s.policy.Network, NodeAddresses: host.Addrs(), Upstream: upstream}, namespace, s.link, reports)
+	if err != nil {
+		return nil, err
+	}
+	s.supervise(g.Done(), g.Err, g.Finish)
 	s.parts.Go(func() {
 		for range changes {
 			host, err := netns.Read(nil)
@@ -121,7 +133,7 @@ func (s *Sandbox) startGateway(ctx context.Context, namespace *os.File) (*gatewa
 			}
 		}
 	})
-	return g, nil
+	return g, s.attachGateway(g)
 }
 
 // readAddressing notes the pod's addresses, and returns the guest's. Under host

@@ -17,10 +17,12 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/containerd/log"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/bundle"
 	"github.com/agentvm/agentvm/runtime/cgroup"
 	"github.com/agentvm/agentvm/runtime/fdpass"
@@ -28,6 +30,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/guest"
 	"github.com/agentvm/agentvm/runtime/holder"
 	"github.com/agentvm/agentvm/runtime/node"
+	"github.com/agentvm/agentvm/runtime/secrets"
 	"github.com/agentvm/agentvm/runtime/share"
 	"github.com/agentvm/agentvm/runtime/vmm"
 )
@@ -49,6 +52,15 @@ type Sandbox struct {
 	node        node.Config
 	annotations policy.Annotations
 	policy      *policy.Run
+	inPod       bool
+	// changes are what has been added to the policy since the start.
+	changes policy.Change
+	audit   *audit.Log
+
+	vault       *secrets.Vault
+	inspection  inspection
+	mirrors     mirrors
+	secretGuard secretGuard
 
 	// life ends, with a cause, when the sandbox must stop.
 	life context.Context
@@ -82,7 +94,8 @@ type Sandbox struct {
 
 // Boot starts a VM for the pod whose first container is b, and does not wait for it.
 func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, error) {
-	s := &Sandbox{node: config, annotations: b.Spec.Annotations, writable: writableTrees{}}
+	s := &Sandbox{node: config, annotations: b.Spec.Annotations, writable: writableTrees{}, inPod: b.InPod()}
+	s.mirrors.problems, s.secretGuard.shown = map[*secrets.Mirror]string{}, map[place]string{}
 	s.nameGuard = nameGuard{believed: map[place]string{}, writable: map[place]string{}}
 	if b.Pod() != b.ID {
 		return nil, fmt.Errorf("the pod %s is not running", b.Pod())
@@ -91,6 +104,7 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	if s.policy, err = config.Admit(policy.Launch{Annotations: s.annotations, Env: b.Spec.Process.Env, CRI: b.InPod()}); err != nil {
 		return nil, err
 	}
+	s.vault = secrets.NewVault(s.policy.Secrets, s.publishSecrets)
 	// A mistake in the spec is reported before any in the node.
 	if _, err := s.plan(b); err != nil {
 		return nil, err
@@ -114,7 +128,7 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	}
 	size := s.sizer.size(workloads, s.cgroup.MemoryCeiling())
 	s.cpus = size.CPUs
-	if err = s.limitHost(size, workloads); err == nil {
+	if err = errors.Join(s.limitHost(size, workloads), s.openAudit(ctx, b)); err == nil {
 		err = s.startParts(ctx, vmm.Config{Files: files, Accelerator: config.Accelerator, Resources: size, Limit: s.sizer.most, Dir: b.Dir})
 	}
 	if err != nil {
@@ -179,6 +193,20 @@ func (s *Sandbox) supervise(done <-chan struct{}, why func() error, stop func())
 	})
 }
 
+// every calls f at intervals, for as long as the sandbox lives.
+func (s *Sandbox) every(interval time.Duration, f func()) {
+	s.parts.Go(func() {
+		for {
+			select {
+			case <-s.life.Done():
+				return
+			case <-time.After(interval):
+				f()
+			}
+		}
+	})
+}
+
 // Fail stops the sandbox, and logs why.
 func (s *Sandbox) Fail(cause error) {
 	if s.end(cause); errors.Is(context.Cause(s.life), cause) {
@@ -210,6 +238,11 @@ func (s *Sandbox) tearDown() {
 	s.link.Close()
 	if s.network != nil {
 		s.network.namespace.Close()
+	}
+	if s.audit != nil {
+		if err := s.audit.Close(); err != nil {
+			log.G(s.life).WithError(err).Warn("close the audit log")
+		}
 	}
 	if err := s.cgroup.Leave(); err != nil {
 		log.G(s.life).WithError(err).Warn("remove the sandbox's cgroup")

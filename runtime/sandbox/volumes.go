@@ -10,10 +10,12 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/runtime/guestspec"
+	"github.com/agentvm/agentvm/runtime/secrets"
 	"github.com/agentvm/agentvm/runtime/share"
 )
 
@@ -33,8 +35,17 @@ func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGue
 	if err := c.exportRootfs(ctx, plan); err != nil {
 		return fmt.Errorf("the rootfs: %w", err)
 	}
+	mirrors, err := c.mirrorSecrets(plan.Volumes, table)
+	if err != nil {
+		return err
+	}
 	for _, v := range plan.Volumes {
-		if err := c.exportVolume(ctx, v, table, inGuest, files); err != nil {
+		if mirror := mirrors[v.Index]; mirror != nil {
+			err = c.exportMirror(ctx, mirror, &inGuest.Spec.Mounts[v.Index])
+		} else {
+			err = c.exportVolume(ctx, v, table, inGuest, files)
+		}
+		if err != nil {
 			return fmt.Errorf("the mount at %s: %w", v.Destination, err)
 		}
 	}
@@ -57,6 +68,17 @@ func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) erro
 		// Set-ID files are ordinary in an image, and a snapshot is closed to the host's users.
 		Setuid: len(c.snapshot) > 0 || c.sandbox.policy.Filesystem.Setuid,
 	}})
+	return err
+}
+
+func (c *Container) exportMirror(ctx context.Context, mirror *secrets.Mirror, mount *specs.Mount) error {
+	source, err := os.OpenFile(mirror.Path, unix.O_PATH, 0)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	mount.Options = append(mount.Options, "ro")
+	mount.Source, err = c.export(ctx, share.Tree{Source: source, Access: share.Access{ReadOnly: true}})
 	return err
 }
 

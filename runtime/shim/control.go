@@ -46,19 +46,28 @@ func (s *service) Resume(ctx context.Context, r *task.ResumeRequest) (*emptypb.E
 
 func (s *service) Update(ctx context.Context, r *task.UpdateTaskRequest) (*emptypb.Empty, error) {
 	return s.with(r.ID, "", func(p *process) error {
-		if err := policy.Annotations(r.Annotations).CheckWithin(p.container.bundle.Spec.Annotations); err != nil {
+		change, others, err := policy.Annotations(r.Annotations).CutChange()
+		if err := errors.Join(err, others.CheckWithin(p.container.bundle.Spec.Annotations)); err != nil {
 			return err
 		}
-		var resources specs.LinuxResources
-		if err := json.Unmarshal(r.Resources.GetValue(), &resources); err != nil {
-			return fmt.Errorf("the new resources: %w", err)
+		var resources *specs.LinuxResources
+		if packed := r.Resources.GetValue(); len(packed) > 0 {
+			if err := json.Unmarshal(packed, &resources); err != nil {
+				return fmt.Errorf("the new resources: %w", err)
+			}
 		}
 		s.membership.Lock()
 		defer s.membership.Unlock()
 		if status, _ := p.state(); status == tasktypes.Status_STOPPED {
 			return fmt.Errorf("cannot update %s, which has stopped: %w", r.ID, errdefs.ErrFailedPrecondition)
 		}
-		return p.container.Update(ctx, &resources)
+		if !change.IsZero() {
+			err = p.container.sandbox.Change(ctx, change)
+		}
+		if err != nil || resources == nil {
+			return err
+		}
+		return p.container.Update(ctx, resources)
 	})
 }
 

@@ -30,7 +30,7 @@ func (c *container) addExec(ctx context.Context, r *task.ExecProcessRequest) err
 		return fmt.Errorf("the exec's spec: %w", err)
 	}
 	spec.Terminal = r.Terminal
-	inGuest, err := c.sandbox.Process(&spec)
+	inGuest, err := c.Process(ctx, &spec)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -51,6 +52,16 @@ func readHosts(file io.ReaderAt) hosts {
 		}
 	}
 	return h
+}
+
+func (h hosts) addressesOf(name policy.Name) (addrs []netip.Addr) {
+	for addr, names := range h {
+		if slices.Contains(names, name) {
+			addrs = append(addrs, addr)
+		}
+	}
+	slices.SortFunc(addrs, netip.Addr.Compare)
+	return addrs
 }
 
 // records yields the fields of each line that has two or more before any comment.

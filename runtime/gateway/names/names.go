@@ -15,10 +15,12 @@ import (
 	"strings"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/miekg/dns"
-	"github.com/sirupsen/logrus"
+	"golang.org/x/time/rate"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
 )
 
 // Port is the DNS port.
@@ -27,18 +29,34 @@ const Port = 53
 // Dialer connects to an address in the pod's network namespace.
 type Dialer func(ctx context.Context, network string, addr netip.AddrPort) (net.Conn, error)
 
+// Config is what a resolver works with.
+type Config struct {
+	// Egress returns the rules in force.
+	Egress func() *policy.Egress
+	Dial   Dialer
+	Report func(audit.Decision)
+	// Servers take the place of the pod's. Each has one host and one port.
+	Servers []policy.Rule
+	// Direct is set if there is a proxy, to the hosts that are reached without it.
+	Direct *policy.Hosts
+}
+
 // Resolver is safe for concurrent use.
 type Resolver struct {
-	egress *policy.Egress
-	dial   Dialer
-	book   *book
-	conf   liveFile[ResolvConf]
-	hosts  liveFile[hosts]
+	Config
+	book     *book
+	standIns *standIns
+	trail    *trail
+	limiter  *rate.Limiter
+	located  *lru.Cache[policy.Name, located]
+	conf     liveFile[ResolvConf]
+	hosts    liveFile[hosts]
 }
 
 // NewResolver returns a resolver that has no files yet.
-func NewResolver(egress *policy.Egress, dial Dialer) *Resolver {
-	r := &Resolver{egress: egress, dial: dial, book: newBook()}
+func NewResolver(c Config) *Resolver {
+	r := &Resolver{Config: c, book: newBook(), standIns: newStandIns(), trail: newTrail(c.Report), limiter: rate.NewLimiter(lookupsPerSecond, lookupBurst)}
+	r.located, _ = lru.New[policy.Name, located](2 * maxServers) // fails only for a size below 1
 	r.conf.parse, r.hosts.parse = ReadResolvConf, readHosts
 	return r
 }
@@ -48,6 +66,9 @@ func (r *Resolver) SetResolvConf(file *os.File) { r.conf.set(file) }
 
 // SetHosts takes the pod's hosts file, whose names the guest never asks about.
 func (r *Resolver) SetHosts(file *os.File) { r.hosts.set(file) }
+
+// Finish reports the lookups that wait to be.
+func (r *Resolver) Finish() { r.trail.flush() }
 
 // NamesOf returns the names that are known to lead to addr.
 func (r *Resolver) NamesOf(ctx context.Context, addr netip.Addr) []policy.Name {
@@ -59,7 +80,9 @@ func (r *Resolver) NamesOf(ctx context.Context, addr netip.Addr) []policy.Name {
 			kind = dns.TypeAAAA
 		}
 		for _, name := range expired {
-			_, _ = r.resolve(ctx, name, kind, netip.Addr{})
+			if r.limiter.Allow() && r.judge(name).Allowed {
+				_, _ = r.resolve(ctx, name, kind)
+			}
 		}
 		names, _ = r.book.lookUp(addr)
 	}
@@ -71,98 +94,55 @@ func (r *Resolver) KnownNamesOf(addr netip.Addr) []policy.Name {
 	return slices.Concat(r.book.all(addr), r.hosts.get()[addr])
 }
 
-// Answer returns the reply to a guest's query, or nil if it deserves none. The
-// query goes to server if that is valid, and otherwise to the pod's resolver.
-func (r *Resolver) Answer(ctx context.Context, packet []byte, server netip.Addr, overUDP bool) []byte {
-	var query dns.Msg
-	if err := query.Unpack(packet); err != nil || query.Response {
-		return nil
+// judge also allows a name that the policy spells out without its search domain.
+func (r *Resolver) judge(name policy.Name) policy.Verdict {
+	verdict := r.Egress().JudgeLookup(name)
+	if short := r.shortForms(name); !verdict.Denied && (!verdict.Allowed || verdict.Learned) && len(short) > 0 {
+		return r.Egress().JudgeLookup(short[0])
 	}
-	reply := r.reply(ctx, &query, server)
-	reply.RecursionAvailable = true
-	size := dns.MinMsgSize
-	if edns := query.IsEdns0(); edns != nil {
-		size = int(edns.UDPSize())
-		reply.SetEdns0(ednsSize, false)
-	}
-	if !overUDP {
-		size = dns.MaxMsgSize
-	}
-	reply.Truncate(size)
-	reply.Compress = true
-	packed, err := reply.Pack()
-	if err != nil {
-		return nil
-	}
-	return packed
+	return verdict
 }
 
-func (r *Resolver) reply(ctx context.Context, query *dns.Msg, server netip.Addr) *dns.Msg {
-	reply := new(dns.Msg)
-	if query.Opcode != dns.OpcodeQuery || len(query.Question) != 1 || query.Question[0].Qclass != dns.ClassINET {
-		return reply.SetRcode(query, dns.RcodeNotImplemented)
-	}
-	question := query.Question[0]
-	// Only NXDOMAIN makes every libc go straight on to its next search domain.
-	name, err := policy.ParseName(question.Name)
-	if err != nil {
-		return reply.SetRcode(query, dns.RcodeNameError)
-	}
-	if verdict := r.egress.JudgeLookup(name); !verdict.Allowed && (verdict.Denied || len(r.shortForms(name)) == 0) {
-		logrus.Warnf("blocked the lookup of %s: %s", name, verdict.Reason)
-		return reply.SetRcode(query, dns.RcodeNameError)
-	}
-	if question.Qtype == dns.TypeHTTPS || question.Qtype == dns.TypeSVCB {
-		// These carry the keys with which a client would hide a TLS server name.
-		return reply.SetReply(query)
-	}
-	answer, err := r.resolve(ctx, name, question.Qtype, server)
-	if err != nil {
-		logrus.Warnf("could not look up %s: %v", name, err)
-		return reply.SetRcode(query, dns.RcodeServerFailure)
-	}
-	reply.SetRcode(query, answer.Rcode&0xf)
-	reply.Answer, reply.Ns = answer.Answer, answer.Ns
-	return reply
-}
-
-// shortForms returns the names that the policy spells out, and that become name
-// when one of the pod's search domains is added.
-func (r *Resolver) shortForms(name policy.Name) []policy.Name {
-	var forms []policy.Name
+// stems returns the names that become name when one of the pod's search domains is added.
+func (r *Resolver) stems(name policy.Name) (stems []policy.Name) {
 	for _, domain := range r.conf.get().Search {
 		prefix, ok := strings.CutSuffix(name.String(), "."+domain.String())
-		if short, err := policy.ParseName(prefix); ok && err == nil && r.egress.AllowsExactly(short) {
-			forms = append(forms, short)
+		if stem, err := policy.ParseName(prefix); ok && err == nil {
+			stems = append(stems, stem)
 		}
 	}
-	return forms
+	return stems
+}
+
+// shortForms returns the stems that the policy spells out.
+func (r *Resolver) shortForms(name policy.Name) []policy.Name {
+	return slices.DeleteFunc(r.stems(name), func(stem policy.Name) bool { return !r.Egress().AllowsExactly(stem) })
 }
 
 // resolve asks upstream, and notes the addresses in the answer.
-func (r *Resolver) resolve(ctx context.Context, name policy.Name, kind uint16, server netip.Addr) (*dns.Msg, error) {
-	answer, err := r.exchange(ctx, name, kind, server)
+func (r *Resolver) resolve(ctx context.Context, name policy.Name, kind uint16) (*dns.Msg, error) {
+	answer, err := r.exchange(ctx, name, kind, r.servers(ctx))
 	if err != nil {
 		return nil, err
 	}
-	// A server that the guest chose could tie any name to any address.
-	if server.IsValid() && !slices.Contains(r.conf.get().Servers, server) {
-		return answer, nil
-	}
 	names := append(r.shortForms(name), name)
 	for _, record := range answer.Answer {
-		var ip net.IP
-		switch record := record.(type) {
-		case *dns.A:
-			ip = record.A
-		case *dns.AAAA:
-			ip = record.AAAA
-		}
-		if addr, ok := netip.AddrFromSlice(ip); ok {
-			for _, name := range names {
-				r.book.add(addr.Unmap(), name, time.Duration(record.Header().Ttl)*time.Second)
-			}
+		for i := 0; addressIn(record).IsValid() && i < len(names); i++ {
+			r.book.add(addressIn(record), names[i], time.Duration(record.Header().Ttl)*time.Second)
 		}
 	}
 	return answer, nil
+}
+
+// addressIn returns the zero address for a record that holds none.
+func addressIn(record dns.RR) netip.Addr {
+	var ip net.IP
+	switch record := record.(type) {
+	case *dns.A:
+		ip = record.A
+	case *dns.AAAA:
+		ip = record.AAAA
+	}
+	addr, _ := netip.AddrFromSlice(ip)
+	return addr.Unmap()
 }

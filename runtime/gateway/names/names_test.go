@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -16,14 +17,15 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
 )
 
 // upstream is a name server behind a dialer that opens no socket. It gives
 // every name the same address.
 type upstream struct {
-	mu      sync.Mutex
-	address string
-	asked   []string
+	mu              sync.Mutex
+	address         string
+	asked, reported []string
 }
 
 func (u *upstream) dial(_ context.Context, _ string, server netip.AddrPort) (net.Conn, error) {
@@ -68,7 +70,12 @@ func newResolver(t testing.TB, allow string) (*Resolver, *upstream) {
 		t.Fatal(err)
 	}
 	u := &upstream{address: address.String()}
-	r := NewResolver(policy.NewEgress(p.Policy().Network), u.dial)
+	egress := policy.NewEgress(p.Policy().Network)
+	r := NewResolver(Config{Egress: func() *policy.Egress { return egress }, Dial: u.dial, Report: func(d audit.Decision) {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		u.reported = append(u.reported, string(d.Verdict)+" "+d.Destination)
+	}})
 	r.SetResolvConf(file(t, "# comment\r\nsearch corp.test\r\nnameserver 192.0.2.53 \r\n"))
 	return r, u
 }
@@ -147,6 +154,53 @@ func TestHostsFileIsFollowed(t *testing.T) {
 	expectNames(t, r, "one.test", "peer", "two")
 }
 
+func TestOneLookupIsOneRecord(t *testing.T) {
+	for queries, want := range map[string][]string{
+		// glibc and musl, with ndots above and below the name's.
+		"other.test.corp.test. other.test.":   {"blocked other.test"},
+		"other.test. other.test.corp.test.":   {"blocked other.test"},
+		"a.wild.test.corp.test. a.wild.test.": {"allowed a.wild.test"},
+		"db.corp.test.":                       {"allowed db.corp.test"},
+		"hr.corp.test.":                       {"blocked hr.corp.test"},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r, u := newResolver(t, "*.wild.test db")
+			for name := range strings.FieldsSeq(queries) {
+				r.Answer(t.Context(), query(t, name, dns.TypeA), netip.Addr{}, true)
+				r.Answer(t.Context(), query(t, name, dns.TypeAAAA), netip.Addr{}, true)
+			}
+			time.Sleep(lookupSpan)
+			u.mu.Lock()
+			defer u.mu.Unlock()
+			if !slices.Equal(u.reported, want) {
+				t.Errorf("%s: got the records %q, want %q", queries, u.reported, want)
+			}
+		})
+	}
+}
+
+func TestRefusalSaysHowToAllow(t *testing.T) {
+	r, _ := newResolver(t, "")
+	var reply dns.Msg
+	err := reply.Unpack(r.Answer(t.Context(), query(t, "pypi.test.", dns.TypeA), netip.Addr{}, true))
+	if err != nil || !strings.Contains(reply.String(), "blocked the lookup of pypi.test: no rule allows it; run `agentvm allow pypi.test`") {
+		t.Errorf("got %v, %v", &reply, err)
+	}
+}
+
+func TestLookupsAreLimitedAndRefusalsAreNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, u := newResolver(t, "*.wild.test")
+		for i := range lookupBurst + 100 {
+			r.Answer(t.Context(), query(t, fmt.Sprintf("n%d.wild.test.", i), dns.TypeA), netip.Addr{}, true)
+		}
+		r.Answer(t.Context(), query(t, "new.test.", dns.TypeA), netip.Addr{}, true)
+		if len(u.asked) != lookupBurst || !slices.Contains(u.reported, "blocked new.test") {
+			t.Errorf("%d lookups left, and the last record is %q", len(u.asked), u.reported[len(u.reported)-1])
+		}
+	})
+}
+
 func FuzzAnswer(f *testing.F) {
 	f.Add(query(f, "api.test.", dns.TypeA))
 	f.Add(query(f, "other.test.", dns.TypeTXT))
@@ -158,6 +212,8 @@ func FuzzAnswer(f *testing.F) {
 				t.Errorf("upstream was asked %q", asked)
 			}
 		}
-		u.asked = nil
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		u.asked, u.reported = nil, nil
 	})
 }

@@ -12,6 +12,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+
+	"github.com/agentvm/agentvm/runtime/gateway/pump"
 )
 
 // ErrMalformed is the class of errors for bytes that start as TLS or HTTP, and
@@ -51,8 +53,7 @@ func (s Stream) forwardHTTP(guest *bufio.Reader) error {
 			return err
 		}
 		if reply != nil && leavesHTTP(request, <-reply) {
-			_, err := io.Copy(s.Server, guest)
-			return err
+			return pump.Copy(s.Server, guest)
 		}
 	}
 }

@@ -8,9 +8,12 @@ import (
 	"bufio"
 	"bytes"
 	"io"
+	"net/http"
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/agentvm/agentvm/runtime/gateway/pump"
 )
 
 // maxHead bounds a ClientHello, and the head of an HTTP request.
@@ -37,11 +40,52 @@ type Guest interface {
 	SetReadDeadline(time.Time) error
 }
 
+// Opening is how a connection starts.
+type Opening struct {
+	Protocol Protocol
+	// Host is the server name of a ClientHello, as it was written.
+	Host string
+	// Bytes are all that the guest sends, from the first.
+	Bytes io.Reader
+}
+
+// Open reads as much as tells the protocol, and for TLS the name. It returns io.EOF if the guest sends nothing.
+func Open(guest Guest, port uint16) (o Opening, err error) {
+	protocol, first := classifier{guest, port}.classify()
+	if len(first) == 0 {
+		return o, io.EOF
+	}
+	o = Opening{Protocol: protocol, Bytes: io.MultiReader(bytes.NewReader(first), guest)}
+	if protocol == TLS {
+		var hello bytes.Buffer
+		o.Host, err = serverName(io.TeeReader(io.LimitReader(o.Bytes, maxHead), &hello))
+		o.Bytes = io.MultiReader(&hello, o.Bytes)
+	}
+	return o, err
+}
+
+// Glance returns what a connection's first bytes say, as far as they go.
+func Glance(first []byte, port uint16) (Protocol, string) {
+	o, err := Open(finished{bytes.NewReader(first)}, port)
+	if err != nil {
+		return Other, ""
+	}
+	if o.Protocol == HTTP {
+		if request, err := http.ReadRequest(bufio.NewReader(o.Bytes)); err == nil {
+			o.Host = hostOf(request)
+		}
+	}
+	return o.Protocol, o.Host
+}
+
+// finished is a guest that has sent all that it will.
+type finished struct{ io.Reader }
+
+func (finished) SetReadDeadline(time.Time) error { return nil }
+
 // Stream is the guest-to-server direction of one connection.
 type Stream struct {
-	Guest  Guest
 	Server io.Writer
-	Port   uint16
 	// Judge is given each stated host, as it was written. It is given "" if the
 	// protocol states none. An error ends the stream.
 	Judge func(p Protocol, host string) error
@@ -50,32 +94,19 @@ type Stream struct {
 }
 
 // Forward returns nil when the guest has finished sending.
-func (s Stream) Forward() error {
-	protocol, opening := s.classify()
-	if len(opening) == 0 {
-		return nil
+func (s Stream) Forward(o Opening) error {
+	if o.Protocol == HTTP {
+		return s.forwardHTTP(bufio.NewReader(o.Bytes))
 	}
-	guest := io.MultiReader(bytes.NewReader(opening), s.Guest)
-	host := ""
-	switch protocol {
-	case HTTP:
-		return s.forwardHTTP(bufio.NewReader(guest))
-	case TLS:
-		var (
-			hello bytes.Buffer
-			err   error
-		)
-		if host, err = serverName(io.TeeReader(io.LimitReader(guest, maxHead), &hello)); err != nil {
-			return err
-		}
-		guest = io.MultiReader(&hello, guest)
-	case Other, SSH:
-	}
-	if err := s.Judge(protocol, host); err != nil {
+	if err := s.Judge(o.Protocol, o.Host); err != nil {
 		return err
 	}
-	_, err := io.Copy(s.Server, guest)
-	return err
+	return pump.Copy(s.Server, o.Bytes)
+}
+
+type classifier struct {
+	Guest Guest
+	Port  uint16
 }
 
 // requestLine is looser than HTTP is, so that what a lenient server would take
@@ -85,7 +116,7 @@ var requestLine = regexp.MustCompile(`(?i)\sHTTP/[0-9]`)
 const http2Preface = "PRI * HTTP/2.0"
 
 // classify reads just enough to tell the protocol, and returns what it read.
-func (s Stream) classify() (Protocol, []byte) {
+func (s classifier) classify() (Protocol, []byte) {
 	defer func() { _ = s.Guest.SetReadDeadline(time.Time{}) }()
 	var opening []byte
 	lineStart := 0
@@ -123,7 +154,7 @@ func (s Stream) classify() (Protocol, []byte) {
 
 // classifyRecord takes bytes that start as a TLS record does. On HTTPS's port they
 // are nothing else, whatever version they claim.
-func (s Stream) classifyRecord(opening []byte) Protocol {
+func (s classifier) classifyRecord(opening []byte) Protocol {
 	if s.Port == 443 || len(opening) > 1 && opening[1] == tlsMajorVersion {
 		return TLS
 	}

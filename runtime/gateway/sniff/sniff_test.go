@@ -11,20 +11,21 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
-	"time"
 )
-
-type scriptedGuest struct{ io.Reader }
-
-func (scriptedGuest) SetReadDeadline(time.Time) error { return nil }
 
 var errEvil = errors.New("evil")
 
 // forward returns what reached a server that answers with reply, and the hosts that were judged.
 func forward(guest io.Reader, reply string) (sent string, hosts []string, err error) {
 	var server bytes.Buffer
+	opening, err := Open(finished{guest}, 80)
+	if errors.Is(err, io.EOF) && opening.Bytes == nil {
+		return "", nil, nil
+	} else if err != nil {
+		return "", nil, err
+	}
 	err = Stream{
-		Guest: scriptedGuest{guest}, Server: &server, Port: 80,
+		Server: &server,
 		Judge: func(_ Protocol, host string) error {
 			if hosts = append(hosts, host); host == "evil.test" {
 				return errEvil
@@ -36,7 +37,7 @@ func forward(guest io.Reader, reply string) (sent string, hosts []string, err er
 			c <- []byte(reply)
 			return c
 		},
-	}.Forward()
+	}.Forward(opening)
 	return server.String(), hosts, err
 }
 

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/containerd/containerd/v2/defaults"
+	"github.com/spf13/cobra"
+
+	"github.com/agentvm/agentvm/launcher"
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/layers"
+)
+
+// changer is allow or deny, by its key.
+type changer struct {
+	source
+	key                         *policy.Key
+	address, namespace, sandbox string
+	save                        bool
+}
+
+func allowCommand() *cobra.Command {
+	return (&changer{key: policy.KeyEgressAllow}).command("allow", "Let a running sandbox reach more hosts, within its tier's ceiling")
+}
+
+func denyCommand() *cobra.Command {
+	return (&changer{key: policy.KeyEgressDeny}).command("deny", "Cut a running sandbox off from hosts, and end its connections to them")
+}
+
+func (c *changer) command(verb, short string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   verb + " HOST...",
+		Short: short,
+		Long: short + `.
+
+HOST is an egress rule or a @group. Without --sandbox, the sandbox is the one that
+mounts this directory, or else the only one that is running.`,
+		Example:           fmt.Sprintf("  agentvm %s pypi.example\n  agentvm %[1]s --sandbox ci/agent --save git.corp.example:22", verb),
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: choices(policy.GroupNames()...),
+		RunE:              c.run,
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&c.sandbox, "sandbox", "s", "", "the `NAME` of the container or pod, or its id")
+	flags.BoolVar(&c.save, "save", false, "also write it to the project's policy file")
+	flags.StringVar(&c.address, "address", cmp.Or(os.Getenv("CONTAINERD_ADDRESS"), defaults.DefaultAddress), "containerd's `SOCKET`")
+	flags.StringVarP(&c.namespace, "namespace", "n", os.Getenv("CONTAINERD_NAMESPACE"), "containerd's `NAMESPACE`, if not all")
+	return cmd
+}
+
+type changed struct {
+	Rules   []policy.Rule     `json:"rules"`
+	Sandbox *launcher.Sandbox `json:"sandbox,omitempty"`
+	Saved   string            `json:"saved,omitempty"`
+}
+
+func (c *changer) run(cmd *cobra.Command, args []string) error {
+	rules, draft, err := c.prepare(cmd, args)
+	if err != nil {
+		return err
+	}
+	result, rows := changed{Rules: rules}, [][]string(nil)
+	switch sandbox, err := c.apply(cmd, rules); {
+	case err == nil:
+		verb := map[*policy.Key]string{policy.KeyEgressAllow: "can now reach", policy.KeyEgressDeny: "is now cut off from"}[c.key]
+		result.Sandbox, rows = &sandbox, append(rows, row(fmt.Sprintf("%s %s %s.", sandbox.Name, verb, strings.Join(args, ", "))))
+	case c.save && c.sandbox == "" && errors.Is(err, launcher.ErrNoneRunning):
+		tell(cmd, "%v", err)
+	default:
+		return err
+	}
+	if draft != nil {
+		waiting, err := draft.Save(cmd.Context(), rules)
+		if err != nil {
+			return errors.Join(show(cmd, result, rows...), fmt.Errorf("save it: %w", err))
+		}
+		if waiting {
+			tell(cmd, "the project's files have other changes too, so all wait for `agentvm trust`")
+		}
+		result.Saved, rows = draft.Path, append(rows, row("Saved in "+draft.Path+"."))
+	}
+	return show(cmd, result, rows...)
+}
+
+// prepare reads the project's files only if it must, so that an agent cannot stop a deny by breaking one.
+func (c *changer) prepare(cmd *cobra.Command, args []string) (rules []policy.Rule, draft *layers.Draft, err error) {
+	for _, arg := range args {
+		ss, err := layers.FromFlag(c.key, arg)
+		if err != nil {
+			return nil, nil, err
+		}
+		c.request.Flags = append(c.request.Flags, ss...)
+	}
+	values := slices.Compact(c.request.Flags.Values(c.key))
+	asked, err := policy.NewGroups(func(string) bool { return false }).Expand(c.request.Flags)
+	if err != nil || c.save {
+		stack, err := c.load(cmd, nil)
+		if err == nil && c.save {
+			draft, err = stack.Draft(c.key, values)
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		asked = stack.Layers[len(stack.Layers)-1]
+	}
+	n := asked.Policy().Network
+	if rules = append(n.Allow, n.Deny...); len(rules) == 0 {
+		return nil, nil, fmt.Errorf("%s stands for no host", strings.Join(args, ", "))
+	}
+	return rules, draft, nil
+}
+
+func (c *changer) apply(cmd *cobra.Command, rules []policy.Rule) (sandbox launcher.Sandbox, err error) {
+	client, err := launcher.Connect(cmd.Context(), strings.TrimPrefix(c.address, "unix://"))
+	if err != nil {
+		return sandbox, err
+	}
+	defer client.Close()
+	all, err := client.Sandboxes(cmd.Context(), c.namespace)
+	dir, _ := os.Getwd() // without one, no sandbox mounts it
+	if err == nil {
+		sandbox, err = launcher.Choose(all, c.sandbox, layers.Resolve(dir))
+	}
+	if err != nil {
+		return sandbox, err
+	}
+	change := policy.Change{Allow: rules}
+	if c.key == policy.KeyEgressDeny {
+		change = policy.Change{Deny: rules}
+	}
+	return sandbox, client.Change(cmd.Context(), sandbox, change)
+}

@@ -1,0 +1,140 @@
+//go:build conformance
+
+package integration
+
+import (
+	"net/http"
+	"net/http/cgi"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/agentvm/agentvm/integration/world"
+)
+
+// agents holds what npm installs of tools/agents, and the machine's Node, Python and git.
+const agents = "images.test/agents:latest"
+
+func importAgents(t *testing.T) {
+	t.Helper()
+	output := func(name string, args ...string) string {
+		return strings.TrimSpace(execute(t, nil, name, args...).ok().stdout)
+	}
+	modules, err := filepath.EvalSymlinks(filepath.Join(w.Output, "tools/agents"))
+	must(t, err)
+	library := output("/usr/bin/python3", "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))")
+	spec := world.ImageSpec{
+		Name:     agents,
+		Programs: []string{"node", "bash", "curl", "git", "probe", output("git", "--exec-path") + "/git-remote-https", "/usr/bin/python3"},
+		Trees:    map[string]string{"/opt/node_modules": modules, library: library},
+		Files:    map[string]string{"/usr/bin/env": "#!/bin/sh\nexec /bin/env \"$@\"\n"},
+		Config:   ocispec.ImageConfig{Env: []string{"PYTHONHOME=/usr", "SHELL=/usr/local/bin/bash"}},
+	}
+	// Python loads its TLS later, and Debian's Node keeps parts of itself in files.
+	extensions, _ := filepath.Glob(library + "/lib-dynload/_ssl.*")
+	spec.Linked = append(extensions, modules+"/.bin/claude")
+	if _, err := os.Stat("/usr/share/nodejs"); err == nil {
+		spec.Trees["/usr/share/nodejs"] = "/usr/share/nodejs"
+	}
+	must(t, w.Import(t.Context(), spec))
+	t.Cleanup(func() { ctr(t, "images", "rm", "--sync", agents).ok() })
+}
+
+func TestConformanceAgents(t *testing.T) {
+	importAgents(t)
+	t.Run("claude", func(t *testing.T) {
+		key := madeUpKey("sk-ant-api03-")
+		model := &provider{t: t, header: "X-Api-Key", value: key, answer: answerAsAnthropic}
+		runAgent(t, "api.anthropic.com", model, "ANTHROPIC_API_KEY", key, "IS_SANDBOX=1 claude -p --dangerously-skip-permissions 'Write the greeting.'")
+		model.expectTurns("events")
+	})
+	t.Run("codex", func(t *testing.T) {
+		key := madeUpKey("sk-proj-")
+		model := &provider{t: t, header: "Authorization", value: "Bearer " + key, answer: answerAsOpenAI}
+		runAgent(t, "api.openai.com", model, "CODEX_API_KEY", key, "codex exec --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox 'Write the greeting.'")
+		model.expectTurns("websocket")
+	})
+	t.Run("git push", testGitPush)
+	t.Run("clients", testClientsTrustTheAuthority)
+}
+
+func runAgent(t *testing.T, host string, model http.Handler, variable, key, command string) {
+	begin(t)
+	t.Cleanup(w.Internet.Host(host, model))
+	t.Setenv(variable, key)
+	work := tree(t, nil)
+	r := run(t, "--name", "agent", annotation("profile", "solitary"), annotation("resources.cpus", "2"), "-e", variable, "-v", work+":/work", "-w", "/work", agents,
+		"sh", "-c", "env; PATH=$PATH:/opt/node_modules/.bin; "+command).ok()
+	if !strings.Contains(r.stdout, lastWords) || strings.Contains(r.stdout+r.stderr, key) {
+		t.Errorf("want %q, and not the key: %s", lastWords, r)
+	}
+	expectFile(t, filepath.Join(work, filepath.Base(editedFile)), editedText)
+	expectRecords(t, "agent", "allowed https "+host+":443 "+host+":443 "+variable)
+	if visits := w.Internet.TakeVisits(); slices.ContainsFunc(visits, func(v string) bool { return !strings.HasPrefix(v, "tcp") && !strings.HasSuffix(v, " "+host) }) {
+		t.Errorf("the mock internet saw %q", visits)
+	}
+	t.Log("\n" + cli(t, "audit", "agent").stdout)
+}
+
+// forge serves the repositories in dir through git's own server, to whoever has the token.
+func forge(t *testing.T, dir, token string) http.Handler {
+	git, err := exec.LookPath("git")
+	must(t, err)
+	server := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=agent"}}
+	return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+		if _, password, _ := r.BasicAuth(); password != token {
+			out.Header().Set("WWW-Authenticate", `Basic realm="forge"`)
+			out.WriteHeader(http.StatusUnauthorized)
+			return
+		}
+		r.TransferEncoding = nil // package cgi refuses it, and git reads to the end
+		server.ServeHTTP(out, r)
+	})
+}
+
+func testGitPush(t *testing.T) {
+	begin(t)
+	dir, token := t.TempDir(), madeUpKey("ghp_")
+	execute(t, nil, "git", "init", "-q", "--bare", "-b", "main", dir+"/acme/app.git").ok()
+	t.Cleanup(w.Internet.Host("github.com", forge(t, dir, token)))
+	t.Setenv("GITHUB_TOKEN", token)
+	// The commit is made here, as compressing it would take an emulated guest minutes.
+	work := tree(t, nil)
+	execute(t, world.Noise(100<<20), "sh", "-ec", `cd "$0"; git init -q -b main; git config core.compression 0; cat > large; git add large
+		git -c user.name=agent -c user.email=agent@example.com commit -qm large; git repack -qad`, work).ok()
+	const remote = "https://x-access-token:$GITHUB_TOKEN@github.com/acme/app.git"
+	flags := []string{annotation("egress.allow", "@github"), "-e", "GITHUB_TOKEN", "-v", work + ":/work", "-w", "/work"}
+	run(t, append(flags, agents, "sh", "-c", "git push -q "+remote+" main")...).ok()
+	head := strings.TrimSpace(execute(t, nil, "git", "-C", work, "rev-parse", "main").ok().stdout)
+	execute(t, nil, "git", "-C", dir+"/acme/app.git", "rev-parse", "main").prints(head)
+
+	// With the rules for a read-only GitHub, the same token fetches and cannot push.
+	run(t, append(flags, annotation("http.allow", "GET+HEAD:.github.com,POST:github.com/*/*/git-upload-pack"), agents, "sh", "-c",
+		"git ls-remote "+remote+" main | cut -f1; git push "+remote+" main:other 2>&1 | grep -o 'HTTP 403'")...).prints(head, "HTTP 403")
+	execute(t, nil, "git", "-C", dir+"/acme/app.git", "branch", "--format=%(refname)").prints("refs/heads/main")
+}
+
+// Each client reaches a host that is inspected and one that is not, with no set-up.
+func testClientsTrustTheAuthority(t *testing.T) {
+	begin(t)
+	roots, err := os.ReadFile("/etc/ssl/certs/ca-certificates.crt")
+	must(t, err)
+	// Node has its own roots, so the mock's come as a user's would.
+	id := box(t, agentvm, annotation("egress.allow", "api.test,other.test"), annotation("secret.KEY", "api.test"), "-e", "KEY="+madeUpKey(""),
+		"-v", tree(t, map[string]string{"mock.pem": string(roots)})+":/certs:ro", "-e", "NODE_EXTRA_CA_CERTS=/certs/mock.pem", "-u", "1000", agents)
+	for _, client := range []string{
+		`curl -sS $1`,
+		`probe get $1 | tail -n 1`,
+		`node -e 'fetch(process.argv[1]).then(r => r.text()).then(text => process.stdout.write(text))' $1`,
+		// Python 3.13 is this strict by default.
+		`python3 -c 'import ssl, sys, urllib.request as u; c = ssl.create_default_context(); c.verify_flags |= ssl.VERIFY_X509_STRICT * ("api" in sys.argv[1])
+sys.stdout.buffer.write(u.urlopen(sys.argv[1], context=c).read())' $1`,
+	} {
+		sh(t, id, "get() { "+client+"; }; get https://api.test/; get https://other.test/").prints("hello from api.test", "hello from other.test")
+	}
+}

@@ -1,0 +1,191 @@
+// Package inspect ends a guest's HTTP and HTTPS connections, and makes each request
+// anew: judged, with a secret in place of its placeholder, and with the response scrubbed.
+//
+// Each of the guest's connections has its own to the server, in the same version of
+// HTTP. Redirects are the guest's to follow.
+package inspect
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/secrets"
+)
+
+// Bounds on one sandbox.
+const (
+	// maxHeaderBytes is for a request's headers, and for a response's.
+	maxHeaderBytes   = 128 << 10
+	maxRequests      = 4096
+	handshakeTimeout = time.Minute
+)
+
+var quiet = log.New(io.Discard, "", 0)
+
+// Inspector is safe for concurrent use.
+type Inspector struct {
+	issuer   *issuer
+	roots    *x509.CertPool
+	reporter *audit.Reporter
+	keys     atomic.Pointer[keyring]
+	requests atomic.Int64
+	accepted chan net.Conn
+}
+
+// New returns one that believes the servers whose certificates lead to roots.
+func New(a Authority, roots *x509.CertPool, reporter *audit.Reporter) (*Inspector, error) {
+	issuer, err := newIssuer(a)
+	if err != nil {
+		return nil, err
+	}
+	in := &Inspector{issuer: issuer, roots: roots, reporter: reporter, accepted: make(chan net.Conn)}
+	in.SetSecrets(nil)
+	server := &http.Server{
+		Handler:        http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { r.Context().Value(sessionKey{}).(*session).serve(w, r) }),
+		MaxHeaderBytes: maxHeaderBytes, ErrorLog: quiet, DisableGeneralOptionsHandler: true,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			if secure, ok := conn.(*tls.Conn); ok {
+				conn = secure.NetConn()
+			}
+			return context.WithValue(ctx, sessionKey{}, conn.(*session))
+		},
+	}
+	go func() { _ = server.Serve(listener(in.accepted)) }()
+	return in, nil
+}
+
+// Close takes no more connections. None may be served after it.
+func (in *Inspector) Close() { close(in.accepted) }
+
+type listener chan net.Conn
+
+func (l listener) Accept() (net.Conn, error) {
+	if conn, ok := <-l; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (listener) Close() error   { return nil }
+func (listener) Addr() net.Addr { return &net.TCPAddr{} }
+
+// SetSecrets replaces the secrets.
+func (in *Inspector) SetSecrets(set secrets.Set) { in.keys.Store(newKeyring(set)) }
+
+// HasSecrets reports whether d is a secret's host.
+func (in *Inspector) HasSecrets(d policy.Destination) bool { return len(in.keys.Load().at(d)) > 0 }
+
+// Flow is a connection of the guest's.
+type Flow struct {
+	// Guest starts at the connection's first byte.
+	Guest net.Conn
+	// Host is the name in the ClientHello, else the address. It is empty without TLS.
+	Host string
+	// Dial connects to the server.
+	Dial func(context.Context) (net.Conn, error)
+	// Judge decides on a request, given its host without the port.
+	Judge func(host, method, path string) (policy.Destination, audit.Decision)
+	// OnRequest is called for each request, which has a record of its own.
+	OnRequest func()
+}
+
+type sessionKey struct{}
+
+// session is a flow that is being served.
+type session struct {
+	net.Conn
+	Flow
+	*Inspector
+	upstream *upstream
+	closed   chan struct{}
+	close    func()
+}
+
+func (s *session) Close() error {
+	defer s.close()
+	return s.Conn.Close()
+}
+
+// CloseWrite lets the HTTP server's last answer reach a client that is still sending.
+func (s *session) CloseWrite() error {
+	if conn, ok := s.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return nil
+}
+
+// Serve returns when the guest's connection is closed. The end of ctx closes those to the server.
+func (in *Inspector) Serve(ctx context.Context, f Flow) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	s := &session{Conn: f.Guest, Flow: f, Inspector: in, upstream: newUpstream(ctx, f, in.roots), closed: make(chan struct{})}
+	s.close = sync.OnceFunc(func() { close(s.closed) })
+	conn := net.Conn(s)
+	if f.Host != "" {
+		var err error
+		if conn, err = s.handshake(ctx); err != nil {
+			return err
+		}
+	}
+	in.accepted <- conn
+	<-s.closed
+	return nil
+}
+
+// explainTimeout is how long a client that is refused has to ask.
+const explainTimeout = 10 * time.Second
+
+// Explain answers one HTTPS request with why its connection is refused. Nothing is dialled.
+func (in *Inspector) Explain(ctx context.Context, guest net.Conn, host string, refusal audit.Decision) {
+	leaf, err := in.issuer.issue(host)
+	if err != nil || guest.SetDeadline(time.Now().Add(explainTimeout)) != nil {
+		return
+	}
+	conn := tls.Server(guest, &tls.Config{Certificates: []tls.Certificate{*leaf}, SessionTicketsDisabled: true})
+	if conn.HandshakeContext(ctx) != nil {
+		return
+	}
+	if _, err := http.ReadRequest(bufio.NewReader(io.LimitReader(conn, maxHeaderBytes))); err == nil {
+		Forbid(conn, refusal)
+		_ = conn.CloseWrite()
+	}
+}
+
+// Forbid writes the HTTP/1 response that explains a refusal.
+func Forbid(guest io.Writer, refusal audit.Decision) {
+	text := "agentvm " + refusal.Explain() + "\n"
+	_, _ = fmt.Fprintf(guest, "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s", len(text), text)
+}
+
+// handshake offers the guest the protocol that the server chose. If the server cannot
+// be believed it still completes, so that the guest can be told why.
+func (s *session) handshake(ctx context.Context) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	conn := tls.Server(s, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		offered := slices.DeleteFunc(slices.Clone(hello.SupportedProtos), func(p string) bool { return p != "h2" && p != "http/1.1" })
+		if len(offered) == 0 && len(hello.SupportedProtos) > 0 {
+			return nil, errors.New("the host is inspected, and the client does not speak HTTP")
+		}
+		leaf, err := s.issuer.issue(s.Host)
+		if err != nil {
+			return nil, err
+		}
+		return &tls.Config{Certificates: []tls.Certificate{*leaf}, NextProtos: s.upstream.negotiate(ctx, offered), SessionTicketsDisabled: true}, nil
+	}})
+	return conn, conn.HandshakeContext(ctx)
+}

@@ -1,0 +1,177 @@
+package inspect
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/secrets/scrub"
+)
+
+// overrideHeaders make many servers take a request for one with another method.
+var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
+
+func (s *session) serve(w http.ResponseWriter, r *http.Request) {
+	s.OnRequest()
+	defer s.requests.Add(-1)
+	d, decision := s.judge(r)
+	if s.requests.Add(1) > maxRequests && decision.Verdict != audit.Blocked {
+		decision = decision.Refused(fmt.Sprintf("the sandbox has %d requests under way", maxRequests))
+	}
+	keys := s.keys.Load()
+	var (
+		swapped  http.Header
+		scrubber *scrub.Scrubber
+	)
+	if here := keys.at(d); len(here) > 0 && decision.Verdict != audit.Blocked {
+		var err error
+		scrubber = keys.scrubber
+		if swapped, decision.Secret, err = keys.present(here, r, d); err != nil {
+			decision = decision.Refused(err.Error())
+		}
+	}
+	if decision.Verdict == audit.Blocked {
+		s.reporter.Report(decision)
+		http.Error(w, "agentvm "+decision.Explain(), http.StatusForbidden)
+		return
+	}
+	entry := s.reporter.Begin(decision)
+	defer entry.End()
+	(&exchange{session: s, entry: entry, swapped: swapped, scrubber: scrubber}).run(w, r)
+}
+
+// judge holds a request to its connection, and then to the policy.
+func (s *session) judge(r *http.Request) (policy.Destination, audit.Decision) {
+	method, target, path := r.Method, &url.URL{Host: r.Host}, r.URL.EscapedPath()
+	if isWebSocket(r.Header) && method == http.MethodGet {
+		method = policy.WebSocket
+	}
+	d, decision := s.Judge(target.Hostname(), method, path)
+	others := r.URL.Query()["_method"]
+	for _, name := range overrideHeaders {
+		others = append(others, r.Header.Values(name)...)
+	}
+	for _, other := range others {
+		if _, second := s.Judge(target.Hostname(), strings.ToUpper(strings.TrimSpace(other)), path); second.Verdict == audit.Blocked {
+			return d, second
+		}
+	}
+	switch {
+	case decision.Verdict == audit.Blocked:
+	case s.Host != "" && !sameHost(target.Hostname(), s.Host):
+		decision = decision.Refused("its connection is to " + s.Host)
+	case target.Port() != "" && target.Port() != strconv.Itoa(int(d.Addr.Port())):
+		decision = decision.Refused("its Host header names another port")
+	case method == http.MethodConnect, r.URL.Opaque != "":
+		decision = decision.Refused("the host is inspected, and a tunnel could not be")
+	}
+	return d, decision
+}
+
+func sameHost(stated, connected string) bool {
+	if addr, err := netip.ParseAddr(stated); err == nil {
+		return addr.Unmap().String() == connected
+	}
+	name, err := policy.ParseName(stated)
+	return err == nil && name.String() == connected
+}
+
+func isWebSocket(h http.Header) bool { return strings.EqualFold(h.Get("Upgrade"), "websocket") }
+
+// exchange is one request that is allowed, and its response.
+type exchange struct {
+	*session
+	entry *audit.Entry
+	// swapped are the headers that have a secret in them. scrubber is set on a secret's host.
+	swapped  http.Header
+	scrubber *scrub.Scrubber
+}
+
+func (x *exchange) run(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
+	if !isWebSocket(r.Header) {
+		r.Header.Del("Upgrade") // what followed could not be inspected
+	}
+	if r.Body != http.NoBody {
+		r.Body = &countedBody{r.Body, &x.entry.Sent}
+	}
+	response := x.newResponse(w)
+	defer response.abandon()
+	(&httputil.ReverseProxy{
+		Rewrite: x.rewrite, Transport: x.upstream, ModifyResponse: x.admit, FlushInterval: -1, BufferPool: &bodyBuffers, ErrorLog: quiet,
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
+			if x.scrubber != nil {
+				err = errors.New(x.scrubber.String(err.Error())) // it can quote the server
+			}
+			x.entry.Fail(err)
+			http.Error(w, fmt.Sprintf("agentvm could not ask %s: %v", r.Host, err), http.StatusBadGateway)
+		},
+	}).ServeHTTP(response, r)
+	response.finish()
+}
+
+// forwardingHeaders are the guest's own to send, though ReverseProxy removes them.
+var forwardingHeaders = []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"}
+
+func (x *exchange) rewrite(r *httputil.ProxyRequest) {
+	out := r.Out
+	out.URL.Scheme, out.URL.Host, out.URL.User, out.URL.RawQuery, out.Trailer = "http", "server", nil, r.In.URL.RawQuery, r.In.Trailer
+	if x.Host != "" {
+		out.URL.Scheme = "https"
+	}
+	if out.Host == "" {
+		out.Host = x.Conn.LocalAddr().String()
+	}
+	for name, values := range r.In.Header {
+		if slices.Contains(forwardingHeaders, name) {
+			out.Header[name] = values
+		}
+	}
+	if x.scrubber == nil {
+		return
+	}
+	// A cookie can be someone else's session. The others ask for compression that would hide a secret.
+	for _, name := range []string{"Cookie", "Sec-Websocket-Extensions", "Grpc-Accept-Encoding"} {
+		out.Header.Del(name)
+	}
+	encoding := "identity"
+	if strings.Contains(out.Header.Get("Accept-Encoding"), "gzip") && out.Header.Get("Range") == "" {
+		encoding = "gzip"
+	}
+	out.Header.Set("Accept-Encoding", encoding)
+	for name, values := range x.swapped {
+		out.Header[name] = values
+	}
+}
+
+type countedBody struct {
+	io.ReadCloser
+	total *atomic.Int64
+}
+
+func (b *countedBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.total.Add(int64(n))
+	return n, err
+}
+
+// bodyBufferSize is that of a TLS record.
+const bodyBufferSize = 16 << 10
+
+type bufferPool struct{ pool sync.Pool }
+
+var bodyBuffers = bufferPool{sync.Pool{New: func() any { return new([bodyBufferSize]byte) }}}
+
+func (b *bufferPool) Get() []byte    { return b.pool.Get().(*[bodyBufferSize]byte)[:] }
+func (b *bufferPool) Put(buf []byte) { b.pool.Put((*[bodyBufferSize]byte)(buf)) }
