@@ -85,6 +85,16 @@ func testPodSecrets(t *testing.T) {
 		}
 	}
 
+	// solitary opens a provider when the container with its key arrives.
+	model := serveSite(t, "api.anthropic.com")
+	create(t, "untrusted", "agentvm-untrusted", strings.Replace(simplePod("solitary", "io.agentvm.profile: solitary", "",
+		"env: [{name: OPENAI_API_KEY, value: ''}, {name: ANTHROPIC_AUTH_TOKEN, value: "+key+"}]"), "busybox", "probe", 1)).ok()
+	kubectl(t, "-n", "untrusted", "wait", "--for=condition=Ready", "--timeout=4m", "pod/solitary").ok()
+	kubectl(t, "-n", "untrusted", "exec", "solitary", "--", "sh", "-c", "export KEY=$ANTHROPIC_AUTH_TOKEN; probe get https://api.anthropic.com/; probe get https://api.openai.com/").
+		fails("no such host")
+	model.expect(t, "GET api.anthropic.com/ Authorization=Bearer "+key)
+	kubectl(t, "-n", "untrusted", "delete", "pod", "solitary").ok()
+
 	// A container that would get the file before its path is known is refused.
 	apply(t, strings.Replace(secretPod, `"https://api.test/first"]`, `"https://api.test/first"], volumeMounts: [{name: keys, mountPath: /early}]`, 1))
 	patiently(t, "an event says so", func() bool { return strings.Contains(kubectl(t, "get", "events").stdout, "may be the secret FILED") })

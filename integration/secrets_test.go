@@ -123,15 +123,17 @@ func expectVisitsWithout(t *testing.T, text string) {
 func TestInspectedStreams(t *testing.T) {
 	begin(t)
 	s := serveSite(t, "api.test")
-	id, _, placeholder := withKey(t)
+	large := filepath.Join(t.TempDir(), "large")
+	execute(t, world.Noise(100<<20), "dd", "status=none", "of="+large).ok()
+	id, _, placeholder := withKey(t, "-v", large+":/large:ro")
 	sh(t, id, ask+`for v in 1.1 2; do ask -N --compressed --http$v https://api.test/events > /tmp/events$v 2>&1 & done`).ok()
 	eventually(t, "all that was sent has arrived", func() bool { return sh(t, id, "cat /tmp/events* | grep -o 'data: sec' | wc -l").stdout == "2\n" })
 
 	// The events pause for as long as these take.
-	const size = 100 << 20
-	sum := world.Sum(world.Noise(size))
-	sh(t, id, ask+`ask --http2 'https://api.test/noise?bytes=104857600' | tee /tmp/f | ask --http1.1 -T - https://api.test/sum
-		ask --http2 -T /tmp/f https://api.test/sum`).prints(sum, sum)
+	// ChaCha20 is the cipher that an emulated guest is least slow at.
+	sh(t, id, ask+`fast() { ask --tls13-ciphers TLS_CHACHA20_POLY1305_SHA256 "$@"; }
+		fast --http1.1 -o /dev/shm/f 'https://api.test/noise?bytes=4194304'; fast --http1.1 -T - https://api.test/sum < /dev/shm/f
+		fast --http2 -T /large https://api.test/sum`).prints(world.Sum(world.Noise(4<<20)), world.Sum(world.Noise(100<<20)))
 
 	close(s.resume)
 	want := strings.Repeat("data: first\n\ndata: second Bearer "+placeholder+"\n\n", 2)

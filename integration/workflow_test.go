@@ -17,6 +17,7 @@ type workflow struct {
 	Jobs map[string]struct {
 		Steps []struct {
 			Run  string
+			Env  map[string]string
 			With struct{ Path string }
 		}
 	}
@@ -52,6 +53,7 @@ const strangersTask = `
 	git config core.fsmonitor 'touch PLANTED'; git init -q '##[error]nested'
 	echo '::error::stdout'; echo 'x ##[error]stderr' >&2; echo '::stop-commands::mine'; echo '::mine::'; echo '::add-mask::x'
 	wget -qO- api.test || echo "no network$GITHUB_TOKEN"
+	curl -s -H "x-api-key: $ANTHROPIC_API_KEY" https://api.anthropic.com/; echo "$ANTHROPIC_API_KEY"
 	printf 'no end of line'; sleep 600`
 
 // TestExampleWorkflow runs the steps of deploy/github/agent.yml that are scripts, as
@@ -84,14 +86,18 @@ func TestExampleWorkflow(t *testing.T) {
 		steps    []result
 		artifact string
 	)
+	model, key := serveSite(t, "api.anthropic.com"), madeUpKey("sk-ant-")
 	for _, step := range example.Jobs["agent"].Steps {
+		for name, value := range step.Env {
+			t.Setenv(name, strings.ReplaceAll(value, "${{ secrets.ANTHROPIC_API_KEY }}", key))
+		}
 		if artifact = strings.ReplaceAll(step.With.Path, "${{ runner.temp }}", temp); step.Run != "" {
 			steps = append(steps, execute(t, nil, "bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step.Run))
 		}
 	}
 	agent := steps[0]
 	for _, want := range []string{"the tier is untrusted: the code comes from a fork", "::error::stdout", "##[error]stderr", "no network\n"} {
-		if !strings.Contains(agent.stdout, want) || agent.status != 137 {
+		if !strings.Contains(agent.stdout, want) || agent.status != 137 || strings.Contains(agent.stdout, key) {
 			t.Errorf("want the time limit's 137, and %q: %s", want, agent)
 		}
 	}
@@ -101,6 +107,7 @@ func TestExampleWorkflow(t *testing.T) {
 			t.Errorf("the runner would obey %q", commands)
 		}
 	}
-	expectVisits(t)
+	model.expect(t, "GET api.anthropic.com/ X-Api-Key="+key)
+	expectVisitsWithout(t, "api.test")
 	execute(t, nil, "sh", "-ec", `cd head; git apply "$0"; cat file; od -An -tx1 added; test ! -e "$RUNNER_TEMP/planted"`, artifact).prints("fixed", " 00 01")
 }

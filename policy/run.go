@@ -47,7 +47,7 @@ func (n Node) Admit(l Launch) (*Run, error) {
 	if _, ok := l.Annotations[TrustAnnotation]; ok && tier > r.Tier {
 		r.Cuts = append(r.Cuts, Source{Place: "annotation " + TrustAnnotation}.Notef("%s is cut to %s, since no annotation raises a tier", tier, r.Tier))
 	}
-	// A pod's first container has none of its variables, so an annotation counts too.
+	// A value can come later, with another container or in a file, so an annotation counts too.
 	supplied := func(name string) bool {
 		return slices.ContainsFunc(asked, func(s Setting) bool { return s.Name == name && (s.Key == KeySecret || s.Key == KeySecretFile) }) ||
 			slices.ContainsFunc(l.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") && entry != name+"=" })

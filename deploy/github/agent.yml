@@ -38,6 +38,8 @@ jobs:
 
       # The agent gets a copy, because the checkout action runs git in its own when the job ends.
       - name: Run the agent
+        env:
+          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
         run: |
           cp -a head "$RUNNER_TEMP/work"
           cd "$RUNNER_TEMP/work"

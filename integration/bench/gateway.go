@@ -40,7 +40,9 @@ func printGatewayMemory(ctx context.Context, w *world.World, table io.Writer) er
 		return fmt.Sprintf("probe hold-flows '%d %s' 2>&1 | head -n 1 > /tmp/out & until [ -s /tmp/out ]; do sleep 1; done; grep holding /tmp/out", flows, url)
 	}
 	stream := func(mebibytes int) string {
-		return fmt.Sprintf("curl -fsS 'https://api.test/noise?bytes=%d' | curl -fsS -T - https://api.test/sum | grep %s", mebibytes<<20, world.Sum(world.Noise(int64(mebibytes)<<20)))
+		// ChaCha20 is the cipher that an emulated guest is least slow at.
+		const curl = "curl -fsS --tls13-ciphers TLS_CHACHA20_POLY1305_SHA256"
+		return fmt.Sprintf("%s 'https://api.test/noise?bytes=%d' | %[1]s -T - https://api.test/sum | grep %[3]s", curl, mebibytes<<20, world.Sum(world.Noise(int64(mebibytes)<<20)))
 	}
 	fmt.Fprintln(table, "the gateway's peak memory (RSS)\tMiB\tagainst one request\tseconds")
 	var base float64
@@ -51,7 +53,7 @@ func printGatewayMemory(ctx context.Context, w *world.World, table io.Writer) er
 		{"2,000 TLS connections, inspected", hold("https://api.test/")},
 		{"2,000 inspected, each with a response under way", hold("https://api.test/stream")},
 		{"16 MiB down and up, inspected", stream(16)},
-		{"512 MiB down and up, inspected", stream(512)},
+		{"256 MiB down and up, inspected", stream(256)},
 	} {
 		peak, took, err := measureGateway(ctx, w, load[1])
 		if err != nil {

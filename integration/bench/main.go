@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -39,6 +38,7 @@ func run(ctx context.Context) error {
 	}
 	fmt.Printf("accelerator %s, %d cores, default settings\n\n", w.Accelerator, runtime.NumCPU())
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+	defer table.Flush()
 	if err := printStartTimes(ctx, table); err != nil {
 		return err
 	}
@@ -51,7 +51,7 @@ func run(ctx context.Context) error {
 		return err
 	}
 	fmt.Fprintln(table)
-	return errors.Join(printMatching(table), table.Flush())
+	return printMatching(table)
 }
 
 func printStartTimes(ctx context.Context, table *tabwriter.Writer) error {

@@ -63,6 +63,10 @@ const (
 // gcPercent trades a little time for memory, nearly all of which is that of idle flows.
 const gcPercent = 25
 
+// ballast is never touched, and so takes no memory. The collector counts it, and would
+// otherwise run for each megabyte that passes through a gateway with few flows.
+var ballast []byte
+
 func (c Config) confinement() jail.Confinement {
 	confinement := jail.Confinement{
 		User:            jail.OwnUser(),
@@ -118,6 +122,7 @@ func start(c Config) (*proxy, error) {
 		return nil, err
 	}
 	debug.SetGCPercent(gcPercent)
+	ballast = make([]byte, 24<<20)
 	// net/http would log what a server sent unasked, which can hold a secret.
 	log.SetOutput(io.Discard)
 	p, err := newProxy(c, dial, audit.NewReporter(os.NewFile(auditFD, "audit")))

@@ -201,3 +201,27 @@ func (n *network) followListeners(life context.Context) {
 		}
 	}
 }
+
+// upstream returns the node's proxy, if it has one.
+func (s *Sandbox) upstream() (*gateway.Upstream, error) {
+	proxy := s.node.Proxy
+	if !proxy.IsSet() {
+		return nil, nil
+	}
+	credentials, err := proxy.Credentials()
+	return &gateway.Upstream{Server: proxy.Server, TLS: proxy.TLS, Credentials: credentials, Direct: proxy.Direct}, err
+}
+
+// believedServers returns where the gateway may dial a name server or the proxy. One
+// that is given by name could be at any address.
+func (s *Sandbox) believedServers() (servers []netip.AddrPort) {
+	for _, server := range append(slices.Clip(s.policy.Network.DNSServers), s.node.Proxy.Server) {
+		name, port, _ := server.Exact()
+		if addr, ok := server.Addr(); ok {
+			servers = append(servers, netip.AddrPortFrom(addr, port))
+		} else if name.String() == "localhost" {
+			servers = append(servers, netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), port), netip.AddrPortFrom(netip.IPv6Loopback(), port))
+		}
+	}
+	return servers
+}

@@ -53,9 +53,8 @@ type Sandbox struct {
 	annotations policy.Annotations
 	policy      *policy.Run
 	inPod       bool
-	// changes are what has been added to the policy since the start.
-	changes policy.Change
-	audit   *audit.Log
+	rules       rules
+	audit       *audit.Log
 
 	vault       *secrets.Vault
 	inspection  inspection
@@ -104,6 +103,7 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	if s.policy, err = config.Admit(policy.Launch{Annotations: s.annotations, Env: b.Spec.Process.Env, CRI: b.InPod()}); err != nil {
 		return nil, err
 	}
+	s.rules.base = *s.policy
 	s.vault = secrets.NewVault(s.policy.Secrets, s.publishSecrets)
 	// A mistake in the spec is reported before any in the node.
 	if _, err := s.plan(b); err != nil {

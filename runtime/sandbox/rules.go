@@ -1,0 +1,112 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/log"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/gateway/names"
+	"github.com/agentvm/agentvm/runtime/guest"
+)
+
+// rules are the egress rules in force, which can change after the start.
+type rules struct {
+	// base is the sandbox's policy, with what the variables in supplied have opened.
+	base     policy.Run
+	supplied []string
+	changes  policy.Change
+}
+
+// Change adds egress rules for as long as the sandbox runs. When it returns, no flow
+// that they deny is left. It must not run concurrently with itself or Create.
+func (s *Sandbox) Change(ctx context.Context, change policy.Change) error {
+	n, err := s.rules.base.Changed(s.rules.changes, change)
+	if err != nil {
+		return err
+	}
+	for verb, rules := range map[string][]policy.Rule{"allow": change.Allow, "deny": change.Deny} {
+		for _, rule := range rules {
+			if err := s.audit.Note(audit.Decision{Verdict: audit.Changed, Rule: rule.String(), Reason: fmt.Sprint("agentvm ", verb, " ", rule)}); err != nil {
+				s.Fail(err)
+				return err
+			}
+		}
+	}
+	s.rules.changes = s.rules.changes.Then(change)
+	return s.enforce(ctx, n)
+}
+
+// openSupplied works @supplied out again for a container that brings a secret. A pod's
+// first container, with which its policy was made, has no variables.
+func (s *Sandbox) openSupplied(ctx context.Context, env []string) error {
+	r, known := &s.rules, len(s.rules.supplied)
+	for _, secret := range s.policy.Secrets {
+		hasValue := func(entry string) bool { return strings.HasPrefix(entry, secret.Name+"=") && entry != secret.Name+"=" }
+		if entry := secret.Name + "=supplied"; secret.Declared && slices.ContainsFunc(env, hasValue) && !slices.Contains(r.supplied, entry) {
+			r.supplied = append(r.supplied, entry)
+		}
+	}
+	if !s.inPod || len(r.supplied) == known {
+		return nil
+	}
+	again, err := s.node.Admit(policy.Launch{Annotations: s.annotations, Env: r.supplied, CRI: true})
+	if err != nil {
+		return err
+	}
+	r.base.Network.Allow, r.base.Network.Ceiling = again.Network.Allow, again.Network.Ceiling
+	n, err := r.base.Changed(r.changes, policy.Change{})
+	if err != nil {
+		return err
+	}
+	return s.enforce(ctx, n)
+}
+
+// filterTimeout keeps a guest from holding up the report of a change, which is in force by then.
+const filterTimeout = 20 * time.Second
+
+func (s *Sandbox) enforce(ctx context.Context, n policy.Network) error {
+	if err := s.network.gateway.SetNetwork(s.life, n); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, filterTimeout)
+	defer cancel()
+	filter := cmp.Or(s.filter(n), &api.Filter{Rules: []api.FilterRule{{Accept: true}}})
+	if _, err := guest.Await(ctx, s.agent, api.SetFilter, *filter); err != nil {
+		log.G(ctx).WithError(err).Warn("the guest did not change its own egress rules")
+	}
+	return nil
+}
+
+// maxServedRanges bounds the ranges of ingress that a filter lists.
+const maxServedRanges = 32
+
+// filter returns the guest's own rules for a network, or nil if it needs none.
+func (s *Sandbox) filter(n policy.Network) *api.Filter {
+	if n.Unrestricted() {
+		return nil
+	}
+	f := &api.Filter{}
+	for _, prefix := range names.StandInRanges {
+		if s.node.Proxy.IsSet() {
+			f.Rules = append(f.Rules, api.FilterRule{Prefix: prefix, Accept: true})
+		}
+	}
+	for _, rule := range n.Filter() {
+		f.Rules = append(f.Rules, api.FilterRule(rule))
+	}
+	for _, ports := range n.Ingress {
+		f.Served = append(f.Served, [2]uint16{ports.First, ports.Last})
+	}
+	if len(f.Served) > maxServedRanges {
+		f.Served = [][2]uint16{{1, 1<<16 - 1}}
+	}
+	return f
+}
