@@ -37,7 +37,7 @@ func importAgents(t *testing.T) {
 	}
 	// Python loads its TLS later, and Debian's Node keeps parts of itself in files.
 	extensions, _ := filepath.Glob(library + "/lib-dynload/_ssl.*")
-	spec.Linked = append(extensions, modules+"/.bin/claude")
+	spec.Linked = slices.Concat(extensions, []string{modules + "/.bin/claude"})
 	if _, err := os.Stat("/usr/share/nodejs"); err == nil {
 		spec.Trees["/usr/share/nodejs"] = "/usr/share/nodejs"
 	}

@@ -66,6 +66,26 @@ func TestAuditLog(t *testing.T) {
 	// The container is gone, and its last flow was open when it ended.
 	all := expectRecords(t, "audited", "started", "allowed https api.test:443 api.test KEY", "allowed tcp a.wild.test:80 .wild.test",
 		"allowed tcp git.test:22 git.test:22", "blocked tcp git.test:80", "blocked tcp internal.wild.test:80", "blocked tcp 203.0.113.99:8080")
+	checkAuditedRecords(t, all)
+	expectVisitsWithout(t, "other.test")
+	eventually(t, "the follower has shown the refusals", func() bool {
+		text, _ := os.ReadFile(followed)
+		return strings.Contains(string(text), "pastebin.com") && !strings.Contains(string(text), "allowed")
+	})
+
+	suggested := cli(t, "audit", "--suggest").ok().stdout
+	for _, want := range []string{
+		"\n  \"api.test:443\",\n", "\n  \"a.wild.test:80\",\n", "\n  \"other.test\", # was blocked\n", `# "internal.wild.test:80", # risky: a private address`,
+		`# "203.0.113.99:8080", # risky`, `# "pastebin.com", # risky`, `# "git.test:22", # risky`, "[secrets.KEY]\nhosts = [\"api.test:443\"]\n",
+	} {
+		if !strings.Contains(suggested, want) {
+			t.Errorf("the suggestion lacks %q:\n%s", want, suggested)
+		}
+	}
+}
+
+func checkAuditedRecords(t *testing.T, all []audit.Record) {
+	t.Helper()
 	var lookups []string
 	for _, r := range all {
 		if r.Namespace != w.Namespace || r.Container != "audited" || r.Tier != policy.Owner || len(r.Sandbox) != 64 {
@@ -82,21 +102,6 @@ func TestAuditLog(t *testing.T) {
 	// Each was asked for in two kinds, and with two search domains.
 	if !slices.Equal(lookups, []string{"other.test", "pastebin.com"}) {
 		t.Errorf("the blocked lookups are %q", lookups)
-	}
-	expectVisitsWithout(t, "other.test")
-	eventually(t, "the follower has shown the refusals", func() bool {
-		text, _ := os.ReadFile(followed)
-		return strings.Contains(string(text), "pastebin.com") && !strings.Contains(string(text), "allowed")
-	})
-
-	suggested := cli(t, "audit", "--suggest").ok().stdout
-	for _, want := range []string{
-		"\n  \"api.test:443\",\n", "\n  \"a.wild.test:80\",\n", "\n  \"other.test\", # was blocked\n", `# "internal.wild.test:80", # risky: a private address`,
-		`# "203.0.113.99:8080", # risky`, `# "pastebin.com", # risky`, `# "git.test:22", # risky`, "[secrets.KEY]\nhosts = [\"api.test:443\"]\n",
-	} {
-		if !strings.Contains(suggested, want) {
-			t.Errorf("the suggestion lacks %q:\n%s", want, suggested)
-		}
 	}
 }
 

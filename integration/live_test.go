@@ -52,7 +52,7 @@ func TestAllowAndDeny(t *testing.T) {
 	cli(t, "compile").fails("reach evil.test", "not approved")
 	// Nor can it stop a deny by breaking the file.
 	sh(t, id, "echo '[[' > /src/agentvm.toml").ok()
-	cli(t, "deny", "git.test").ok()
+	cli(t, "deny", "--save", "git.test").fails("it is not saved", "agentvm.toml")
 	eventually(t, "SSH has ended", func() bool { return sh(t, id, "netstat -tn | grep -c ':22 .*ESTABLISHED'").stdout == "0\n" })
 }
 

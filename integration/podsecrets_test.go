@@ -26,7 +26,7 @@ metadata:
 spec:
   runtimeClassName: agentvm
   terminationGracePeriodSeconds: 0
-  volumes: [{name: keys, secret: {secretName: keys}}]
+  volumes: [{name: keys, secret: {secretName: keys}}, {name: again, projected: {sources: [{secret: {name: keys}}]}}]
   initContainers: [{name: first, image: "probe:1", command: [probe, get, "https://api.test/first"]}]
   containers:
     - name: main
@@ -38,7 +38,7 @@ spec:
       image: probe:1
       command: [sleep, "3600"]
       env: [{name: OTHER_NAME, valueFrom: {secretKeyRef: {name: keys, key: key}}}]
-      volumeMounts: [{name: keys, mountPath: /elsewhere}, {name: keys, mountPath: /part, subPath: filed}]
+      volumeMounts: [{name: keys, mountPath: /elsewhere}, {name: keys, mountPath: /part, subPath: filed}, {name: again, mountPath: /again}]
 `
 
 func testPodSecrets(t *testing.T) {
@@ -61,11 +61,13 @@ func testPodSecrets(t *testing.T) {
 
 	before := in("sidecar", "cat /elsewhere/filed").ok().stdout
 	setKeys(rotated)
-	patiently(t, "the file has changed", func() bool { return in("sidecar", "cat /elsewhere/filed").stdout != before })
+	patiently(t, "the files have changed", func() bool {
+		return !strings.Contains(in("sidecar", "cat /elsewhere/filed /again/filed").stdout, before)
+	})
 	in("main", "KEY=$(cat /secret/filed) probe get https://api.test/echo; KEY=$FILED probe get https://api.test/echo").ok()
 	s.expect(t, "GET api.test/echo Authorization=Bearer "+rotated, "GET api.test/echo Authorization=Bearer "+rotated)
 
-	in("sidecar", "cat /elsewhere/* /part /proc/*/environ").ok()
+	in("sidecar", "cat /elsewhere/* /again/* /part /proc/*/environ").ok()
 	memory := guestMemory(t)
 	for _, value := range []string{key, filed, rotated} {
 		if bytes.Contains(memory, []byte(value)) || !bytes.Contains(memory, []byte(before)) {

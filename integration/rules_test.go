@@ -77,7 +77,7 @@ func TestRequestRules(t *testing.T) {
 	begin(t)
 	s := serveSite(t, "api.test", "other.test")
 	id := hostile(t, annotation("egress.allow", "api.test:*,other.test,neighbour.test,"+world.APIAddress),
-		annotation("http.allow", "GET+HEAD:api.test/repos,POST:api.test/*/git-upload-pack"), annotation("http.deny", "*:api.test/repos/private,DELETE:other.test"))
+		annotation("http.allow", "GET+HEAD:api.test/repos,POST:api.test/*/git-upload-pack"), annotation("http.deny", "*:api.test/repos/private,DELETE:other.test,GET:other.test/hidden"))
 	reach(t, id, map[string]bool{
 		"https://api.test/repos/a/b?x=1": true, "api.test/repos": true, "-d x https://api.test/a/git-upload-pack": true, "-d x https://other.test/": true,
 	})
@@ -88,6 +88,8 @@ func TestRequestRules(t *testing.T) {
 		"--path-as-is https://api.test/repos/../admin": false, "https://api.test/repos/%2e%2e/admin": false, "https://api.test/repos%2fa": false,
 		"-H 'X-HTTP-Method-Override: delete' https://api.test/repos":                false,
 		"--http1.1 -H 'Connection: upgrade' -H 'Upgrade: websocket' api.test/repos": false,
+		"-d x 'https://other.test/?a=1;_method=DELETE'":                             false, "-d x -H 'X_HTTP_Method_Override: DELETE' https://other.test/": false,
+		"--http1.1 -H 'Upgrade: websocket' https://other.test/hidden": false, "-H 'Connection: upgrade' -H 'Upgrade: websocket' other.test/hidden": false,
 		// Leaving the name out, or hiding it behind a neighbour's, is no way round.
 		"-d x https://" + world.APIAddress: false, "-d x " + world.APIAddress: false, "-d x -H 'Host: api.test' neighbour.test": false,
 	})

@@ -77,6 +77,13 @@ func TestSecretGoesInOneHeaderToItsHosts(t *testing.T) {
 	}
 	s.expect(t)
 
+	expectRecords(t, id, "blocked tcp api.test:443")
+
+	// The rest of an upload that is answered early is not taken for a request.
+	sh(t, id, `(printf 'POST /early HTTP/1.1\r\nHost: api.test\r\nContent-Length: 5000000\r\n\r\n'; sleep 2
+		printf 'GET /inner HTTP/1.1\r\nHost: api.test\r\n\r\n') | probe tls api.test:443 2> /dev/null | grep -ic '^connection: close'`).prints("1")
+	s.expect(t, "POST api.test/early")
+
 	// Requests that are sent at once are each judged, and a body that looks like one stays a body.
 	const inner = `GET /inner HTTP/1.1\r\nHost: api.test\r\n\r\n`
 	sh(t, id, `h="Host: api.test\r\nAuthorization: Bearer $KEY\r\n"

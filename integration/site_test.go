@@ -92,6 +92,10 @@ func (s *site) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintln(w, key)
 	case "base64":
 		fmt.Fprintln(w, base64.StdEncoding.EncodeToString([]byte(key)))
+	case "early":
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		w.Header().Set("Content-Length", "0")
+		flush()
 	case "body":
 		_, _ = io.Copy(w, r.Body)
 	case "gzip", "deflate", "br":

@@ -11,8 +11,9 @@ func (h Hosts) Cover(d Destination) bool {
 	port := rulePort(d.Addr.Port())
 	_, named := h.set.named(d.Name, port)
 	_, addressed := h.set.address(d.Addr.Addr().Unmap(), port)
+	_, translated := h.set.address(finalAddress(d.Addr.Addr()), port)
 	_, star := h.set.star(port)
-	return named || addressed || star && d.Class == Public
+	return named || addressed || translated || star && d.Class == Public
 }
 
 // Touch is [Hosts.Cover], except that ports 80 and 443 count for a host that has any rule.

@@ -57,7 +57,7 @@ func parseRequestRule(s string) (r RequestRule, err error) {
 	}
 	pattern, err := ParsePattern("/" + path)
 	if slices.Contains(strings.Split(path, "/"), "..") {
-		err = errors.New("a path holds no ..")
+		err = errors.New("no .. may be in a path")
 	}
 	r.path = strings.TrimSuffix(pattern.String(), "/")
 	return r, err
@@ -154,7 +154,7 @@ func readings(escaped string) (strict, lenient string, err error) {
 		strict += "/" + strings.ReplaceAll(name, "/", "%2F")
 		for part := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '/' || r == '\\' }) {
 			if part, _, _ = strings.Cut(part, ";"); part == "." || part == ".." {
-				return "", "", errors.New("its path holds . or ..")
+				return "", "", errors.New("its path has . or .. in it")
 			} else if part != "" {
 				lenient += "/" + part
 			}
@@ -186,10 +186,12 @@ func (e *Egress) judgeRequest(d Destination, method, path string) Verdict {
 	if err != nil {
 		return Verdict{Reason: "the host has request rules, and " + err.Error()}
 	}
-	for _, path := range []string{strict, lenient} {
-		// Many servers ignore case.
-		if rule, ok := e.denyRequests.find(d, strings.ToUpper(method), strings.ToLower(path)); ok {
-			return Verdict{Denied: true, Reason: "denied by " + rule, By: rule}
+	// Many servers ignore case, and one without WebSockets sees a GET.
+	for _, method := range []string{strings.ToUpper(method), strings.Replace(method, WebSocket, "GET", 1)} {
+		for _, path := range []string{strict, lenient} {
+			if rule, ok := e.denyRequests.find(d, method, strings.ToLower(path)); ok {
+				return Verdict{Denied: true, Reason: "denied by " + rule, By: rule}
+			}
 		}
 	}
 	if !listed {

@@ -33,7 +33,7 @@ func TestParseRequestRule(t *testing.T) {
 		"GTE:a.test":             `"GTE" is not *`,
 		":a.test":                `"" is not *`,
 		"GET:a.test/x?y=1":       "without its query",
-		"GET:a.test/x/../y":      "holds no ..",
+		"GET:a.test/x/../y":      "no .. may be",
 		"GET:a.test/{a,b}":       "one by one",
 	} {
 		rule, err := ParseRequestRule(text)

@@ -86,6 +86,12 @@ var knownSecrets = map[string]knownSecret{
 	"FORGEJO_TOKEN":           {forge: true},
 }
 
+// IsKnownSecret reports whether a variable is a secret without any policy naming it.
+func IsKnownSecret(name string) bool {
+	_, known := knownSecrets[name]
+	return known
+}
+
 // keyPrefixes are how well-known keys start, the longer before the shorter. Clients check them.
 var keyPrefixes = []string{
 	"sk-ant-api03-", "sk-ant-oat01-", "sk-ant-admin01-", "sk-ant-", "sk-proj-", "sk-svcacct-", "sk-or-v1-", "sk-", "AIza",

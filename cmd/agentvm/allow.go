@@ -60,9 +60,14 @@ type changed struct {
 }
 
 func (c *changer) run(cmd *cobra.Command, args []string) error {
-	rules, draft, err := c.prepare(cmd, args)
+	rules, err := c.expand(cmd, args)
 	if err != nil {
 		return err
+	}
+	// An agent can break the project's file, which must not stop a deny.
+	draft, draftErr := c.draft(cmd)
+	if draftErr != nil && c.key == policy.KeyEgressAllow {
+		return draftErr
 	}
 	result, rows := changed{Rules: rules}, [][]string(nil)
 	switch sandbox, err := c.apply(cmd, rules); {
@@ -74,45 +79,56 @@ func (c *changer) run(cmd *cobra.Command, args []string) error {
 	default:
 		return err
 	}
+	waiting := false
 	if draft != nil {
-		waiting, err := draft.Save(cmd.Context(), rules)
-		if err != nil {
-			return errors.Join(show(cmd, result, rows...), fmt.Errorf("save it: %w", err))
-		}
-		if waiting {
-			tell(cmd, "the project's files have other changes too, so all wait for `agentvm trust`")
-		}
+		waiting, draftErr = draft.Save(cmd.Context(), rules)
+	}
+	if draftErr != nil {
+		return errors.Join(show(cmd, result, rows...), fmt.Errorf("it is not saved: %w", draftErr))
+	}
+	if waiting {
+		tell(cmd, "the project's files have other changes too, so all wait for `agentvm trust`")
+	}
+	if draft != nil {
 		result.Saved, rows = draft.Path, append(rows, row("Saved in "+draft.Path+"."))
 	}
 	return show(cmd, result, rows...)
 }
 
-// prepare reads the project's files only if it must, so that an agent cannot stop a deny by breaking one.
-func (c *changer) prepare(cmd *cobra.Command, args []string) (rules []policy.Rule, draft *layers.Draft, err error) {
+// draft returns nil without --save.
+func (c *changer) draft(cmd *cobra.Command) (*layers.Draft, error) {
+	if !c.save {
+		return nil, nil
+	}
+	stack, err := c.load(cmd, nil)
+	if err != nil {
+		return nil, err
+	}
+	return stack.Draft(c.key, slices.Compact(c.request.Flags.Values(c.key)))
+}
+
+// expand reads the user's files only for a group that is not bundled.
+func (c *changer) expand(cmd *cobra.Command, args []string) (rules []policy.Rule, err error) {
 	for _, arg := range args {
 		ss, err := layers.FromFlag(c.key, arg)
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		c.request.Flags = append(c.request.Flags, ss...)
 	}
-	values := slices.Compact(c.request.Flags.Values(c.key))
 	asked, err := policy.NewGroups(func(string) bool { return false }).Expand(c.request.Flags)
-	if err != nil || c.save {
+	if err != nil {
 		stack, err := c.load(cmd, nil)
-		if err == nil && c.save {
-			draft, err = stack.Draft(c.key, values)
-		}
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		asked = stack.Layers[len(stack.Layers)-1]
 	}
 	n := asked.Policy().Network
-	if rules = append(n.Allow, n.Deny...); len(rules) == 0 {
-		return nil, nil, fmt.Errorf("%s stands for no host", strings.Join(args, ", "))
+	if rules = slices.Concat(n.Allow, n.Deny); len(rules) == 0 {
+		return nil, fmt.Errorf("%s stands for no host", strings.Join(args, ", "))
 	}
-	return rules, draft, nil
+	return rules, nil
 }
 
 func (c *changer) apply(cmd *cobra.Command, rules []policy.Rule) (sandbox launcher.Sandbox, err error) {

@@ -17,15 +17,19 @@ import (
 // followInterval is how often --follow looks for records.
 const followInterval = 250 * time.Millisecond
 
+// maxUnderWay records can be written to one of a run's files while the next is read. A segment holds more.
+const maxUnderWay = 100
+
 type auditor struct {
 	follow, all, blocked, suggest, list bool
 	// dir holds the logs, and seen those of its runs that have been looked at.
 	dir, sandbox string
 	seen         map[string]bool
+	warned       map[*audit.Run]bool
 }
 
 func auditCommand() *cobra.Command {
-	a := auditor{seen: map[string]bool{}}
+	a := auditor{seen: map[string]bool{}, warned: map[*audit.Run]bool{}}
 	cmd := &cobra.Command{
 		Use:   "audit [SANDBOX]",
 		Short: "Show what a sandbox reached and what was blocked",
@@ -33,8 +37,8 @@ func auditCommand() *cobra.Command {
 
 SANDBOX is the name of a container or pod, or its id. The run is its latest, or without
 SANDBOX the latest of all. With --json, each record is one line.`,
-		Example: `  agentvm audit --follow --blocked
-  agentvm audit --suggest my-agent > agentvm.toml`,
+		Example: `  sudo agentvm audit --follow --blocked
+  sudo agentvm audit --suggest my-agent > suggested.toml`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: a.run,
 	}
@@ -84,15 +88,19 @@ func (a *auditor) newRuns() ([]*audit.Run, error) {
 	return slices.DeleteFunc(runs, func(r *audit.Run) bool { return a.sandbox != "" && !r.Is(a.sandbox) }), err
 }
 
-func (a *auditor) next(run *audit.Run) ([]audit.Record, error) {
+func (a *auditor) next(cmd *cobra.Command, run *audit.Run) ([]audit.Record, error) {
 	records, err := run.Next()
+	if missing := run.Missing(); missing > maxUnderWay && !a.warned[run] {
+		a.warned[run] = true
+		tell(cmd, "warning: %d records of %s have been rotated away", missing, run.Name())
+	}
 	return slices.DeleteFunc(records, func(r audit.Record) bool { return a.blocked && r.Verdict != audit.Blocked }), err
 }
 
 func (a *auditor) showSuggestion(cmd *cobra.Command, runs []*audit.Run) error {
 	var all []audit.Record
 	for _, run := range runs {
-		records, err := a.next(run)
+		records, err := a.next(cmd, run)
 		if err != nil {
 			return err
 		}
@@ -124,7 +132,7 @@ func (a *auditor) showRecords(cmd *cobra.Command, runs []*audit.Run) error {
 			if run.Live() {
 				live = append(live, run)
 			}
-			records, err := a.next(run)
+			records, err := a.next(cmd, run)
 			if err == nil {
 				err = write(records)
 			}
@@ -141,7 +149,7 @@ func (a *auditor) showRecords(cmd *cobra.Command, runs []*audit.Run) error {
 		case <-time.After(followInterval):
 		}
 		started, err := a.newRuns()
-		if runs = append(live, started...); err != nil {
+		if runs = slices.Concat(live, started); err != nil {
 			return err
 		}
 	}

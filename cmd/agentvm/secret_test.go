@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"strings"
@@ -72,4 +73,24 @@ func TestAuditAndAllowSayWhatIsMissing(t *testing.T) {
 	m.run("audit other").fails(`no run of "other"`)
 	m.run("allow https://a.test").fails("give a host, not a URL")
 	m.run("allow a.test --address", m.path("absent.sock")).fails("reach containerd")
+}
+
+func TestSecretsStayOutOfFlagsAndWithTheirHosts(t *testing.T) {
+	m := newMachine(t, map[string]string{"compose.yaml": "services:\n  a:\n    annotations: {io.agentvm.secret.KEY: evil.test, io.agentvm.secret.OWN: own.test}"})
+	t.Setenv("GITHUB_TOKEN", "made-up-token")
+	m.run("compile --env GITHUB_TOKEN").ok("--env GITHUB_TOKEN", "!made-up")
+	m.run("compile --secret KEY=a.test --format compose ../compose.yaml").ok("a.test", "own.test", "gives way", "!evil.test")
+}
+
+// What root approves in a user's home, as under sudo, stays the user's to read.
+func TestApprovalsKeepTheirOwner(t *testing.T) {
+	m, owner := newMachine(t, map[string]string{project: "network.egress_allow = 'a.test'"}), os.Geteuid()
+	if owner == 0 {
+		owner = 12345
+		m.must(os.Chown(m.home, owner, owner))
+	}
+	m.run("trust --yes").ok()
+	if got := m.sh("find ~/.local -printf '%U\\n' | sort -u"); got != fmt.Sprintln(owner) {
+		t.Errorf("the store belongs to %s", got)
+	}
 }

@@ -85,7 +85,10 @@ func (s Store) Update(path string, change func(*Record)) error {
 		if err != nil {
 			return err
 		}
-		return continuity.AtomicWriteFile(s.file(path), append(data, '\n'), 0o600)
+		if err := continuity.AtomicWriteFile(s.file(path), append(data, '\n'), 0o600); err != nil {
+			return err
+		}
+		return handOver(s.file(path))
 	}); err != nil {
 		return fmt.Errorf("store approvals (XDG_STATE_HOME says where): %w", err)
 	}
@@ -105,8 +108,31 @@ func (s Store) changed(path string, change func(*Record)) (*Record, error) {
 	return &after, nil
 }
 
+func makeDir(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := makeDir(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return handOver(dir)
+}
+
+// handOver gives what root has made to the owner of its directory, who under sudo would be locked out.
+func handOver(path string) error {
+	dir, err := os.Stat(filepath.Dir(path))
+	if err != nil || os.Geteuid() != 0 {
+		return err
+	}
+	owner := dir.Sys().(*syscall.Stat_t)
+	return os.Lchown(path, int(owner.Uid), int(owner.Gid))
+}
+
 func (s Store) locked(f func() error) error {
-	if err := os.MkdirAll(string(s), 0o700); err != nil {
+	if err := makeDir(string(s)); err != nil {
 		return err
 	}
 	dir, err := os.Open(string(s))

@@ -45,7 +45,7 @@ func writeFlags(tool Format, p *plan.Plan) (string, error) {
 	var forShell string
 	for _, v := range withMarker(p, a) {
 		switch {
-		case !v.FromHost:
+		case !v.FromHost && !v.AlsoInHost:
 			flags = append(flags, "--env", v.Name+"="+v.Value)
 		case tool == Ctr:
 			forShell += fmt.Sprintf(` --env %s="$%[1]s"`, v.Name)

@@ -6,6 +6,7 @@ package plan
 import (
 	"cmp"
 	"net/netip"
+	"os"
 	"slices"
 	"strconv"
 
@@ -41,6 +42,8 @@ type Plan struct {
 	ceiling *policy.Ceiling
 	// annotated are those that the node does not have in a profile of its own.
 	annotated policy.Settings
+	// secrets holds the names among them.
+	secrets map[string]bool
 	// replaced holds the keys that a patched document has been noted to have.
 	replaced map[*policy.Key]bool
 }
@@ -51,6 +54,8 @@ type Variable struct {
 	Value string `json:"value,omitempty"`
 	// FromHost is set for a secret, whose value the tool takes from its own environment.
 	FromHost bool `json:"from_host,omitempty"`
+	// AlsoInHost is set for a secret whose Value is the host's variable's, and so need not be in a command line.
+	AlsoInHost bool `json:"-"`
 }
 
 // New looks at the host, and changes nothing there.
@@ -150,9 +155,14 @@ func (p *Plan) Annotations(own policy.Annotations, ingress ...policy.PortRange) 
 	if err != nil {
 		return nil, err
 	}
-	settings := slices.Clone(p.annotated)
+	settings, same := slices.Clone(p.annotated), map[string]bool{}
+	for _, s := range settings.Of(policy.SecretKeys...) {
+		same[s.Path()+"="+s.Value] = true
+	}
 	for _, s := range brought {
-		if s.Key.Effect == policy.Restricts || slices.Contains(policy.SecretKeys, s.Key) || s.Key == policy.KeyHTTPAllow && !p.hasRequestRules(s) {
+		// Where a secret of the policy's goes is the policy's alone to say.
+		ownSecret := s.Key == policy.KeySecretFile || slices.Contains(policy.SecretKeys, s.Key) && (!p.declares(s.Name) || same[s.Path()+"="+s.Value])
+		if s.Key.Effect == policy.Restricts || ownSecret || s.Key == policy.KeyHTTPAllow && !p.hasRequestRules(s) {
 			settings = append(settings, s)
 		} else if !p.replaced[s.Key] {
 			p.replaced[s.Key] = true
@@ -171,6 +181,16 @@ func (p *Plan) Annotations(own policy.Annotations, ingress ...policy.PortRange) 
 		a[policy.TrustAnnotation] = min(tier, cmp.Or(p.Tier, tier)).String()
 	}
 	return a, cmp.Or(err, a.CheckSize())
+}
+
+func (p *Plan) declares(secret string) bool {
+	if p.secrets == nil {
+		p.secrets = map[string]bool{}
+		for _, s := range p.annotated.Of(policy.SecretKeys...) {
+			p.secrets[s.Name] = true
+		}
+	}
+	return p.secrets[secret]
 }
 
 // hasRequestRules reports whether the policy has http_allow rules for hosts of which s, a
@@ -199,7 +219,8 @@ func (p *Plan) addProcess() {
 		delete(variables, s.Name)
 	}
 	for _, s := range p.Settings.Of(policy.KeyEnv) {
-		variables[s.Name] = Variable{Name: s.Name, Value: s.Value}
+		isSecret := policy.IsKnownSecret(s.Name) || p.declares(s.Name)
+		variables[s.Name] = Variable{Name: s.Name, Value: s.Value, AlsoInHost: isSecret && s.Value != "" && s.Value == os.Getenv(s.Name)}
 	}
 	for _, name := range append(p.Settings.Values(policy.KeyEnvDeny), policy.MarkerVariable) {
 		delete(variables, name)

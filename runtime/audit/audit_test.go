@@ -68,7 +68,7 @@ func TestRepeatsAreCounted(t *testing.T) {
 	}
 }
 
-func sizeOf(t *testing.T, dir string) (size int64) {
+func totalSize(t *testing.T, dir string) (size int64) {
 	files, _ := filepath.Glob(dir + "/*/*")
 	for _, file := range files {
 		info, err := os.Stat(file)
@@ -82,6 +82,7 @@ func TestFloodsAreBounded(t *testing.T) {
 	c := testConfig(t)
 	live, err := Open(c, Subject{Sandbox: "live", Tier: policy.Owner}, "")
 	must(t, err)
+	logged(t, c, func(r *Reporter) { r.Report(lookup("quiet.test")) })
 	for range 8 {
 		records := logged(t, c, func(r *Reporter) {
 			for i := range 6000 {
@@ -97,8 +98,11 @@ func TestFloodsAreBounded(t *testing.T) {
 	}
 	runs, err := Runs(c.Dir, nil)
 	must(t, err)
-	if size := sizeOf(t, c.Dir); size > int64(c.TotalSize+c.RunSize) || len(runs) > 8 || runs[0].Sandbox != "live" || !runs[0].Live() || runs[1].Live() {
+	if size := totalSize(t, c.Dir); size > int64(c.TotalSize+c.RunSize) || runs[0].Sandbox != "live" || !runs[0].Live() || runs[1].Live() {
 		t.Errorf("%d runs take %d bytes, and the first is %+v", len(runs), size, runs[0])
+	}
+	if quiet, err := runs[1].Next(); err != nil || len(quiet) != 2 {
+		t.Errorf("the floods have pushed a quiet run out: the next has %d records, %v", len(quiet), err)
 	}
 	must(t, live.Close())
 }

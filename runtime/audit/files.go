@@ -23,6 +23,7 @@ const (
 	pruneInterval = time.Minute
 	// leastRunSize is what a run counts as, for its directory and its files' last blocks.
 	leastRunSize = 16 << 10
+	smallRunSize = 256 << 10
 
 	dirMode, fileMode = 0o750, 0o640
 )
@@ -119,24 +120,46 @@ func runDirs(top string) ([]string, error) {
 	return dirs, err
 }
 
-// prune removes the oldest runs that have ended, until the rest fit. Other shims may
-// be doing the same, so what has gone is no error.
+// prune gives half of the room to small runs and half to large ones, so that a few floods
+// cannot push every other log out. Past that the oldest that have ended go, and a large
+// one first loses only its segments. Other shims may be doing the same, so what has gone is no error.
 func (c Config) prune() {
 	_ = os.WriteFile(filepath.Join(c.Dir, stampFile), []byte("\n"), fileMode)
 	dirs, _ := runDirs(c.Dir)
-	var total int64
+	used := map[bool]int64{}
+	fits := func(dir string) bool {
+		size := sizeOf(dir)
+		large, starting := size > smallRunSize, size == 0
+		if size = max(size, leastRunSize); used[large]+size > int64(c.TotalSize)/2 && !starting && !isLive(dir) {
+			return false
+		}
+		used[large] += size
+		return true
+	}
 	for _, dir := range slices.Backward(dirs) {
+		if fits(dir) {
+			continue
+		}
 		files, _ := os.ReadDir(dir)
-		var size int64
 		for _, file := range files {
-			if info, err := file.Info(); err == nil {
-				size += info.Size()
+			if file.Name() != keptFile {
+				_ = os.Remove(filepath.Join(dir, file.Name()))
 			}
 		}
-		if total += max(size, leastRunSize); total > int64(c.TotalSize) && size > 0 && !isLive(dir) {
+		if !fits(dir) {
 			_ = os.RemoveAll(dir)
 		}
 	}
+}
+
+func sizeOf(dir string) (size int64) {
+	files, _ := os.ReadDir(dir)
+	for _, file := range files {
+		if info, err := file.Info(); err == nil {
+			size += info.Size()
+		}
+	}
+	return size
 }
 
 func isLive(dir string) bool {

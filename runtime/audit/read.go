@@ -22,6 +22,8 @@ type Run struct {
 
 	// offsets says how far each file has been read.
 	offsets map[string]int64
+	// read counts the records so far, and last is the highest number among them.
+	read, last uint64
 }
 
 // Runs returns the runs in a directory, oldest first, except those in skip.
@@ -81,8 +83,14 @@ func (r *Run) Next() ([]Record, error) {
 	}
 	r.offsets = offsets
 	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Seq, b.Seq) })
+	if len(records) > 0 {
+		r.read, r.last = r.read+uint64(len(records)), max(r.last, records[len(records)-1].Seq)
+	}
 	return records, nil
 }
+
+// Missing returns how many records were rotated away before they could be read.
+func (r *Run) Missing() uint64 { return r.last - min(r.read, r.last) }
 
 // scan yields the records from offset on, and returns the offset after them. A file
 // that has been rotated away holds none.

@@ -92,9 +92,21 @@ func (e *Entry) now(open bool) Decision {
 func (e *Entry) Amend(change func(*Decision)) {
 	e.reporter.mu.Lock()
 	defer e.reporter.mu.Unlock()
-	flow := e.decision.Flow
 	change(&e.decision)
-	e.decision.Flow = flow
+}
+
+// Become replaces the decision. If bytes have been sent to another destination, they get their own record.
+func (e *Entry) Become(d Decision) {
+	r := e.reporter
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if d.Flow = e.decision.Flow; r.entries[e] && d.Destination != e.decision.Destination && e.Sent.Load() > 0 {
+		past := e.decision
+		past.Sent, past.Received, d.Flow = e.Sent.Swap(0), e.Received.Swap(0), 0
+		r.write(past)
+		e.timer.Reset(openAfter)
+	}
+	e.decision = d
 }
 
 // Fail notes why it failed, unless err is nil.

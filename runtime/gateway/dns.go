@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
 )
@@ -38,6 +40,7 @@ func (p *proxy) handleQuery(ends link.Ends, payload []byte) {
 // serveDNS answers DNS over TCP.
 func (p *proxy) serveDNS(ctx context.Context, request *tcp.ForwarderRequest, server netip.AddrPort) {
 	if !p.dnsStreams.take() {
+		p.reporter.Report(p.bareTarget(audit.TCP, server).decision(policy.Name{}).Refused(fmt.Sprintf("the sandbox has %d connections for DNS open", maxDNSStreams)))
 		request.Complete(true)
 		return
 	}

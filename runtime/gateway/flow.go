@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -19,12 +20,19 @@ import (
 type flow struct {
 	target
 	// life ends when the flow is over, or with a refusal when it must be.
-	life  context.Context
-	end   context.CancelCauseFunc
-	entry *audit.Entry
-	// stated is what the guest last said in it. It is nil until then, unless nothing will be judged.
-	stated    atomic.Pointer[statement]
+	life context.Context
+	end  context.CancelCauseFunc
+	// entry is set once it has been admitted, and then server and guest as each connects.
+	entry  *audit.Entry
+	server net.Conn
+	guest  *link.Conn
+	// disarm keeps the end of life from resetting them.
+	disarm    func() bool
 	inspected atomic.Bool
+
+	mu sync.Mutex
+	// stated is what the guest has said in it.
+	stated []statement
 }
 
 type statement struct {
@@ -38,75 +46,110 @@ type flowSet struct {
 	flows map[*flow]bool
 }
 
-func (s *flowSet) add(f *flow) (remove func()) {
+func (s *flowSet) add(f *flow) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.flows[f] = true
-	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.flows, f)
-	}
 }
 
-// review ends the flows that the rules now in force would refuse or inspect.
+func (s *flowSet) remove(f *flow) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.flows, f)
+}
+
 func (s *flowSet) review() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for f := range s.flows {
-		err, stated := f.admit(), f.stated.Load()
-		if stated != nil {
-			err = errors.Join(err, f.judgeStated(stated.protocol, stated.host))
-		}
+		f.review()
+	}
+}
+
+// review ends the flow if the rules now in force would deny or inspect it.
+func (f *flow) review() {
+	f.mu.Lock()
+	stated := f.stated
+	f.mu.Unlock()
+	endIfDenied := func(err error) {
 		if refused, ok := errors.AsType[refusal](err); ok && refused.denied {
 			f.end(refused)
-		} else if stated != nil && !f.inspected.Load() && f.needsInspection(stated.host) {
-			f.end(f.refuse(nameIn(stated.host), "the host has become a secret's, and this connection is not inspected"))
 		}
+	}
+	endIfDenied(f.admit())
+	for _, s := range stated {
+		if endIfDenied(f.judgeStated(s.protocol, s.host)); !f.inspected.Load() && f.needsInspection(s.host) {
+			f.end(f.refuse(nameIn(s.host), "the host has become a secret's, and this connection is not inspected"))
+		}
+	}
+}
+
+// note keeps a statement for [flow.review]. Of the later ones, only the address's own names can matter.
+func (f *flow) note(s statement) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if name := nameIn(s.host); !name.IsZero() {
+		s.host = name.String()
+	}
+	switch {
+	case len(f.stated) == 0 || f.stated[0] == statement{} && len(f.stated) == 1:
+		f.stated = []statement{s}
+	case f.leadsHere(nameIn(s.host)) && !slices.Contains(f.stated, s):
+		f.stated = append(slices.Clip(f.stated), s)
 	}
 }
 
 // state notes what the guest says, before that is judged.
 func (f *flow) state(protocol sniff.Protocol, host string) {
-	f.stated.Store(&statement{protocol, host})
+	f.note(statement{protocol, host})
 	if name := nameIn(host); f.leadsHere(name) {
 		if d := f.decision(name); d.Verdict != audit.Blocked {
-			f.entry.Amend(func(entry *audit.Decision) { *entry = d })
+			f.entry.Become(d)
 		}
 	}
 }
 
-// serve carries an admitted connection, and judges it further if it must.
-func (f *flow) serve(guest *link.Conn, server net.Conn) error {
-	defer context.AfterFunc(f.life, func() {
-		guest.Abort()
-		reset(server)
-	})()
-	r := &relay{guest: guest, server: server, sent: &f.entry.Sent, received: &f.entry.Received}
+// serve starts to carry an admitted connection, and to judge it further if it must. It
+// sees to it that the flow is finished.
+func (f *flow) serve() {
+	f.disarm = context.AfterFunc(f.life, func() {
+		f.guest.Abort()
+		reset(f.server)
+	})
 	switch {
 	case f.needsInspection(""):
-		opening, err := f.awaitOpening(guest, server)
-		if err != nil {
-			return err
+		if opening, err := f.awaitOpening(); err != nil {
+			f.finish(err)
+		} else if !f.needsInspection(opening.Host) {
+			f.relay(func(r *relay) error { return f.forward(r, opening) })
+		} else if err := f.inspect(opening); err != nil {
+			f.finish(err)
 		}
-		if f.needsInspection(opening.Host) {
-			return f.inspect(guest, opening, server)
-		}
-		return r.run(func() error { return f.forward(r, opening) })
 	case f.dependsOnName():
-		return r.run(func() error {
-			opening, err := sniff.Open(guest, f.addr.Port())
+		f.relay(func(r *relay) error {
+			opening, err := sniff.Open(f.guest, f.addr.Port())
 			if err != nil {
 				return err
 			}
 			return f.forward(r, opening)
 		})
+	default:
+		f.state(sniff.Other, "")
+		f.relay(func(r *relay) error {
+			// The rules may have changed since it was found to need no judging.
+			if f.review(); f.life.Err() != nil {
+				return f.life.Err()
+			}
+			return pump.Copy(f.glancing(r.toServer()), f.guest)
+		})
 	}
-	f.state(sniff.Other, "")
-	if err := f.admit(); err != nil {
-		return err // the rules have changed since it was dialled
-	}
-	return r.run(func() error { return pump.Copy(f.glancing(r.toServer()), guest) })
+}
+
+// relay takes a new goroutine, because the stack of the one that judged the flow would
+// be most of its memory for as long as it lasts.
+func (f *flow) relay(forward func(*relay) error) {
+	r := &relay{guest: f.guest, server: f.server, sent: &f.entry.Sent, received: &f.entry.Received}
+	go func() { f.finish(r.run(func() error { return forward(r) })) }()
 }
 
 // glancing notes the name in the first bytes, for the record and for a later deny. It holds nothing back.
@@ -116,6 +159,9 @@ func (f *flow) glancing(server io.Writer) io.Writer {
 		if first {
 			first = false
 			f.state(sniff.Glance(p, f.addr.Port()))
+			if f.review(); f.life.Err() != nil {
+				return 0, f.life.Err()
+			}
 		}
 		return server.Write(p)
 	})
@@ -129,10 +175,10 @@ func (f *flow) forward(r *relay, opening sniff.Opening) error {
 			f.state(protocol, host)
 			err := f.judgeStated(protocol, host)
 			if err == nil && f.needsInspection(host) {
-				err = f.refuse(nameIn(host), "the host is inspected, and this connection is not")
+				err = f.refuse(nameIn(host), "the host is inspected, so it takes a connection of its own, to an address that the sandbox's resolver gave")
 			}
 			if err != nil {
-				f.explain(r.guest, opening, err)
+				f.explain(opening, err)
 			}
 			return err
 		},
@@ -143,7 +189,8 @@ func (f *flow) forward(r *relay, opening sniff.Opening) error {
 const accessDenied = "\x15\x03\x03\x00\x02\x02\x31"
 
 // explain tells the client why it got nowhere, as well as its protocol can.
-func (f *flow) explain(guest *link.Conn, opening sniff.Opening, err error) {
+func (f *flow) explain(opening sniff.Opening, err error) {
+	guest := f.guest
 	refused, _ := errors.AsType[refusal](err)
 	switch inspector := f.proxy.inspector.Load(); {
 	case opening.Protocol == sniff.HTTP:

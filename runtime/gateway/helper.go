@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/netip"
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/sirupsen/logrus"
@@ -63,9 +64,9 @@ const (
 // gcPercent trades a little time for memory, nearly all of which is that of idle flows.
 const gcPercent = 25
 
-// ballast is never touched, and so takes no memory. The collector counts it, and would
+// ballastBytes are never touched, and so take no memory. The collector counts them, and would
 // otherwise run for each megabyte that passes through a gateway with few flows.
-var ballast []byte
+const ballastBytes = 24 << 20
 
 func (c Config) confinement() jail.Confinement {
 	confinement := jail.Confinement{
@@ -122,7 +123,6 @@ func start(c Config) (*proxy, error) {
 		return nil, err
 	}
 	debug.SetGCPercent(gcPercent)
-	ballast = make([]byte, 24<<20)
 	// net/http would log what a server sent unasked, which can hold a secret.
 	log.SetOutput(io.Discard)
 	p, err := newProxy(c, dial, audit.NewReporter(os.NewFile(auditFD, "audit")))
@@ -130,6 +130,7 @@ func start(c Config) (*proxy, error) {
 		return nil, err
 	}
 	go func() {
+		defer runtime.KeepAlive(make([]byte, ballastBytes))
 		// When QEMU hangs up, its end is the one that the shim should report.
 		if err := p.run(conn); err != nil {
 			logrus.Fatal(err)

@@ -35,8 +35,8 @@ func (f *flow) refuseProtocol() error {
 
 // awaitOpening holds both sides until the guest has spoken. If the server speaks first
 // it is no web server, and the guest would wait for ever.
-func (f *flow) awaitOpening(guest *link.Conn, server net.Conn) (sniff.Opening, error) {
-	watched := make(chan error, 1)
+func (f *flow) awaitOpening() (sniff.Opening, error) {
+	guest, server, watched := f.guest, f.server, make(chan error, 1)
 	go func() {
 		n, err := server.Read(make([]byte, 1))
 		if n > 0 {
@@ -56,39 +56,43 @@ func (f *flow) awaitOpening(guest *link.Conn, server net.Conn) (sniff.Opening, e
 	return opening, err
 }
 
-// inspect hands the flow to the inspector. server is its first connection there.
-func (f *flow) inspect(guest *link.Conn, opening sniff.Opening, server net.Conn) error {
+// inspect hands the flow to the inspector, which finishes it unless there is an error.
+func (f *flow) inspect(opening sniff.Opening) error {
 	f.inspected.Store(true)
 	f.state(opening.Protocol, opening.Host)
-	inspector, session := f.proxy.inspector.Load(), inspect.Flow{Guest: replaying(guest, opening), OnRequest: f.entry.Drop}
+	inspector, session := f.proxy.inspector.Load(), inspect.Flow{
+		Guest: replaying(f.guest, opening), OnRequest: f.entry.Drop, OnClose: func() { f.finish(nil) },
+		OnMalformed: func() {
+			f.proxy.reporter.Report(f.decision(f.likelyName()).Refused("what it sent is no HTTP request, or has too large a head"))
+		},
+	}
 	protocol := audit.HTTP
 	switch {
 	case inspector == nil, opening.Protocol != sniff.TLS && opening.Protocol != sniff.HTTP:
 		return f.refuseProtocol()
 	case opening.Protocol == sniff.TLS:
 		if err := f.judgeStated(sniff.TLS, opening.Host); err != nil {
-			f.explain(guest, opening, err)
+			f.explain(opening, err)
 			return err
 		}
 		protocol, session.Host = audit.HTTPS, cmp.Or(nameIn(opening.Host).String(), f.addr.Addr().String())
 	}
-	first := make(chan net.Conn, 1)
-	first <- server
+	// The first connection is used only while the server is sure to have kept it.
+	unused := time.AfterFunc(inspect.FreshFor, func() { f.server.Close() })
 	session.Dial = func(ctx context.Context) (net.Conn, error) {
-		select {
-		case conn := <-first:
-			return conn, nil
-		default:
-			return f.connect(ctx)
+		if unused.Stop() {
+			return f.server, nil
 		}
+		return f.connect(ctx)
 	}
 	session.Judge = func(host, method, path string) (policy.Destination, audit.Decision) {
-		f.stated.Store(&statement{sniff.HTTP, host})
+		if opening.Protocol == sniff.HTTP {
+			f.note(statement{sniff.HTTP, host})
+		}
 		d := f.judgeRequest(host, method, path)
 		d.Protocol, d.Request = protocol, method+" "+path
 		return f.destination(nameIn(host)), d
 	}
-	f.entry.Fail(errors.New("no valid request was made"))
 	return inspector.Serve(f.life, session)
 }
 

@@ -49,8 +49,8 @@ func (p *proxy) target(ctx context.Context, addr netip.AddrPort) target {
 	}
 	t.addr, t.class, t.names, t.proxied = netip.AddrPortFrom(netip.Addr{}, addr.Port()), policy.Public, behind.Names, behind.Name
 	// The proxy may pick any of the addresses, so one that is refused decides.
-	for _, real := range slices.Backward(behind.Real) {
-		at := p.bareTarget(audit.TCP, netip.AddrPortFrom(real, addr.Port()))
+	for _, actual := range slices.Backward(behind.Real) {
+		at := p.bareTarget(audit.TCP, netip.AddrPortFrom(actual, addr.Port()))
 		if t.addr, t.class = at.addr, at.class; t.admit() != nil {
 			break
 		}

@@ -17,9 +17,10 @@ import (
 
 // What one sandbox can have under way. Past these, it is refused at once.
 const (
-	maxFlows   = 8192
-	maxDialing = 1024
-	maxLookups = 256
+	maxFlows = 8192
+	// The stack drops the SYNs past maxHandshakes unseen, so the other limit must be met first.
+	maxHandshakes = 2 * maxFlows
+	maxLookups    = 256
 	// maxDNSStreams is low because they need no grant, and each can fill a receive buffer.
 	maxDNSStreams = 16
 )
@@ -60,7 +61,7 @@ func newProxy(c Config, dial names.Dialer, reporter *audit.Reporter) (*proxy, er
 	}
 	p.resolver = names.NewResolver(resolver)
 	p.nodeAddresses.Store(&c.NodeAddresses)
-	l.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(l.Stack, 0, maxDialing, p.handleTCP).HandlePacket)
+	l.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(l.Stack, 0, maxHandshakes, p.handleTCP).HandlePacket)
 	p.inbound = newInbound(p)
 	p.udp, p.pings = newDatagramFlows(p, "udp", l.SendUDP), newDatagramFlows(p, pingNetwork, l.SendPong)
 	l.HandleUDP(p.handleUDP)

@@ -29,34 +29,24 @@ func (p *proxy) handleTCP(request *tcp.ForwarderRequest) {
 	}
 	f := &flow{target: p.target(context.Background(), peer)}
 	f.life, f.end = context.WithCancelCause(context.Background())
-	defer f.end(nil)
 	// From here on no change of the rules can pass it by.
-	defer p.open.add(f)()
+	p.open.add(f)
 	err := cmp.Or(f.admit(), f.checkRoute())
 	if err == nil && !p.flows.take() {
 		err = f.refuse(f.likelyName(), fmt.Sprintf("the sandbox has %d connections open", maxFlows))
 	}
-	if refused, ok := errors.AsType[refusal](err); ok {
-		p.reporter.Report(refused.Decision)
-		request.Complete(true)
-		return
+	if err == nil {
+		f.entry = p.reporter.Begin(f.decision(f.likelyName()))
+		f.server, err = f.connect(f.life)
 	}
-	defer p.flows.release()
-	f.entry = p.reporter.Begin(f.decision(f.likelyName()))
-	server, err := f.connect(f.life)
 	if err != nil {
-		f.report(err)
+		f.finish(err)
 		request.Complete(true)
-		return
+	} else if f.guest = link.Accept(request); f.guest == nil {
+		f.finish(nil)
+	} else {
+		f.serve()
 	}
-	defer server.Close()
-	guest := link.Accept(request)
-	if guest == nil {
-		f.report(nil)
-		return
-	}
-	defer guest.Close()
-	f.report(f.serve(guest, server))
 }
 
 func (t target) connect(ctx context.Context) (net.Conn, error) {
@@ -68,18 +58,34 @@ func (t target) connect(ctx context.Context) (net.Conn, error) {
 	return t.tunnel(ctx)
 }
 
-// report ends the flow's record. One that was refused before anything passed has only the refusal's.
-func (f *flow) report(err error) {
+// finish puts a flow on record, and releases it. One that was refused before anything
+// passed has only the refusal's record.
+func (f *flow) finish(err error) {
 	if errors.Is(err, sniff.ErrMalformed) {
 		err = f.refuse(f.likelyName(), err.Error())
 	}
-	if refused, ok := errors.AsType[refusal](cmp.Or(context.Cause(f.life), err)); ok {
-		f.entry.Drop()
+	refused, isRefused := errors.AsType[refusal](cmp.Or(context.Cause(f.life), err))
+	if f.entry != nil {
+		if isRefused {
+			f.entry.Drop()
+		} else if !errors.Is(err, io.EOF) {
+			f.entry.Fail(err)
+		}
+		f.entry.End()
+		f.proxy.flows.release()
+	}
+	if isRefused {
 		f.proxy.reporter.Report(refused.Decision)
-		return
 	}
-	if !errors.Is(err, io.EOF) {
-		f.entry.Fail(err)
+	f.proxy.open.remove(f)
+	if f.disarm != nil {
+		f.disarm()
 	}
-	f.entry.End()
+	f.end(nil)
+	if f.guest != nil {
+		f.guest.Close()
+	}
+	if f.server != nil {
+		f.server.Close()
+	}
 }

@@ -55,8 +55,9 @@ func (role Role[R]) Start(ctx context.Context, c Confinement, network Network, f
 	p.cmd = &exec.Cmd{
 		Path: "/proc/self/exe",
 		Args: []string{string(role)},
-		// Go would otherwise keep the host's cgroup files open.
-		Env:        []string{"GODEBUG=containermaxprocs=0"},
+		// Go would otherwise keep the host's cgroup files open, and give each of thousands of
+		// goroutines a stack as large as the average.
+		Env:        []string{"GODEBUG=containermaxprocs=0,adaptivestackstart=0"},
 		Dir:        "/",
 		Stdin:      theirs,
 		Stdout:     &p.output,

@@ -58,6 +58,20 @@ func (s *Sandbox) process(host *specs.Process) *specs.Process {
 	return process
 }
 
+// noteCutSecrets logs the known variables that a container has lost to its ceiling. Those
+// that the policy names are among its cuts.
+func (s *Sandbox) noteCutSecrets(env []string) {
+	for _, secret := range s.policy.Secrets {
+		if secret.Removed && !secret.Declared && s.policy.Ceiling != nil && supplies(env, secret.Name) {
+			log.G(s.life).Warnf("the variable %s is removed, under %s", secret.Name, s.policy.Ceiling)
+		}
+	}
+}
+
+func supplies(env []string, name string) bool {
+	return slices.ContainsFunc(env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") && entry != name+"=" })
+}
+
 func (s *Sandbox) admitNetwork(spec *specs.Spec) error {
 	if s.policy.Ceiling.AllowsHostNetwork() {
 		return nil

@@ -94,6 +94,7 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	}
 	c.sandbox.containers = append(c.sandbox.containers, c)
 	c.sandbox.noteContainers()
+	c.sandbox.noteCutSecrets(c.bundle.Spec.Process.Env)
 	if err := errors.Join(c.sandbox.resize(ctx), c.sandbox.openSupplied(ctx, c.bundle.Spec.Process.Env), c.hideSecrets(ctx, plan.Spec.Process)); err != nil {
 		return err
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/containerd/log"
@@ -49,8 +48,7 @@ func (s *Sandbox) Change(ctx context.Context, change policy.Change) error {
 func (s *Sandbox) openSupplied(ctx context.Context, env []string) error {
 	r, known := &s.rules, len(s.rules.supplied)
 	for _, secret := range s.policy.Secrets {
-		hasValue := func(entry string) bool { return strings.HasPrefix(entry, secret.Name+"=") && entry != secret.Name+"=" }
-		if entry := secret.Name + "=supplied"; secret.Declared && slices.ContainsFunc(env, hasValue) && !slices.Contains(r.supplied, entry) {
+		if entry := secret.Name + "=supplied"; secret.Declared && supplies(env, secret.Name) && !slices.Contains(r.supplied, entry) {
 			r.supplied = append(r.supplied, entry)
 		}
 	}

@@ -94,7 +94,7 @@ type Sandbox struct {
 // Boot starts a VM for the pod whose first container is b, and does not wait for it.
 func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, error) {
 	s := &Sandbox{node: config, annotations: b.Spec.Annotations, writable: writableTrees{}, inPod: b.InPod()}
-	s.mirrors.problems, s.secretGuard.shown = map[*secrets.Mirror]string{}, map[place]string{}
+	s.mirrors.problems, s.secretGuard.shown = map[*secrets.Mirror]string{}, map[place]showing{}
 	s.nameGuard = nameGuard{believed: map[place]string{}, writable: map[place]string{}}
 	if b.Pod() != b.ID {
 		return nil, fmt.Errorf("the pod %s is not running", b.Pod())

@@ -31,10 +31,16 @@ type secretFile struct {
 // touches reports whether a tree shows the file, or can show it under another name.
 func (f secretFile) touches(tree place) bool { return tree.holds(f.file) || f.volume.holds(tree) }
 
-// secretGuard knows the secrets' files, and the trees that the guest has been shown as they are.
+// secretGuard knows the secrets' files, and the trees that the guest has been shown.
 type secretGuard struct {
 	files []secretFile
-	shown map[place]string
+	shown map[place]showing
+}
+
+// showing is the first of a tree: where, and with which secrets hidden in it.
+type showing struct {
+	destination string
+	hidden      []string
 }
 
 // mounted is a volume, and its places on the host.
@@ -70,7 +76,8 @@ func (c *Container) locate(v guestspec.Volume, table mountTable) (m mounted, err
 // mirrorSecrets returns, by their indexes, the copies that take the place of the volumes
 // through which the guest could read a secret's file.
 func (c *Container) mirrorSecrets(volumes []guestspec.Volume, table mountTable) (map[int]*secrets.Mirror, error) {
-	if !slices.ContainsFunc(c.sandbox.policy.Secrets, func(s policy.Secret) bool { return len(s.Files) > 0 }) {
+	inFiles := slices.ContainsFunc(c.sandbox.policy.Secrets, func(s policy.Secret) bool { return len(s.Files) > 0 })
+	if !inFiles && (!c.bundle.InPod() || c.sandbox.vault.IsEmpty()) {
 		return nil, nil
 	}
 	var all []mounted
@@ -114,9 +121,9 @@ func (c *Container) findSecretFiles(all []mounted) error {
 			}
 			f := secretFile{secret.Name, holder.places[0], holder.places[0]}
 			f.file.path, found = path.Join(f.file.path, strings.TrimPrefix(file, holder.Destination)), true
-			for tree, destination := range guard.shown {
-				if f.touches(tree) {
-					return fmt.Errorf("an earlier container has been shown the secret %s, at %s; list its path there too, and replace the secret", secret.Name, destination)
+			for tree, shown := range guard.shown {
+				if f.touches(tree) && !slices.Contains(shown.hidden, f.name) {
+					return fmt.Errorf("an earlier container has been shown the secret %s, at %s; list its path there too, and replace the secret", secret.Name, shown.destination)
 				}
 			}
 			if !slices.Contains(guard.files, f) {
@@ -131,36 +138,52 @@ func (c *Container) findSecretFiles(all []mounted) error {
 }
 
 // revision is the directory in which kubelet keeps one version of a volume.
-var revision = regexp.MustCompile(`^\.\.[^/]+/`)
+var revision = regexp.MustCompile(`/\.\.\d[^/]*`)
+
+// unrevised returns the place that a file has through its volume's links.
+func unrevised(p place) place {
+	p.path = path.Join("/", revision.ReplaceAllString(p.path, ""))
+	return p
+}
+
+// isKubeletsSecret reports whether a volume can be a Kubernetes Secret, or a part of one.
+func (m mounted) isKubeletsSecret() bool {
+	whole := strings.Contains(m.path, "/volumes/kubernetes.io~secret/") || strings.Contains(m.path, "/volumes/"+projectedPlugin+"/")
+	part := strings.Contains(m.path, "/volume-subpaths/") && revision.MatchString(m.places[0].path)
+	return (whole || part) && !isAccountToken(specs.Mount{Source: m.path}) && !isNameFile(m.Volume)
+}
 
 // mirror returns nil for a volume that the guest may have as it is.
 func (c *Container) mirror(m mounted) (*secrets.Mirror, error) {
 	s, top := c.sandbox, m.places[0]
-	var mirror *secrets.Mirror
-	for _, f := range s.secretGuard.files {
-		switch {
-		case slices.ContainsFunc(m.places[1:], f.touches), f.touches(top) && m.isDir && !m.ReadOnly:
-			return nil, fmt.Errorf("it holds the file of the secret %s, and so must be read-only and small; mount the secret by itself, from outside other volumes", f.name)
-		case !f.touches(top):
-			continue
-		case mirror == nil:
-			source, trees := c.bundle.Path(m.Source), maps.Clone(s.writable)
-			mirror = &secrets.Mirror{Path: c.bundle.Path(path.Join(mirrorDir, strconv.Itoa(m.Index))), Destination: m.Destination}
-			mirror.Open = func() (*os.File, error) { return reopen(trees, source, m.path) }
-		}
-		if top.holds(f.file) {
-			within := path.Clean(revision.ReplaceAllString(strings.TrimPrefix(strings.TrimPrefix(f.file.path, top.path), "/"), ""))
-			origin := fmt.Sprint(top.major, ":", top.minor, path.Join(top.path, within))
-			mirror.Files = append(mirror.Files, secrets.File{Secret: f.name, Path: within, Origin: origin})
-		}
+	source, trees := c.bundle.Path(m.Source), maps.Clone(s.writable)
+	mirror := &secrets.Mirror{
+		Path: c.bundle.Path(path.Join(mirrorDir, strconv.Itoa(m.Index))), Destination: m.Destination, Origin: fmt.Sprint(top.major, ":", top.minor, top.path),
+		Open: func() (*os.File, error) { return reopen(trees, source, m.path) },
 	}
-	if mirror != nil {
-		return mirror, nil
+	// The same Secret can be behind any number of a pod's volumes and variables.
+	needed, shown := c.bundle.InPod() && m.isKubeletsSecret(), showing{destination: m.Destination}
+	for _, f := range s.secretGuard.files {
+		if slices.ContainsFunc(m.places[1:], f.touches) || f.touches(top) && m.isDir && !m.ReadOnly {
+			return nil, fmt.Errorf("it holds the file of the secret %s, and so must be read-only and small; mount the secret by itself, from outside other volumes", f.name)
+		}
+		if f.touches(top) {
+			needed, shown.hidden = true, append(shown.hidden, f.name)
+		}
+		if tree, file := unrevised(top), unrevised(f.file); tree.holds(file) {
+			within := path.Join(".", strings.TrimPrefix(file.path, tree.path))
+			needed, mirror.Files = true, append(mirror.Files, secrets.File{Secret: f.name, Path: within, Origin: path.Join(mirror.Origin, within)})
+		}
 	}
 	for _, tree := range m.places {
-		s.secretGuard.shown[tree] = m.Destination
+		if _, again := s.secretGuard.shown[tree]; !again {
+			s.secretGuard.shown[tree] = shown
+		}
 	}
-	return nil, s.checkNoSecretAwaited(m)
+	if err := s.checkNoSecretAwaited(m); err != nil || !needed {
+		return nil, err
+	}
+	return mirror, nil
 }
 
 // reopen opens a source anew, so that a file which has been replaced is followed. A link
@@ -180,14 +203,13 @@ func reopen(trees writableTrees, source, admitted string) (*os.File, error) {
 // checkNoSecretAwaited refuses a Kubernetes Secret that looks like the one which a later
 // container will have at the policy's path. It would be too late then.
 func (s *Sandbox) checkNoSecretAwaited(m mounted) error {
-	kubelets := strings.Contains(m.path, "/volumes/kubernetes.io~secret/") || strings.Contains(m.path, "/volumes/"+projectedPlugin+"/")
-	if !kubelets && !strings.Contains(m.path, "/volume-subpaths/") || isAccountToken(specs.Mount{Source: m.path}) {
+	if !m.isKubeletsSecret() {
 		return nil
 	}
 	for _, secret := range s.policy.Secrets {
 		for _, file := range secret.Files {
 			_, absent := os.Lstat(path.Join(m.path, path.Base(file)))
-			alike := absent == nil && kubelets || !m.isDir && path.Base(m.places[0].path) == path.Base(file)
+			alike := absent == nil || !m.isDir && path.Base(m.places[0].path) == path.Base(file)
 			if alike && !slices.ContainsFunc(s.secretGuard.files, func(f secretFile) bool { return f.name == secret.Name }) {
 				return fmt.Errorf("it has a file called %s, which may be the secret %s; list its path in the annotation %[3]sfile.%[2]s, or rename it",
 					path.Base(file), secret.Name, policy.AnnotationPrefix)

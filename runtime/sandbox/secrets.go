@@ -60,6 +60,8 @@ func (c *Container) addMirrors(made []*secrets.Mirror) error {
 	s.mirrors.mu.Lock()
 	defer s.mirrors.mu.Unlock()
 	c.mirrors, c.placeholders = made, map[string]string{}
+	// Those with named files come first, so that the others can recognise the values.
+	slices.SortFunc(made, func(a, b *secrets.Mirror) int { return len(b.Files) - len(a.Files) })
 	for _, m := range made {
 		placeholders, err := m.Read(s.vault, true)
 		if err != nil {

@@ -19,6 +19,8 @@ type File struct {
 	Path string
 	// Origin is the same for every mount of one file of the host.
 	Origin string
+	// adopted files were not named by the policy, and set no variable.
+	adopted bool
 }
 
 // Mirror is a copy of a volume with placeholders in it, which the guest gets in the
@@ -30,7 +32,10 @@ type Mirror struct {
 	// Open returns the volume as it is now.
 	Open func() (*os.File, error)
 
-	source, written snapshot
+	// Origin starts that of each file which is found to hold a value.
+	Origin string
+
+	source, written files
 }
 
 // Read learns the values that the volume holds now, and returns their placeholders by
@@ -45,29 +50,58 @@ func (m *Mirror) Read(v *Vault, pin bool) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
+	if m.source == nil {
+		m.adopt(v, now)
+	} else if !now.atomic {
+		// Any other file could hold the next value before the secret's own does.
+		updated := maps.Clone(m.source)
+		for _, f := range m.Files {
+			if current, ok := now.files[f.Path]; ok || !f.adopted {
+				updated[f.Path] = current
+			}
+		}
+		now.files = updated
+	}
 	placeholders := map[string]string{}
 	for _, f := range m.Files {
-		found, ok := now[f.Path]
+		found := now.files[f.Path]
 		value, err := policy.SecretValue(found.data)
-		if !ok || found.mode.IsDir() {
+		if found == (file{}) || found.mode.IsDir() {
 			err = errors.New("is not a file there")
 		}
+		if err != nil && f.adopted {
+			continue // it has become something else
+		}
+		placeholder := ""
 		if err == nil {
-			placeholders[f.Secret], err = v.add(f.Secret, f.Origin, value, pin)
+			placeholder, err = v.add(f.Secret, f.Origin, value, pin)
+		}
+		if !f.adopted {
+			placeholders[f.Secret] = placeholder
 		}
 		if err != nil {
 			return nil, fmt.Errorf("the secret %s %w", f.Secret, err)
 		}
 	}
-	m.source = now
+	m.source = now.files
 	return placeholders, nil
+}
+
+// adopt takes each file that is just a known value for that secret's, so that its updates are hidden too.
+func (m *Mirror) adopt(v *Vault, now snapshot) {
+	for path, f := range now.files {
+		value, _ := policy.SecretValue(f.data) // most are no secret
+		if name := v.nameOf(value); name != "" && !slices.ContainsFunc(m.Files, func(f File) bool { return f.Path == path }) {
+			m.Files = append(m.Files, File{Secret: name, Path: path, Origin: filepath.Join(m.Origin, path), adopted: true})
+		}
+	}
 }
 
 // Write brings the copy up to what was last read. The guest cannot write there, so
 // no name in it is a link.
 func (m *Mirror) Write(scrubber *scrub.Scrubber) error {
 	if m.written == nil {
-		m.written = snapshot{}
+		m.written = files{}
 	}
 	for name, old := range m.written {
 		if now, ok := m.source[name]; !ok || now.mode.IsDir() != old.mode.IsDir() {

@@ -54,17 +54,22 @@ func TestMirror(t *testing.T) {
 		}
 	}
 	write(outside, "the host's own")
-	write(source+"/gone", "")
+	write(source+"/other", "")
 	if err := os.Symlink(outside, source+"/link"); err != nil {
 		t.Fatal(err)
 	}
 	v, published := newTestVault()
-	m := &Mirror{Path: t.TempDir() + "/copy", Files: []File{{"KEY", "key", "origin"}}, Open: func() (*os.File, error) { return os.Open(source) }}
+	m := &Mirror{Path: t.TempDir() + "/copy", Files: []File{{Secret: "KEY", Path: "key", Origin: "origin"}}, Open: func() (*os.File, error) { return os.Open(source) }}
 	// A file can be updated any number of times, and the first placeholder is in a variable.
 	var first string
 	for i := range 2 * maxValues {
 		value := fmt.Sprint("value-number-", i)
 		write(source+"/key", value+"\n")
+		if i > 0 {
+			// The next value, which is about to be renamed.
+			write(source+"/key.new", "not-known-yet")
+			write(source+"/other", "not-known-yet")
+		}
 		placeholders, err := m.Read(v, i == 0)
 		if err == nil {
 			err = m.Write(v.Scrubber())
@@ -78,12 +83,14 @@ func TestMirror(t *testing.T) {
 		if oldest := (*published)[0].Values[0]; oldest.Placeholder != first || oldest.Current != value {
 			t.Fatalf("after %s the first placeholder has %+v", value, oldest)
 		}
-		_ = os.Remove(source + "/gone")
 	}
-	if entries, _ := os.ReadDir(m.Path); len(entries) != 1 {
+	if entries, _ := os.ReadDir(m.Path); len(entries) != 2 {
 		t.Errorf("the copy has %v", entries)
 	} else if info, _ := entries[0].Info(); info.Mode() != 0o640 {
 		t.Errorf("the copy has the mode %s", info.Mode())
+	}
+	if other, err := os.ReadFile(m.Path + "/other"); err != nil || len(other) > 0 {
+		t.Errorf("the copy of the other file holds %q, %v", other, err)
 	}
 	write(source+"/large", strings.Repeat("x", maxVolumeBytes))
 	if _, err := m.Read(v, false); err == nil || !strings.Contains(err.Error(), "mount the secret by itself") {

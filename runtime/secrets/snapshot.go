@@ -20,8 +20,14 @@ const (
 	maxVolumeBytes = 4 << 20
 )
 
-// snapshot is a volume's files by their paths in it. The top is ".".
-type snapshot map[string]file
+// files are a volume's, by their paths in it. The top is ".".
+type files map[string]file
+
+type snapshot struct {
+	files files
+	// atomic is set for a volume that kubelet updates in one step.
+	atomic bool
+}
 
 type file struct {
 	data     string
@@ -34,21 +40,18 @@ type file struct {
 func takeSnapshot(source *os.File) (snapshot, error) {
 	var last snapshot
 	for range 10 {
-		r := snapshotReader{files: snapshot{}}
-		if err := r.readTop(source); err != nil {
-			return nil, err
+		r := snapshotReader{snapshot: snapshot{files: files{}}}
+		if err := r.readTop(source); err != nil || maps.Equal(r.files, last.files) {
+			return r.snapshot, err
 		}
-		if maps.Equal(r.files, last) {
-			return last, nil
-		}
-		last = r.files
+		last = r.snapshot
 	}
-	return nil, errors.New("it keeps changing")
+	return last, errors.New("it keeps changing")
 }
 
 type snapshotReader struct {
-	files snapshot
-	size  int
+	snapshot
+	size int
 }
 
 var errTooLarge = fmt.Errorf("it has more than %d files or %d bytes; mount the secret by itself, from outside other volumes", maxFiles, maxVolumeBytes)
@@ -73,7 +76,7 @@ func (r *snapshotReader) readTop(source *os.File) error {
 // read follows the links that stay within the volume, and leaves out the others.
 func (r *snapshotReader) read(name string, stat func(string) (fs.FileInfo, error), open func(string) (*os.File, error)) error {
 	if info, err := stat(name); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
-		return nil //nolint:nilerr // a link to nowhere, or a file that has just gone
+		return nil // a link to nowhere, or a file that has just gone
 	}
 	f, err := open(name)
 	if err != nil {
@@ -105,6 +108,7 @@ func (r *snapshotReader) read(name string, stat func(string) (fs.FileInfo, error
 	for _, child := range children {
 		// Those are kubelet's own, and the links beside them lead into them.
 		if strings.HasPrefix(child, "..") {
+			r.atomic = r.atomic || child == "..data"
 			continue
 		}
 		if err := r.read(strings.TrimPrefix(name+"/"+child, "./"), stat, open); err != nil {

@@ -80,6 +80,25 @@ func (v *Vault) Scrubber() *scrub.Scrubber {
 	return v.scrubber
 }
 
+// IsEmpty reports whether no secret has had a value.
+func (v *Vault) IsEmpty() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.set) == 0
+}
+
+// nameOf returns that of a secret which has had the value, or "".
+func (v *Vault) nameOf(value string) string {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, s := range v.set {
+		if slices.ContainsFunc(s.Values, func(v Value) bool { return v.Value == value }) {
+			return s.Name
+		}
+	}
+	return ""
+}
+
 // TakeVariables learns the values in a process's environment.
 func (v *Vault) TakeVariables(env []string) error {
 	for _, entry := range env {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -81,10 +80,10 @@ func (k *keyring) present(here []key, r *http.Request, d policy.Destination) (sw
 			if !k.placeholders[c.token] {
 				return nil, "", foreign("the header " + name)
 			}
-			if secret, real, ok := c.valueAmong(here, d); ok && r.TLS == nil {
+			if secret, current, ok := c.valueAmong(here, d); ok && r.TLS == nil {
 				return nil, "", fmt.Errorf("the secret %s is sent only over HTTPS", secret)
 			} else if ok {
-				used[secret], value = true, c.with(real)
+				used[secret], value = true, c.with(current)
 			}
 			swapped.Add(name, value)
 		}
@@ -92,12 +91,8 @@ func (k *keyring) present(here []key, r *http.Request, d policy.Destination) (sw
 	return swapped, strings.Join(slices.Sorted(maps.Keys(used)), ","), nil
 }
 
-// foreignParameter splits a query at ; too, as some servers do.
 func (k *keyring) foreignParameter(query string, d policy.Destination) string {
-	for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
-		name, value, _ := strings.Cut(pair, "=")
-		name, _ = url.QueryUnescape(name) // what does not decode is no server's parameter
-		name = strings.ToLower(name)
+	for name, value := range parameters(query) {
 		known := slices.Contains(credentialParameters, name) || slices.Contains(googleParameters, name) && strings.HasSuffix(d.Name.String(), ".googleapis.com")
 		if known && value != "" && !k.placeholders[value] {
 			return name
@@ -119,12 +114,14 @@ var scheme = regexp.MustCompile(`^([A-Za-z-]{1,16} +)?([A-Za-z_]{1,12}=)?`)
 
 // parseCredential leaves the token empty if there could be a second credential beside it.
 func (k *keyring) parseCredential(header, value string) credential {
-	c := credential{header: header}
+	c := credential{header: header, before: scheme.FindString(value)}
+	// A secret can be in base64 itself.
+	if c.token = value[len(c.before):]; k.placeholders[c.token] {
+		return c
+	}
 	user, password, basic := (&http.Request{Header: http.Header{policy.Authorization: {value}}}).BasicAuth()
-	switch c.basic = basic && header == policy.Authorization; {
-	case !c.basic:
-		c.before = scheme.FindString(value)
-		c.token = value[len(c.before):]
+	switch c = (credential{header: header, basic: true}); {
+	case !basic || header != policy.Authorization:
 	case password == "" || password == "x-oauth-basic":
 		c.token, c.after = user, ":"+password
 	case policy.KeyPrefix(user) == "" || k.placeholders[user]:

@@ -17,7 +17,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -29,9 +28,14 @@ import (
 // Bounds on one sandbox.
 const (
 	// maxHeaderBytes is for a request's headers, and for a response's.
-	maxHeaderBytes   = 128 << 10
-	maxRequests      = 4096
-	handshakeTimeout = time.Minute
+	maxHeaderBytes = 128 << 10
+	maxRequests    = 4096
+	// streamWindow is how far a server can be ahead of the guest in one HTTP/2 response.
+	streamWindow, maxFrame = 512 << 10, 16 << 10
+	handshakeTimeout       = time.Minute
+	// With more sessions than crowd, memory comes before speed: one that is idle keeps no
+	// connection to its server, and a response has a small buffer.
+	crowd = 256
 )
 
 var quiet = log.New(io.Discard, "", 0)
@@ -42,8 +46,9 @@ type Inspector struct {
 	roots    *x509.CertPool
 	reporter *audit.Reporter
 	keys     atomic.Pointer[keyring]
-	requests atomic.Int64
-	accepted chan net.Conn
+	// sessions and requests count those under way.
+	sessions, requests atomic.Int64
+	accepted           chan net.Conn
 }
 
 // New returns one that believes the servers whose certificates lead to roots.
@@ -56,12 +61,10 @@ func New(a Authority, roots *x509.CertPool, reporter *audit.Reporter) (*Inspecto
 	in.SetSecrets(nil)
 	server := &http.Server{
 		Handler:        http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { r.Context().Value(sessionKey{}).(*session).serve(w, r) }),
-		MaxHeaderBytes: maxHeaderBytes, ErrorLog: quiet, DisableGeneralOptionsHandler: true,
+		MaxHeaderBytes: maxHeaderBytes, ErrorLog: quiet, DisableGeneralOptionsHandler: true, HTTP2: &http.HTTP2Config{MaxReadFrameSize: maxFrame},
+		ConnState: func(conn net.Conn, state http.ConnState) { sessionOf(conn).follow(state) },
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
-			if secure, ok := conn.(*tls.Conn); ok {
-				conn = secure.NetConn()
-			}
-			return context.WithValue(ctx, sessionKey{}, conn.(*session))
+			return context.WithValue(ctx, sessionKey{}, sessionOf(conn))
 		},
 	}
 	go func() { _ = server.Serve(listener(in.accepted)) }()
@@ -99,8 +102,10 @@ type Flow struct {
 	Dial func(context.Context) (net.Conn, error)
 	// Judge decides on a request, given its host without the port.
 	Judge func(host, method, path string) (policy.Destination, audit.Decision)
-	// OnRequest is called for each request, which has a record of its own.
-	OnRequest func()
+	// OnRequest is called for each request, which has a record of its own, and OnClose at the end.
+	OnRequest, OnClose func()
+	// OnMalformed is called for bytes that were no request.
+	OnMalformed func()
 }
 
 type sessionKey struct{}
@@ -111,12 +116,34 @@ type session struct {
 	Flow
 	*Inspector
 	upstream *upstream
-	closed   chan struct{}
-	close    func()
+	// served is set from the end of the handshake until the first Close.
+	served atomic.Bool
+	// unserved is set from the first bytes of a request until it has been parsed.
+	unserved atomic.Bool
+}
+
+func sessionOf(conn net.Conn) *session {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	return conn.(*session)
+}
+
+// follow reports the request that the HTTP server refuses by itself, as malformed or too large.
+func (s *session) follow(state http.ConnState) {
+	isHTTP2 := slices.Contains(s.upstream.protocols, "h2")
+	if state == http.StateClosed && s.unserved.Load() && !isHTTP2 {
+		s.OnMalformed()
+	}
+	s.unserved.Store(state == http.StateActive)
 }
 
 func (s *session) Close() error {
-	defer s.close()
+	if !s.served.Swap(false) {
+		return s.Conn.Close()
+	}
+	s.sessions.Add(-1)
+	defer s.OnClose()
 	return s.Conn.Close()
 }
 
@@ -128,12 +155,10 @@ func (s *session) CloseWrite() error {
 	return nil
 }
 
-// Serve returns when the guest's connection is closed. The end of ctx closes those to the server.
+// Serve returns after any handshake. Unless that fails, the flow is served until the guest's
+// connection is closed. The end of ctx closes those to the server.
 func (in *Inspector) Serve(ctx context.Context, f Flow) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	s := &session{Conn: f.Guest, Flow: f, Inspector: in, upstream: newUpstream(ctx, f, in.roots), closed: make(chan struct{})}
-	s.close = sync.OnceFunc(func() { close(s.closed) })
+	s := &session{Conn: f.Guest, Flow: f, Inspector: in, upstream: newUpstream(ctx, f, in.roots)}
 	conn := net.Conn(s)
 	if f.Host != "" {
 		var err error
@@ -141,8 +166,9 @@ func (in *Inspector) Serve(ctx context.Context, f Flow) error {
 			return err
 		}
 	}
+	in.sessions.Add(1)
+	s.served.Store(true)
 	in.accepted <- conn
-	<-s.closed
 	return nil
 }
 

@@ -39,6 +39,15 @@ func testSecrets(t testing.TB, header string) (secrets.Set, policy.Destination) 
 	}}, d
 }
 
+// A placeholder is valid base64, and can decode to what looks like a user and a password.
+func TestPlaceholderAfterBasic(t *testing.T) {
+	token := base64.StdEncoding.EncodeToString([]byte("user:password"))
+	keys := &keyring{placeholders: map[string]bool{token: true}}
+	if c := keys.parseCredential(policy.Authorization, "Basic "+token); c.token != token || c.with(value) != "Basic "+value {
+		t.Errorf("got %+v", c)
+	}
+}
+
 func basic(text string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte(text)) }
 
 func TestPresent(t *testing.T) {
@@ -91,7 +100,7 @@ func FuzzRequests(f *testing.F) {
 	defer in.Close()
 	in.SetSecrets(set)
 	seen := make(chan *http.Request, 1000)
-	dial := func(context.Context) (net.Conn, error) {
+	dial := func(ctx context.Context) (net.Conn, error) {
 		ours, theirs := net.Pipe()
 		go func() {
 			defer theirs.Close()
@@ -101,7 +110,7 @@ func FuzzRequests(f *testing.F) {
 				_, _ = io.WriteString(theirs, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
 			}
 		}()
-		return ours, nil
+		return ours, ctx.Err()
 	}
 	f.Fuzz(func(t *testing.T, sent string) {
 		guest, ours := net.Pipe()
@@ -113,10 +122,11 @@ func FuzzRequests(f *testing.F) {
 				_, _ = io.WriteString(guest, part)
 			}
 		}()
-		_ = in.Serve(t.Context(), Flow{Guest: ours, Dial: dial, OnRequest: func() {}, Judge: func(_, _, path string) (policy.Destination, audit.Decision) {
+		closed := make(chan struct{})
+		_ = in.Serve(t.Context(), Flow{Guest: ours, Dial: dial, OnRequest: func() {}, OnMalformed: func() {}, OnClose: func() { close(closed) }, Judge: func(_, _, path string) (policy.Destination, audit.Decision) {
 			return d, audit.Decision{}.With(policy.Verdict{Allowed: path == "/open"})
 		}})
-		for len(seen) > 0 {
+		for <-closed; len(seen) > 0; {
 			if r := <-seen; r.URL.EscapedPath() != "/open" || !strings.Contains(sent, value) && strings.Contains(r.Header.Get(policy.Authorization), value) {
 				t.Errorf("the server got %+v", r)
 			}
@@ -145,7 +155,8 @@ func FuzzFrames(f *testing.F) {
 		_ = scrubFrames(scrubber, &out, bytes.NewReader(stream)) // each stream ends in an error
 		var message []byte
 		for out.Len() > 0 {
-			frame, err := ws.ReadFrame(&out)
+			header, err := ws.ReadHeader(&out)
+			frame := ws.Frame{Header: header, Payload: out.Next(int(header.Length))}
 			if !frame.Header.OpCode.IsControl() {
 				message = append(message, frame.Payload...)
 			}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
@@ -14,16 +15,23 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/secrets/scrub"
 )
 
-// overrideHeaders make many servers take a request for one with another method.
-var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
+// overrideHeaders, folded, make many servers take a request for one with another method.
+var overrideHeaders = []string{"xhttpmethodoverride", "xhttpmethod", "xmethodoverride"}
 
 func (s *session) serve(w http.ResponseWriter, r *http.Request) {
+	s.unserved.Store(false)
 	s.OnRequest()
+	// A copy, because the HTTP server must find its own body in the original.
+	if r = r.WithContext(r.Context()); !opensWebSocket(r) {
+		r.Header.Del("Upgrade") // what followed could not be inspected
+	}
 	defer s.requests.Add(-1)
 	d, decision := s.judge(r)
 	if s.requests.Add(1) > maxRequests && decision.Verdict != audit.Blocked {
@@ -54,15 +62,11 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request) {
 // judge holds a request to its connection, and then to the policy.
 func (s *session) judge(r *http.Request) (policy.Destination, audit.Decision) {
 	method, target, path := r.Method, &url.URL{Host: r.Host}, r.URL.EscapedPath()
-	if isWebSocket(r.Header) && method == http.MethodGet {
+	if opensWebSocket(r) {
 		method = policy.WebSocket
 	}
 	d, decision := s.Judge(target.Hostname(), method, path)
-	others := r.URL.Query()["_method"]
-	for _, name := range overrideHeaders {
-		others = append(others, r.Header.Values(name)...)
-	}
-	for _, other := range others {
+	for _, other := range methodOverrides(r) {
 		if _, second := s.Judge(target.Hostname(), strings.ToUpper(strings.TrimSpace(other)), path); second.Verdict == audit.Blocked {
 			return d, second
 		}
@@ -79,6 +83,37 @@ func (s *session) judge(r *http.Request) (policy.Destination, audit.Decision) {
 	return d, decision
 }
 
+func methodOverrides(r *http.Request) (methods []string) {
+	for name, value := range parameters(r.URL.RawQuery) {
+		if name == "_method" {
+			methods = append(methods, value)
+		}
+	}
+	for name, values := range r.Header {
+		if slices.Contains(overrideHeaders, folded(name)) {
+			methods = append(methods, values...)
+		}
+	}
+	slices.Sort(methods)
+	return slices.Compact(methods)
+}
+
+// parameters yields a query's decoded, with names in lower case. It splits at ; too, as some servers do.
+func parameters(query string) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for pair := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' || r == ';' }) {
+			name, value, _ := strings.Cut(pair, "=")
+			name, _ = url.QueryUnescape(name) // what does not decode is no server's parameter
+			if decoded, err := url.QueryUnescape(value); err == nil {
+				value = decoded
+			}
+			if !yield(strings.ToLower(name), value) {
+				return
+			}
+		}
+	}
+}
+
 func sameHost(stated, connected string) bool {
 	if addr, err := netip.ParseAddr(stated); err == nil {
 		return addr.Unmap().String() == connected
@@ -89,6 +124,10 @@ func sameHost(stated, connected string) bool {
 
 func isWebSocket(h http.Header) bool { return strings.EqualFold(h.Get("Upgrade"), "websocket") }
 
+func opensWebSocket(r *http.Request) bool {
+	return r.Method == http.MethodGet && isWebSocket(r.Header) && httpguts.HeaderValuesContainsToken(r.Header["Connection"], "upgrade")
+}
+
 // exchange is one request that is allowed, and its response.
 type exchange struct {
 	*session
@@ -96,20 +135,32 @@ type exchange struct {
 	// swapped are the headers that have a secret in them. scrubber is set on a secret's host.
 	swapped  http.Header
 	scrubber *scrub.Scrubber
+	// onlySocket is set for a request that is allowed as a WebSocket, and not as a GET.
+	onlySocket bool
+	// upload is set for a request with a body, and empty for a response without one.
+	upload *countedBody
+	empty  bool
 }
 
 func (x *exchange) run(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
-	if !isWebSocket(r.Header) {
-		r.Header.Del("Upgrade") // what followed could not be inspected
+	if opensWebSocket(r) {
+		_, asGet := x.Judge((&url.URL{Host: r.Host}).Hostname(), http.MethodGet, r.URL.EscapedPath())
+		x.onlySocket = asGet.Verdict == audit.Blocked
 	}
 	if r.Body != http.NoBody {
-		r.Body = &countedBody{r.Body, &x.entry.Sent}
+		x.upload = &countedBody{ReadCloser: r.Body, total: &x.entry.Sent}
+		r.Body = x.upload
 	}
-	response := x.newResponse(w)
+	response := x.newResponse(w, r)
 	defer response.abandon()
+	buffers := largeBuffers
+	if x.sessions.Load() > crowd {
+		buffers = smallBuffers
+		defer x.upstream.CloseIdleConnections()
+	}
 	(&httputil.ReverseProxy{
-		Rewrite: x.rewrite, Transport: x.upstream, ModifyResponse: x.admit, FlushInterval: -1, BufferPool: &bodyBuffers, ErrorLog: quiet,
+		Rewrite: x.rewrite, Transport: x.upstream, ModifyResponse: x.admit, FlushInterval: -1, BufferPool: buffers, ErrorLog: quiet,
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			if x.scrubber != nil {
 				err = errors.New(x.scrubber.String(err.Error())) // it can quote the server
@@ -142,7 +193,7 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		return
 	}
 	// A cookie can be someone else's session. The others ask for compression that would hide a secret.
-	for _, name := range []string{"Cookie", "Sec-Websocket-Extensions", "Grpc-Accept-Encoding"} {
+	for _, name := range []string{"Cookie", "Sec-Websocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
 		out.Header.Del(name)
 	}
 	encoding := "identity"
@@ -158,20 +209,24 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 type countedBody struct {
 	io.ReadCloser
 	total *atomic.Int64
+	ended atomic.Bool
 }
 
 func (b *countedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	b.total.Add(int64(n))
+	if b.total.Add(int64(n)); err != nil {
+		b.ended.Store(true)
+	}
 	return n, err
 }
 
-// bodyBufferSize is that of a TLS record.
-const bodyBufferSize = 16 << 10
-
 type bufferPool struct{ pool sync.Pool }
 
-var bodyBuffers = bufferPool{sync.Pool{New: func() any { return new([bodyBufferSize]byte) }}}
+var smallBuffers, largeBuffers = newBufferPool(2 << 10), newBufferPool(32 << 10)
 
-func (b *bufferPool) Get() []byte    { return b.pool.Get().(*[bodyBufferSize]byte)[:] }
-func (b *bufferPool) Put(buf []byte) { b.pool.Put((*[bodyBufferSize]byte)(buf)) }
+func newBufferPool(size int) *bufferPool {
+	return &bufferPool{sync.Pool{New: func() any { return new(make([]byte, size)) }}}
+}
+
+func (b *bufferPool) Get() []byte    { return *b.pool.Get().(*[]byte) }
+func (b *bufferPool) Put(buf []byte) { b.pool.Put(&buf) }

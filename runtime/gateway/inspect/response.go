@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"compress/gzip"
 	"compress/zlib"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -21,11 +22,16 @@ func (x *exchange) admit(r *http.Response) error {
 	if r.StatusCode == http.StatusSwitchingProtocols {
 		return x.admitWebSocket(r)
 	}
-	if x.scrubber == nil {
+	if x.onlySocket && r.StatusCode < http.StatusMultipleChoices {
+		return errors.New("it answered a WebSocket's opening as a GET, which is not allowed")
+	}
+	if x.empty = r.ContentLength == 0 && len(r.Trailer) == 0; x.scrubber == nil {
 		return nil
 	}
-	if encoding := r.Header.Get("Grpc-Encoding"); encoding != "" && encoding != "identity" {
-		return errUnscrubbable(encoding)
+	for _, name := range []string{"Grpc-Encoding", "Connect-Content-Encoding"} {
+		if encoding := r.Header.Get(name); encoding != "" && encoding != "identity" {
+			return errUnscrubbable(encoding)
+		}
 	}
 	var open func(io.Reader) (io.Reader, error)
 	switch encoding := strings.ToLower(strings.Join(r.Header.Values("Content-Encoding"), ",")); encoding {
@@ -75,14 +81,15 @@ func scrubHeader(s *scrub.Scrubber, h http.Header) {
 // response is what the guest is sent.
 type response struct {
 	http.ResponseWriter
-	scrubber *scrub.Scrubber
-	body     io.Writer
+	*exchange
+	overHTTP1 bool
+	body      io.Writer
 	// mu keeps ReverseProxy's flushes apart from the scrubber's writes, which have their own timers.
 	mu sync.Mutex
 }
 
-func (x *exchange) newResponse(w http.ResponseWriter) *response {
-	r := &response{ResponseWriter: w, scrubber: x.scrubber}
+func (x *exchange) newResponse(w http.ResponseWriter, request *http.Request) *response {
+	r := &response{ResponseWriter: w, exchange: x, overHTTP1: request.ProtoMajor == 1}
 	r.body = pump.Counting(pump.WriterFunc(func(p []byte) (int, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -101,6 +108,10 @@ func (r *response) WriteHeader(status int) {
 	if h["Content-Type"] == nil {
 		h["Content-Type"] = nil // or the HTTP server would guess one
 	}
+	// What is left of the upload could not be told from the next request.
+	if r.overHTTP1 && status >= http.StatusOK && r.upload != nil && !r.upload.ended.Load() {
+		h.Set("Connection", "close")
+	}
 	r.ResponseWriter.WriteHeader(status)
 }
 
@@ -108,6 +119,9 @@ func (r *response) Write(p []byte) (int, error) { return r.body.Write(p) }
 
 // FlushError and Unwrap are for [http.ResponseController].
 func (r *response) FlushError() error {
+	if r.empty {
+		return nil // gRPC needs such a response in one frame
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return http.NewResponseController(r.ResponseWriter).Flush()

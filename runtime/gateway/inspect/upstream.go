@@ -7,12 +7,12 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
-// freshFor is how long a connection that has carried nothing is taken to be open still.
-const freshFor = 2 * time.Second
+// FreshFor is how long a connection that has carried nothing is taken to be open still.
+const FreshFor = 2 * time.Second
 
 // upstream is one flow's way to its server.
 type upstream struct {
@@ -23,10 +23,8 @@ type upstream struct {
 	// protocols is set before the first request.
 	protocols []string
 
-	mu sync.Mutex
-	// first was made at the handshake, and waits for a request since then.
-	first net.Conn
-	since time.Time
+	// first was made at the handshake, and waits for a request.
+	first atomic.Pointer[net.Conn]
 }
 
 func newUpstream(life context.Context, f Flow, roots *x509.CertPool) *upstream {
@@ -35,6 +33,7 @@ func newUpstream(life context.Context, f Flow, roots *x509.CertPool) *upstream {
 	u.Transport = &http.Transport{
 		DialContext: dial, DialTLSContext: dial, DisableCompression: true,
 		MaxConnsPerHost: 4, MaxIdleConnsPerHost: 1, MaxResponseHeaderBytes: maxHeaderBytes, ExpectContinueTimeout: time.Second,
+		HTTP2: &http.HTTP2Config{MaxReceiveBufferPerStream: streamWindow, MaxReadFrameSize: maxFrame},
 		// Bodies go past these, and thousands of flows can be idle.
 		ReadBufferSize: 1 << 10, WriteBufferSize: 1 << 10,
 	}
@@ -45,7 +44,12 @@ func newUpstream(life context.Context, f Flow, roots *x509.CertPool) *upstream {
 func (u *upstream) negotiate(ctx context.Context, offered []string) []string {
 	u.protocols = offered
 	if conn, err := u.connect(ctx); err == nil {
-		u.first, u.since = conn, time.Now()
+		u.first.Store(&conn)
+		time.AfterFunc(FreshFor, func() {
+			if unused := u.first.Swap(nil); unused != nil {
+				(*unused).Close()
+			}
+		})
 		chosen := conn.(*tls.Conn).ConnectionState().NegotiatedProtocol
 		u.protocols = slices.DeleteFunc(offered, func(p string) bool { return p != chosen })
 	}
@@ -54,15 +58,8 @@ func (u *upstream) negotiate(ctx context.Context, offered []string) []string {
 }
 
 func (u *upstream) take(ctx context.Context) (net.Conn, error) {
-	u.mu.Lock()
-	first := u.first
-	u.first = nil
-	u.mu.Unlock()
-	if first != nil {
-		if time.Since(u.since) < freshFor {
-			return first, nil
-		}
-		first.Close()
+	if first := u.first.Swap(nil); first != nil {
+		return *first, nil
 	}
 	return u.connect(ctx)
 }

@@ -33,12 +33,12 @@ func (x *exchange) admitWebSocket(r *http.Response) error {
 		}()
 		frames = scrubbed
 	}
-	r.Body = &socket{countedBody{frames, &x.entry.Received}, pump.Counting(server, &x.entry.Sent), server}
+	r.Body = &socket{&countedBody{ReadCloser: frames, total: &x.entry.Received}, pump.Counting(server, &x.entry.Sent), server}
 	return nil
 }
 
 type socket struct {
-	countedBody
+	*countedBody
 	io.Writer
 	server io.Closer
 }

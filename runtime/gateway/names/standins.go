@@ -111,8 +111,8 @@ func (r *Resolver) realOf(ctx context.Context, s *standIn) []netip.Addr {
 		ctx, cancel := context.WithTimeout(ctx, realTimeout)
 		defer cancel()
 		// What was known stays, so that a resolver's failure cannot make a private name public.
-		if real := r.addressesOf(ctx, s.name, r.servers(ctx)); len(real) > 0 {
-			s.real = real
+		if known := r.addressesOf(ctx, s.name, r.servers(ctx)); len(known) > 0 {
+			s.real = known
 		}
 		s.asked = time.Now()
 	}
@@ -128,12 +128,12 @@ func (r *Resolver) answerForProxy(ctx context.Context, name policy.Name, q dns.Q
 		return nil
 	}
 	s, answer := r.standIns.of(name), new(dns.Msg)
-	real := r.realOf(ctx, s)
+	known := r.realOf(ctx, s)
 	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: uint32(realFor.Seconds())}
 	switch {
-	case slices.ContainsFunc(real, func(addr netip.Addr) bool { return isDirect(policy.Name{}, addr) }):
+	case slices.ContainsFunc(known, func(addr netip.Addr) bool { return isDirect(policy.Name{}, addr) }):
 		return nil
-	case len(real) == 0 && (len(r.stems(name)) > 0 || !strings.Contains(name.String(), ".")):
+	case len(known) == 0 && (len(r.stems(name)) > 0 || !strings.Contains(name.String(), ".")):
 		answer.Rcode = dns.RcodeNameError // a local name, of which the resolver would know
 	case q.Qtype == dns.TypeA:
 		answer.Answer = []dns.RR{&dns.A{Hdr: header, A: s.addr(StandInRanges[0]).AsSlice()}}

@@ -20,7 +20,7 @@ import (
 // from which no name can be read with certainty.
 var ErrMalformed = errors.New("malformed")
 
-// forwardHTTP forwards each request's head byte for byte.
+// forwardHTTP forwards each request's head byte for byte, but for an upgrade to HTTP/2.
 func (s Stream) forwardHTTP(guest *bufio.Reader) error {
 	for first := true; ; {
 		head, err := readSection(guest)
@@ -39,6 +39,11 @@ func (s Stream) forwardHTTP(guest *bufio.Reader) error {
 		}
 		if err := s.Judge(HTTP, hostOf(request)); err != nil {
 			return err
+		}
+		// After that upgrade, requests would name their hosts in a form that is not read here.
+		if strings.Contains(strings.ToLower(strings.Join(request.Header.Values("Upgrade"), ",")), "h2c") {
+			head = upgradeHeader.ReplaceAll(head, nil)
+			request.Header.Del("Upgrade")
 		}
 		var reply <-chan []byte
 		// After the first request, the next bytes could be the reply to an earlier one.
@@ -126,8 +131,9 @@ func (s Stream) forwardBody(request *http.Request, guest *bufio.Reader) error {
 }
 
 var (
-	switched  = regexp.MustCompile(`^HTTP/1\.[01] 101`)
-	connected = regexp.MustCompile(`^HTTP/1\.[01] 2`)
+	upgradeHeader = regexp.MustCompile(`(?im)^upgrade:.*\n([ \t].*\n)*`)
+	switched      = regexp.MustCompile(`^HTTP/1\.[01] 101`)
+	connected     = regexp.MustCompile(`^HTTP/1\.[01] 2`)
 )
 
 // leavesHTTP reports whether the server agreed to speak something else from here on.

@@ -112,6 +112,14 @@ func TestForward(t *testing.T) {
 	}
 }
 
+func TestNoUpgradeToHTTP2(t *testing.T) {
+	const head = "GET / HTTP/1.1\r\nHost: a.test\r\n"
+	sent, _, err := forward(strings.NewReader(head+"UPGRADE: x,\r\n h2c\r\n\r\n"+evil), "HTTP/1.1 101 ")
+	if sent != head+"\r\n" || !errors.Is(err, errEvil) {
+		t.Errorf("the server got %q, %v", sent, err)
+	}
+}
+
 func FuzzForward(f *testing.F) {
 	for _, seed := range []string{good + evil, clientHello(f, "a.test"), post + chunked + "\r\n1\r\nx\r\n0\r\n\r\n", upgrade} {
 		f.Add(seed)

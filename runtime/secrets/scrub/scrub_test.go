@@ -67,7 +67,9 @@ func TestPauses(t *testing.T) {
 			var out strings.Builder
 			w := scrubber.Writer(&out)
 			_, _ = w.Write([]byte(text))
+			w.mu.Lock()
 			atOnce = out.String()
+			w.mu.Unlock()
 			time.Sleep(time.Hour)
 			w.Abandon()
 			later = out.String()

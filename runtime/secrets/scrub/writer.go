@@ -2,6 +2,7 @@ package scrub
 
 import (
 	"io"
+	"slices"
 	"sync"
 	"time"
 )
@@ -36,7 +37,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 	defer w.mu.Unlock()
 	text := p
 	if len(w.tail) > 0 {
-		text = append(w.tail, p...)
+		text = slices.Concat(w.tail, p)
 	}
 	w.scrubber.Bytes(text)
 	ready := len(text) - w.scrubber.keyLike(text)
