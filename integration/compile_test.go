@@ -96,7 +96,7 @@ func TestPolicyThatDoesNotCompileRunsNothing(t *testing.T) {
 func TestAgentCannotWidenItsOwnPolicy(t *testing.T) {
 	begin(t)
 	t.Setenv("XDG_CONFIG_HOME", tree(t, map[string]string{
-		"agentvm/profiles/mine.toml": "applies_to = ['sh']\n[filesystem]\nwrite = ['${PWD}']",
+		"agentvm/profiles/mine.toml": "applies_to = ['sh']\n[filesystem]\nwrite = ['${PWD}']\nlift = ['agentvm']",
 	}))
 	t.Chdir(tree(t, map[string]string{"agentvm.toml": "network.egress_allow = ['api.test']\n"}))
 	const command = `nerdctl run --rm --log-driver none $(agentvm compile -- sh) -w "$PWD" ` + busybox + ` sh -c "$0"`

@@ -19,7 +19,7 @@ func TestAllowAndDeny(t *testing.T) {
 	project := tree(t, map[string]string{"agentvm.toml": "# mine\n[network]\negress_allow = [\n  'git.test:22', # the forge\n]\negress_deny = 'secret.wild.test'\n"})
 	t.Chdir(project)
 	cli(t, "trust", "--yes").ok()
-	flags := strings.Fields(cli(t, "compile").ok().stdout)
+	flags := strings.Fields(cli(t, "compile", "--lift", "agentvm").ok().stdout)
 	id := strings.TrimSpace(nerdctl(t, append(append([]string{"run", "-d", "--name", "agent", "-v", project + ":/src"}, flags...), tools, "sleep", "3600")...).ok().stdout)
 	box(t, agentvm, "--name", "bystander", busybox)
 

@@ -98,7 +98,7 @@ func bootNestedHost(t *testing.T, kernelArgs, tests string) string {
 	ours, theirs, err := fdpass.Pair()
 	must(t, err)
 	defer fdpass.Close(ours, theirs)
-	server, err := share.Start(t.Context(), ours)
+	server, err := share.Start(t.Context(), ours, os.Stderr)
 	must(t, err)
 	defer server.Stop()
 	root, err := os.Open("/")

@@ -54,6 +54,7 @@ func TestAnnotationsRoundTrip(t *testing.T) {
 		requestType:     func() string { return pick(r, "GET+head:a.test/x/*", "*:[2001:db8::1]:8443", "POST:.a.test/é$") },
 		headerType:      func() string { return pick(r, "x-api-key", "Authorization") },
 		destinationType: func() string { return awkwardPath(r) },
+		protectionType:  func() string { return pick(r, "git", "*", "VSCode") },
 		switchType:      func() string { return pick(r, "true", "false") },
 		cpusType:        func() string { return fmt.Sprint(1 + r.IntN(MaxCPUs)) },
 		sizeType:        func() string { return fmt.Sprint(128+r.IntN(1<<16), "M") },

@@ -71,7 +71,12 @@ func (c *Ceiling) AllowsHostNetwork() bool {
 }
 
 // HostPaths returns the host's paths that the tier may mount.
-func (c *Ceiling) HostPaths() Settings { return c.settings.Of(KeyRead, KeyWrite) }
+func (c *Ceiling) HostPaths() Settings {
+	if c == nil {
+		return nil
+	}
+	return c.settings.Of(KeyRead, KeyWrite)
+}
 
 // AllowsHostPath reports whether a path, whose links are resolved, may be mounted.
 func (c *Ceiling) AllowsHostPath(path string, writable bool) bool {
@@ -153,6 +158,8 @@ func (l *limiter) within(s Setting) Settings {
 		pattern, _ := ParsePattern(s.Value) // it has been checked
 		_, allowed = l.devices.Find("/", pattern.Fixed())
 		allowed = allowed || l.settings.Has(s.Key, s.Value)
+	case KeyLift:
+		allowed = l.settings.Has(s.Key, s.Value) || l.settings.Has(s.Key, everyProtection)
 	case KeySockets, KeyDNSServers, KeySetuid, KeyWritableSubmounts:
 		allowed = s.Effect() != Grants || l.settings.Has(s.Key, s.Value)
 	}

@@ -48,7 +48,7 @@ const VariablePrefix = "AGENTVM_"
 // Keys is the schema, in the order in which a policy is shown.
 var Keys = []*Key{
 	KeyProfile, KeyAppliesTo, KeyImage, KeyPorts, KeyEnvDeny, KeyEnv,
-	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyQuota, KeySetuid, KeyWritableSubmounts, KeyMount,
+	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyHold, KeyLift, KeyQuota, KeyKeepOwner, KeySetuid, KeyWritableSubmounts, KeyMount,
 	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyHTTPAllow, KeyHTTPDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyLearn, KeyGroup,
 	KeySecret, KeySecretHeader, KeySecretFile,
 	KeyDevices, KeySockets, KeyCPUs, KeyMemory, KeyDiskSize, KeyTmpSize, KeyTimeout, KeyStartHook,
@@ -109,19 +109,31 @@ var (
 		Help: "a host path to mount writable, at the same path", Says: "read and write VALUE",
 	}
 	KeyExecute = &Key{
-		Path: "filesystem.execute", Annotation: "fs.execute", Flag: "execute", Type: pathType, List: true, Effect: Grants, Unenforced: true,
+		Path: "filesystem.execute", Annotation: "fs.execute", Flag: "execute", Type: pathType, List: true, Effect: Grants,
 		Help: "a host path to mount with programs that may run; the other mounts then hold none", Says: "read, and run programs in, VALUE",
 	}
 	KeyDeny = &Key{
-		Path: "filesystem.deny", Annotation: "fs.deny", Flag: "deny", Type: patternType, List: true, Effect: Restricts, Unenforced: true,
+		Path: "filesystem.deny", Annotation: "fs.deny", Flag: "deny", Type: patternType, List: true, Effect: Restricts,
 		Help: "a path or glob that cannot be read", Says: "be kept from reading VALUE",
 	}
 	KeyProtect = &Key{
-		Path: "filesystem.protect", Annotation: "fs.protect", Flag: "protect", Type: patternType, List: true, Effect: Restricts, Unenforced: true,
+		Path: "filesystem.protect", Annotation: "fs.protect", Flag: "protect", Type: patternType, List: true, Effect: Restricts,
 		Help: "a path or glob that cannot be changed", Says: "be kept from changing VALUE",
 	}
+	KeyHold = &Key{
+		Path: "filesystem.hold", Annotation: "fs.hold", Flag: "hold", Type: patternType, List: true, Effect: Restricts,
+		Help: "a path or glob whose changes wait for agentvm review", Says: "have its changes to VALUE held for review",
+	}
+	KeyLift = &Key{
+		Path: "filesystem.lift", Annotation: "fs.lift", Flag: "lift", Type: protectionType, List: true, Effect: Grants,
+		Help: "a bundled write-back protection to do without, or *", Says: "write, with no review, what your machine runs: the protection VALUE is lifted",
+	}
+	KeyKeepOwner = &Key{
+		Path: "filesystem.keep_owner", Annotation: "fs.keep_owner", Flag: "keep-owner", Type: switchType, Effect: Grants,
+		Help: "whether the container's user stands for each volume's owner, who then owns all new files", Says: "act as the owner of its volumes",
+	}
 	KeyQuota = &Key{
-		Path: "filesystem.quota", Annotation: "fs.quota", Flag: "quota", Type: spaceType, Effect: Limits, Unenforced: true,
+		Path: "filesystem.quota", Annotation: "fs.quota", Flag: "quota", Type: spaceType, Effect: Limits,
 		Help: "how much the guest may add to a volume", Says: "add at most VALUE to a volume",
 	}
 	KeySetuid = &Key{
@@ -201,11 +213,11 @@ var (
 		Help: "the VM's memory", Says: "have at most VALUE of memory",
 	}
 	KeyDiskSize = &Key{
-		Path: "resources.disk_size", Annotation: "resources.disk_size", Flag: "disk-size", Type: sizeType, Effect: Limits, Unenforced: true,
+		Path: "resources.disk_size", Annotation: "resources.disk_size", Flag: "disk-size", Type: sizeType, Effect: Limits,
 		Help: "how much the guest may write outside its volumes", Says: "have at most VALUE of disk",
 	}
 	KeyTmpSize = &Key{
-		Path: "resources.tmp_size", Annotation: "resources.tmp_size", Flag: "tmp-size", Type: spaceType, Effect: Limits, Unenforced: true,
+		Path: "resources.tmp_size", Annotation: "resources.tmp_size", Flag: "tmp-size", Type: spaceType, Effect: Limits,
 		Help: "the size of /tmp", Says: "have at most VALUE in /tmp",
 	}
 	KeyTimeout = &Key{

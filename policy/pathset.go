@@ -20,6 +20,8 @@ type pathNode struct {
 	// byEnds lists the parts in globs, and lengths the lengths of their ends.
 	byEnds  map[ends][]string
 	lengths [][2]int
+	// ahead is one of the settings whose patterns pass here.
+	ahead *Setting
 	// skip follows **, and has repeats set.
 	skip    *pathNode
 	repeats bool
@@ -39,6 +41,7 @@ func NewPathSet(ss Settings) *PathSet {
 		}
 		for _, part := range pattern.parts {
 			node = node.child(part)
+			node.ahead = &ss[i]
 		}
 		node.setting = &ss[i]
 	}
@@ -77,13 +80,19 @@ func (set *PathSet) Find(volume, file string) (Setting, bool) {
 	if s := set.anchored.find(splitPath(file)); s != nil {
 		return *s, true
 	}
-	if s := set.floating.find(splitPath("/" + strings.TrimPrefix(file, path.Dir(volume)))); s != nil {
+	if s := set.floating.find(inVolume(volume, file)); s != nil {
 		return *s, true
 	}
 	return Setting{}, false
 }
 
 func (n *pathNode) find(names []string) *Setting {
+	_, covering := n.reach(names)
+	return covering
+}
+
+// reach returns the nodes that names lead to, or the setting that covers them.
+func (n *pathNode) reach(names []string) ([]*pathNode, *Setting) {
 	for reached := []*pathNode{n}; ; names = names[1:] {
 		for _, node := range reached {
 			if node.skip != nil && !slices.Contains(reached, node.skip) {
@@ -91,10 +100,10 @@ func (n *pathNode) find(names []string) *Setting {
 			}
 		}
 		if i := slices.IndexFunc(reached, func(n *pathNode) bool { return n.setting != nil }); i >= 0 {
-			return reached[i].setting
+			return nil, reached[i].setting
 		}
-		if len(names) == 0 {
-			return nil
+		if len(names) == 0 || len(reached) == 0 {
+			return reached, nil
 		}
 		var next []*pathNode
 		for _, node := range reached {
@@ -102,6 +111,52 @@ func (n *pathNode) find(names []string) *Setting {
 		}
 		reached = next
 	}
+}
+
+// reach is that of both kinds of pattern.
+func (set *PathSet) reach(volume, file string) (reached []*pathNode, covered bool) {
+	anchored, first := set.anchored.reach(splitPath(file))
+	floating, second := set.floating.reach(inVolume(volume, file))
+	return slices.Concat(anchored, floating), first != nil || second != nil
+}
+
+func inVolume(volume, file string) []string {
+	return splitPath("/" + strings.TrimPrefix(file, path.Dir(volume)))
+}
+
+// Ahead returns a setting that names a path as a directory on the way to what it covers. A ** names none.
+func (set *PathSet) Ahead(volume, file string) (Setting, bool) {
+	reached, _ := set.reach(volume, file)
+	for _, n := range reached {
+		if !n.repeats && n.ahead != nil {
+			return *n.ahead, true
+		}
+	}
+	return Setting{}, false
+}
+
+// Alike reports whether the patterns are sure to treat what is below two paths in the same way.
+func (set *PathSet) Alike(volume, a, b string) bool {
+	fromA, coveredA := set.reach(volume, a)
+	fromB, coveredB := set.reach(volume, b)
+	within := func(some, all []*pathNode) bool {
+		return !slices.ContainsFunc(some, func(n *pathNode) bool { return !slices.Contains(all, n) })
+	}
+	return !coveredA && !coveredB && within(fromA, fromB) && within(fromB, fromA)
+}
+
+// IsEmpty reports whether the set has no pattern.
+func (set *PathSet) IsEmpty() bool {
+	return set.anchored.setting == nil && set.anchored.literals == nil && set.anchored.skip == nil && set.floating.skip == nil
+}
+
+// PathSetOf indexes patterns.
+func PathSetOf(patterns []string) *PathSet {
+	ss := make(Settings, len(patterns))
+	for i, pattern := range patterns {
+		ss[i].Value = pattern
+	}
+	return NewPathSet(ss)
 }
 
 // step appends the nodes that a name leads to.

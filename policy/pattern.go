@@ -80,6 +80,15 @@ func (p Pattern) Fixed() string {
 	return fixed
 }
 
+// Through returns the patterns that match, below to, what p matches below from, which is
+// in the volume at volume. One for every volume sees no name above that volume's own.
+func (p Pattern) Through(volume, from, to string) []Pattern {
+	if p.floats() {
+		from = "/" + strings.Join(inVolume(volume, from), "/")
+	}
+	return p.Rebase(from, to)
+}
+
 // Rebase returns the patterns that match, at and below to, what p matches at and below from.
 func (p Pattern) Rebase(from, to string) []Pattern {
 	base := splitPath(QuotePattern(to))

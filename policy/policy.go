@@ -35,6 +35,14 @@ type Filesystem struct {
 	// WritableSubmounts leaves the mounts below a read-only volume as they are on
 	// the host, which is what runc does.
 	WritableSubmounts bool
+	// KeepOwner has the container's user stand for each volume's owner.
+	KeepOwner bool
+	// Deny, Protect and Hold are patterns of the container's paths. If there are any paths in Execute, only they hold programs.
+	Deny, Protect, Hold, Execute []string
+	// Lifted are the bundled protections that do not apply.
+	Lifted []string
+	// Quota is for each volume, TmpSize for /tmp, and DiskSize for the rest. Zero sets none.
+	Quota, TmpSize, DiskSize Size
 }
 
 // Network holds the network grants.
@@ -73,7 +81,11 @@ type Resources struct {
 // Policy parses settings that have been expanded and merged.
 func (ss Settings) Policy() Policy {
 	return Policy{
-		Filesystem: Filesystem{Setuid: ss.Has(KeySetuid, on), WritableSubmounts: ss.Has(KeyWritableSubmounts, on)},
+		Filesystem: Filesystem{
+			Setuid: ss.Has(KeySetuid, on), WritableSubmounts: ss.Has(KeyWritableSubmounts, on), KeepOwner: ss.Has(KeyKeepOwner, on),
+			Deny: ss.Values(KeyDeny), Protect: ss.Values(KeyProtect), Hold: ss.Values(KeyHold), Execute: ss.Values(KeyExecute), Lifted: ss.Values(KeyLift),
+			Quota: Size(ss.Last(KeyQuota).Amount()), TmpSize: Size(ss.Last(KeyTmpSize).Amount()), DiskSize: Size(ss.Last(KeyDiskSize).Amount()),
+		},
 		Network: Network{
 			Classes: parsed(ss, KeyNetwork, parseClass),
 			Allow:   parsed(ss, KeyEgressAllow, ParseRule),

@@ -38,6 +38,7 @@ func testNode(t *testing.T) Node {
 }
 
 func TestAdmitLaysAnnotationsOverTheirProfile(t *testing.T) {
+	files := Filesystem{Hold: []string{"**/.github/workflows", "**/.gitlab-ci.yml"}}
 	for name, c := range map[string]struct {
 		byDefault, launch string
 		want              Policy
@@ -48,13 +49,14 @@ func TestAdmitLaysAnnotationsOverTheirProfile(t *testing.T) {
 		"grants add up and the nearest scalar wins": {
 			launch: "profile=team egress.allow=a.test,@anthropic resources.cpus=2",
 			want: Policy{
-				Network:   Network{Allow: mustRules("*:443 git.test:22 a.test api.anthropic.com:443"), Deny: mustRules("x.test")},
-				Resources: Resources{CPUs: 2, Memory: 4 * GiB},
+				Filesystem: files,
+				Network:    Network{Allow: mustRules("*:443 git.test:22 a.test api.anthropic.com:443"), Deny: mustRules("x.test")},
+				Resources:  Resources{CPUs: 2, Memory: 4 * GiB},
 			},
 		},
 		"none drops grants and keeps denies": {
 			launch: "profile=team network=none egress.allow=a.test",
-			want:   Policy{Network: Network{Allow: mustRules("a.test"), Deny: mustRules("x.test")}, Resources: Resources{CPUs: 4, Memory: 4 * GiB}},
+			want:   Policy{Filesystem: files, Network: Network{Allow: mustRules("a.test"), Deny: mustRules("x.test")}, Resources: Resources{CPUs: 4, Memory: 4 * GiB}},
 		},
 		"solitary without a key reaches nothing": {launch: "profile=solitary ANTHROPIC_API_KEY=", want: Policy{Network: Network{Inspect: true}}},
 	} {
@@ -97,7 +99,6 @@ func TestAdmitRefuses(t *testing.T) {
 		"trust=":              "not owner, collaborator or untrusted",
 		"CRI trust=owner":     "the collaborator tier is refused on this node, by trust.collaborator.ceiling in config.toml",
 		"profile=desktop-app": "devices.sockets is not enforced",
-		"fs.deny=/a":          "annotation io.agentvm.fs.deny: filesystem.deny is not enforced",
 	} {
 		if _, err := n.Admit(launch(words)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got the error %v, want %q", words, err, want)

@@ -42,16 +42,17 @@ const (
 var SocketKinds = []string{"x11", "wayland", "pulse", "pipewire", "ssh-agent"}
 
 var (
-	profileType   = &Type{parse: ParseProfileName}
-	groupNameType = &Type{parse: parseGroupName}
-	classType     = &Type{parse: parseClassOrNone, word: true}
-	ruleType      = &Type{parse: parseRuleOrGroup, word: true}
-	portRangeType = &Type{parse: spelt(ParsePortRange), word: true}
-	portType      = &Type{parse: spelt(ParsePublishedPort), word: true}
-	serverType    = &Type{parse: parseServer, word: true}
-	requestType   = &Type{parse: spelt(ParseRequestRule), word: true}
-	headerType    = &Type{parse: parseHeader}
-	switchType    = &Type{parse: parseSwitch}
+	profileType    = &Type{parse: ParseProfileName}
+	groupNameType  = &Type{parse: parseGroupName}
+	classType      = &Type{parse: parseClassOrNone, word: true}
+	ruleType       = &Type{parse: parseRuleOrGroup, word: true}
+	portRangeType  = &Type{parse: spelt(ParsePortRange), word: true}
+	portType       = &Type{parse: spelt(ParsePublishedPort), word: true}
+	serverType     = &Type{parse: parseServer, word: true}
+	requestType    = &Type{parse: spelt(ParseRequestRule), word: true}
+	headerType     = &Type{parse: parseHeader}
+	protectionType = &Type{parse: parseProtection, word: true}
+	switchType     = &Type{parse: parseSwitch}
 
 	cpusType     = numberType(ParseCPUs)
 	sizeType     = numberType(ParseSize)

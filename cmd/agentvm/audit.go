@@ -44,7 +44,7 @@ SANDBOX the latest of all. With --json, each record is one line.`,
 	}
 	cmd.Flags().BoolVarP(&a.follow, "follow", "f", false, "go on showing records, also those of sandboxes that start later")
 	cmd.Flags().BoolVarP(&a.all, "all", "a", false, "take every run, and not only the latest")
-	cmd.Flags().BoolVar(&a.blocked, "blocked", false, "show only refusals")
+	cmd.Flags().BoolVar(&a.blocked, "blocked", false, "show only refusals, and changes that are held")
 	cmd.Flags().BoolVar(&a.suggest, "suggest", false, "print the smallest policy that would have allowed the run")
 	cmd.Flags().BoolVar(&a.list, "list", false, "list the runs")
 	cmd.MarkFlagsMutuallyExclusive("follow", "suggest", "list")
@@ -94,7 +94,7 @@ func (a *auditor) next(cmd *cobra.Command, run *audit.Run) ([]audit.Record, erro
 		a.warned[run] = true
 		tell(cmd, "warning: %d records of %s have been rotated away", missing, run.Name())
 	}
-	return slices.DeleteFunc(records, func(r audit.Record) bool { return a.blocked && r.Verdict != audit.Blocked }), err
+	return slices.DeleteFunc(records, func(r audit.Record) bool { return a.blocked && r.Verdict != audit.Blocked && r.Verdict != audit.Held }), err
 }
 
 func (a *auditor) showSuggestion(cmd *cobra.Command, runs []*audit.Run) error {

@@ -47,7 +47,7 @@ func TestLayers(t *testing.T) {
 func TestNoneBelowAClass(t *testing.T) {
 	m := newMachine(t, map[string]string{userDir + "config.toml": "profile = 'ai-agent'\nnetwork.profile = 'none'"})
 	m.compiles("", "network=none profile=ai-agent")
-	m.compiles("--network private", "fs.setuid=false fs.writable_submounts=false network=private resources.cpus=4 resources.memory=4G")
+	m.compiles("--network private", "fs.hold=**/.github/workflows,**/.gitlab-ci.yml fs.setuid=false fs.writable_submounts=false network=private resources.cpus=4 resources.memory=4G")
 }
 
 func TestXDGCountsWhenAbsolute(t *testing.T) {
@@ -316,7 +316,7 @@ func TestCheckFindsRulesThatNeverMatch(t *testing.T) {
 		`config.toml:2: warning: filesystem.deny "~/.config/agentvm/.env" is in none of the policy's mounts`,
 		`agentvm.toml:3: warning: network.egress_allow "a.b.test" can never match: it is denied by .b.test`,
 		`"224.0.0.1" can never match: the address is unroutable`, `"closed.test" can never match: a secret opens no egress`,
-		`agentvm.toml:8: warning: filesystem.read "~/p/hidden" can never match`, "filesystem.deny is not enforced",
+		`agentvm.toml:8: warning: filesystem.read "~/p/hidden" can never match`,
 		"wait for `agentvm trust`", "!fine.test", "!github")
 	m.write("draft.yaml", "applies_to: [x]\nimag: a\nports: [0]")
 	m.run("check --json ../draft.yaml").fails(`"line": 2`, `did you mean \"image\"`, `"line": 3`, "errors: 2")

@@ -91,7 +91,7 @@ func TestWhatNarrowsNeedsNoApprovalButItsRemovalDoes(t *testing.T) {
 }
 
 func TestOnlyTheDifferenceIsAsked(t *testing.T) {
-	m := newMachine(t, map[string]string{project: "profile = 'ai-agent'\nnetwork.egress_allow = ['a.test', 'b.test']\nresources = { memory = '8G', timeout = '1h' }"})
+	m := newMachine(t, map[string]string{project: "profile = 'network-client'\nnetwork.egress_allow = ['a.test', 'b.test']\nresources = { memory = '8G', timeout = '1h' }"})
 	m.run("trust --yes").ok()
 	m.must(os.Remove(m.path(project)))
 	m.write("p/agentvm.yaml", "# tidied\nprofile: untrusted\nnetwork: {egress-allow: [B.test], egress-deny: [c.test]}\nresources: {memory: 6G, timeout: 30m}")

@@ -27,6 +27,7 @@ func mountPrivateTrees() error {
 		{"overlay", "/opt", 0},
 		{"tmpfs", "/etc/agentvm", 0},
 		{"tmpfs", "/var/log/agentvm", 0},
+		{"tmpfs", "/var/lib/agentvm", 0},
 		{"tmpfs", "/etc/containerd", 0},
 		{"tmpfs", "/var/lib/kubelet", 0},
 		{"tmpfs", "/etc/cni", 0},

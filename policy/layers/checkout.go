@@ -53,7 +53,7 @@ func FindCheckout(ctx context.Context, dirs Dirs) (Checkout, error) {
 		c.outer = c.Dir
 	}
 	for dir := range Upward(c.Dir) {
-		if c.gitDir = gitDirOf(dir); c.gitDir != "" {
+		if c.gitDir = GitDirOf(dir); c.gitDir != "" {
 			c.Root = dir
 			c.readConfig(ctx)
 			break
@@ -62,8 +62,8 @@ func FindCheckout(ctx context.Context, dirs Dirs) (Checkout, error) {
 	return c, nil
 }
 
-// gitDirOf returns the shared git directory of a checkout whose top is dir, if it is one.
-func gitDirOf(dir string) string {
+// GitDirOf returns the shared git directory of a checkout whose top is dir, if it is one.
+func GitDirOf(dir string) string {
 	gitDir := Resolve(filepath.Join(dir, ".git"))
 	if _, err := os.Stat(gitDir); err != nil {
 		gitDir = dir // a bare repository
@@ -107,7 +107,7 @@ func (c *Checkout) readConfig(ctx context.Context) {
 		}
 	}
 	bareRoot := c.gitDir
-	if parent := filepath.Dir(c.gitDir); gitDirOf(parent) == c.gitDir {
+	if parent := filepath.Dir(c.gitDir); GitDirOf(parent) == c.gitDir {
 		bareRoot = parent
 	}
 	if slices.Contains(entries, "core.bare\ntrue") && bareRoot != c.Root && policy.Within(bareRoot, c.Root) {

@@ -41,7 +41,7 @@ func (e exposure) project(dir string) (outermost string) {
 		r, err := e.store.Load(dir)
 		files, _ := projectFiles.find(dir) // reading them reports that
 		known := err != nil || r.Writable || r.Origin != nil && *r.Origin != "" || len(r.Grants)+len(r.Restrictions) > 0
-		if (known || len(files) > 0 || gitDirOf(dir) != "") && !HoldsHome(dir) {
+		if (known || len(files) > 0 || GitDirOf(dir) != "") && !HoldsHome(dir) {
 			outermost = dir
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
@@ -54,6 +55,8 @@ type Stack struct {
 	subjects, projectFiles []string
 	reviewed               map[string]approval.Subject
 	supplied               map[string]bool
+	// HooksPath returns core.hooksPath of the user's and the system's git config.
+	HooksPath func() string
 }
 
 // Load reads every layer, and writes nothing.
@@ -64,6 +67,10 @@ func Load(ctx context.Context, r Request) (s *Stack, err error) {
 	}
 	if s.Checkout, err = FindCheckout(ctx, s.Dirs); err != nil {
 		return nil, err
+	}
+	s.HooksPath = func() string {
+		path, _ := s.Checkout.tools().Output(ctx, nil, "git", "config", "--includes", "--type=path", "core.hooksPath") // mostly there is none
+		return strings.TrimSuffix(string(path), "\n")
 	}
 	s.profiles = s.Dirs.Profiles(r.Node)
 	user, userErr := readUserDir(policy.UserLayer, s.Dirs.Config)

@@ -105,7 +105,7 @@ func (p *Plan) deadPaths() (notes []policy.Note) {
 			}
 		}
 	}
-	for _, s := range slices.Concat(p.stack.Layers...).Of(policy.KeyDeny, policy.KeyProtect) {
+	for _, s := range slices.Concat(p.stack.Layers...).Of(policy.KeyDeny, policy.KeyProtect, policy.KeyHold) {
 		pattern, _ := policy.ParsePattern(s.Value) // it has been checked
 		meets := func(path string) bool { return above[path] || layers.WithinAny(mounted, path) }
 		if fixed := pattern.Fixed(); fixed != "" && !meets(fixed) && !meets(layers.Resolve(fixed)) {

@@ -138,7 +138,7 @@ const maxRebases = 50_000
 func (p *Plan) throughMounts(asked policy.Settings) (derived policy.Settings, err error) {
 	budget := maxRebases
 	moved := slices.DeleteFunc(slices.Clone(p.Mounts), func(m Mount) bool { return m.Source == m.Destination })
-	for _, s := range asked.Of(policy.KeyDeny, policy.KeyProtect) {
+	for _, s := range asked.Of(policy.KeyDeny, policy.KeyProtect, policy.KeyHold) {
 		pattern, _ := policy.ParsePattern(s.Value) // it has been checked
 		fixed := pattern.Fixed()
 		if fixed == "" {

@@ -84,6 +84,7 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 	if err := p.addMounts(); err != nil {
 		return nil, err
 	}
+	p.addGitDirs()
 	stored, err := p.addStoredSecrets()
 	if err != nil {
 		return nil, err
@@ -92,7 +93,7 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	derived = slices.Concat(derived, stored, p.addDevices())
+	derived = slices.Concat(derived, stored, p.holdUsersHooks(), p.addDevices())
 	if err := p.addSockets(); err != nil {
 		return nil, err
 	}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
@@ -18,6 +20,7 @@ const (
 	Allowed    Access = "allowed"
 	Blocked    Access = "blocked"
 	Writable   Access = "writable"
+	Held       Access = "held"
 	ReadOnly   Access = "read-only"
 	Denied     Access = "denied"
 	NotMounted Access = "not mounted"
@@ -100,8 +103,21 @@ func (p *Plan) JudgePath(path string) Verdict {
 	if s, ok := policy.NewPathSet(p.Settings.Of(policy.KeyProtect)).Find(m.Destination, path); ok {
 		return by(ReadOnly, s)
 	}
+	if s, ok := policy.NewPathSet(p.Settings.Of(policy.KeyHold)).Find(m.Destination, path); ok {
+		return by(Held, s)
+	}
+	protections, lower := p.Settings.Policy().Filesystem.Protections(), strings.ToLower(path)
+	if s, ok := policy.TopSet(m.Destination, protections).Find("/", lower); ok {
+		return Verdict{Access: Held, Reason: "by the protection " + s.Name}
+	}
+	if gitsOwn.MatchString(lower) && slices.Contains(protections, policy.GitProtection) {
+		return Verdict{Access: Held, Reason: "by the protection git, unless the change is harmless"}
+	}
 	return by(Writable, m.setting)
 }
+
+// gitsOwn is the usual places of a repository's commands. The file server also follows its settings.
+var gitsOwn = regexp.MustCompile(`/\.git/(config|hooks(/.*)?)$`)
 
 func (p *Plan) exceedsCeiling(m Mount) bool {
 	return p.stack.Node.BoundsHostPaths(p.ceiling, false) && !p.ceiling.AllowsHostPath(m.Source, m.Writable)

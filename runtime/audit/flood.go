@@ -3,6 +3,7 @@ package audit
 import (
 	"hash/maphash"
 	"net/netip"
+	"path"
 	"strings"
 	"time"
 
@@ -99,7 +100,7 @@ func (g *floodGate) takeRepeats() []Record {
 // keeps reports whether a line of that size is the first of its kind, and there is room to keep it.
 func (g *floodGate) keeps(d Decision, size int) bool {
 	hash := maphash.Comparable(g.seed, kindOf(d))
-	whole := share{blocked: d.Verdict == Blocked}
+	whole := share{blocked: d.Verdict == Blocked || d.Verdict == Held}
 	site := share{whole.blocked, "." + siteOf(d.Host())}
 	if g.kept[hash] || g.used[whole]+int64(size) > g.room || g.used[site] > g.room/siteShare {
 		return false
@@ -110,10 +111,13 @@ func (g *floodGate) keeps(d Decision, size int) bool {
 	return true
 }
 
-// siteOf returns a name's last two labels, or an address's network.
+// siteOf returns a name's last two labels, an address's network, or a file's directory.
 func siteOf(host string) string {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		return netip.PrefixFrom(addr, map[bool]int{true: 16, false: 32}[addr.Is4()]).Masked().String()
+	}
+	if strings.HasPrefix(host, "/") {
+		return path.Dir(host)
 	}
 	labels := strings.Split(host, ".")
 	return strings.Join(labels[max(len(labels)-2, 0):], ".")

@@ -71,8 +71,8 @@ func (l *Log) Receive(from io.Reader) error {
 	lines.Split(wholeLines)
 	for lines.Scan() {
 		var d Decision
-		if json.Unmarshal(lines.Bytes(), &d) != nil || !d.isGateways() {
-			return errors.New("the gateway sent what is no decision")
+		if json.Unmarshal(lines.Bytes(), &d) != nil || !d.isHelpers() {
+			return errors.New("a helper sent what is no decision")
 		}
 		if err := l.add(d.clipped()); err != nil {
 			return err
@@ -84,8 +84,8 @@ func (l *Log) Receive(from io.Reader) error {
 // wholeLines leaves out a last line that has no end, because its writer is at it or was killed.
 func wholeLines(data []byte, _ bool) (int, []byte, error) { return bufio.ScanLines(data, false) }
 
-func (d Decision) isGateways() bool {
-	return slices.Contains([]Verdict{Allowed, Blocked, Learned}, d.Verdict) && slices.Contains([]Protocol{DNS, TCP, UDP, ICMP, HTTP, HTTPS}, d.Protocol) &&
+func (d Decision) isHelpers() bool {
+	return slices.Contains([]Verdict{Allowed, Blocked, Learned, Held}, d.Verdict) && slices.Contains([]Protocol{DNS, TCP, UDP, ICMP, HTTP, HTTPS, File}, d.Protocol) &&
 		len(d.Class) < 20 && d.Address.Zone() == ""
 }
 

@@ -1,4 +1,4 @@
-// Package audit is the record of what sandboxes did on the network.
+// Package audit is the record of what sandboxes did on the network, and of what was refused or held in their files.
 //
 //	gateway: Reporter ──pipe──> shim: Log ──> a directory for each run ──> Runs, Reader
 //
@@ -20,12 +20,14 @@ const Version = 1
 // Verdict is what a record says happened.
 type Verdict string
 
-// The first three are the gateway's, and the others the shim's.
+// The last two are the shim's, and the others a helper's.
 const (
 	Allowed Verdict = "allowed"
 	Blocked Verdict = "blocked"
 	// Learned was allowed by the learning mode alone.
 	Learned Verdict = "learned"
+	// Held is a change to a file that waits for review.
+	Held    Verdict = "held"
 	Started Verdict = "started"
 	Changed Verdict = "changed"
 )
@@ -41,6 +43,8 @@ const (
 	ICMP  Protocol = "icmp"
 	HTTP  Protocol = "http"
 	HTTPS Protocol = "https"
+	// File has a container's path as its destination, and a verb as its request.
+	File Protocol = "file"
 )
 
 // Decision is what the gateway knows of a record.
@@ -86,7 +90,7 @@ func (d Decision) Refused(reason string) Decision { return d.With(policy.Verdict
 
 // Host returns the destination without its port.
 func (d Decision) Host() string {
-	if at := strings.LastIndex(d.Destination, ":"); at >= 0 && d.Protocol != DNS && d.Protocol != ICMP {
+	if at := strings.LastIndex(d.Destination, ":"); at >= 0 && d.Protocol != DNS && d.Protocol != ICMP && d.Protocol != File {
 		return strings.Trim(d.Destination[:at], "[]")
 	}
 	return d.Destination

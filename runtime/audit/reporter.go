@@ -19,7 +19,7 @@ const (
 	maxText = 400
 )
 
-// Reporter is the gateway's end. It is safe for concurrent use, and blocks while its reader is behind.
+// Reporter is a helper's end. It is safe for concurrent use, and blocks while its reader is behind.
 type Reporter struct {
 	mu      sync.Mutex
 	out     *json.Encoder

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -16,6 +17,8 @@ type Suggestion struct {
 	Egress []Grant `json:"egress_allow"`
 	// Secrets holds, by name, the destinations that each was sent to.
 	Secrets map[string][]string `json:"secrets"`
+	// Files are what would have let changes to files through. Each is for a person to decide on.
+	Files []string `json:"filesystem"`
 	// Refusals are those that no egress rule would end.
 	Refusals []string `json:"refusals"`
 }
@@ -32,9 +35,12 @@ type Grant struct {
 func Suggest(records []Record) Suggestion {
 	s := Suggestion{Egress: []Grant{}, Secrets: map[string][]string{}}
 	grants, refusals, secrets := map[string]Grant{}, map[string]bool{}, map[string]map[string]bool{}
+	files := map[string]bool{}
 	for _, r := range records {
 		rule := r.Grant()
 		switch {
+		case r.Protocol == File:
+			files[adviceOn(r.Decision)] = true
 		case rule == "", r.Protocol == DNS && (r.Verdict != Blocked || strings.HasSuffix(rule, ".arpa")):
 			// A lookup that passed is followed by its connections.
 		case r.Verdict == Blocked && !r.Grantable && (r.Rule == "" || r.Request != "") && r.Protocol != DNS:
@@ -49,11 +55,31 @@ func Suggest(records []Record) Suggestion {
 			}
 		}
 	}
+	s.Files = append([]string{}, slices.Sorted(maps.Keys(files))...)
 	for name, hosts := range secrets {
 		s.Secrets[name] = slices.Sorted(maps.Keys(hosts))
 	}
 	s.Egress, s.Refusals = append(s.Egress, merge(grants)...), append([]string{}, slices.Sorted(maps.Keys(refusals))...)
 	return s
+}
+
+// adviceOn returns a line of [filesystem], or says which to take out.
+func adviceOn(d Decision) string {
+	switch {
+	case d.Verdict == Held && slices.Contains(policy.ProtectionNames(), d.Rule):
+		return fmt.Sprintf("lift = [%q] # risky: your machine runs those files; `agentvm review` applies one change", d.Rule)
+	case d.Verdict == Held:
+		return fmt.Sprintf("without hold = [%q] # or apply its changes with `agentvm review`", d.Rule)
+	case strings.HasPrefix(d.Reason, "denied"):
+		return fmt.Sprintf("without deny = [%q] # risky: the sandbox tried to %s what it covers", d.Rule, d.Request)
+	case strings.HasPrefix(d.Reason, "protected"):
+		return fmt.Sprintf("without protect = [%q] # risky: the sandbox tried to change what it covers", d.Rule)
+	case d.Request == "execute":
+		return fmt.Sprintf("execute = [%q]", path.Dir(d.Destination))
+	case strings.Contains(d.Reason, "is used up"):
+		return "more room, since " + d.Reason
+	}
+	return d.Explain()
 }
 
 func put(set map[string]bool, member string) map[string]bool {
@@ -118,6 +144,12 @@ func (s Suggestion) TOML() string {
 			break
 		}
 		fmt.Fprintf(&b, "# No egress rule would help: %s\n", printable.Line(refusal))
+	}
+	for i, advice := range s.Files[:min(len(s.Files), maxRefusals)] {
+		if i == 0 {
+			b.WriteString("\n[filesystem]\n")
+		}
+		fmt.Fprintf(&b, "# %s\n", printable.Line(advice))
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Secrets)) {
 		fmt.Fprintf(&b, "\n[secrets.%s]\nhosts = [\"%s\"]\n", name, strings.Join(s.Secrets[name], `", "`))

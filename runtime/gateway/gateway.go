@@ -9,7 +9,6 @@ import (
 	"context"
 	"net/netip"
 	"os"
-	"time"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/jail"
@@ -52,15 +51,8 @@ func (g *Gateway) SetInspection(ctx context.Context, i Inspection) error {
 	return g.Call(ctx, request{Inspection: &i})
 }
 
-// finishTimeout is for a gateway that hangs.
-const finishTimeout = 3 * time.Second
-
 // Finish has the gateway report the flows that are open, and stops it.
-func (g *Gateway) Finish() {
-	defer time.AfterFunc(finishTimeout, g.Stop).Stop()
-	_ = g.Call(context.Background(), request{Finish: true}) // it may have died
-	g.Stop()
-}
+func (g *Gateway) Finish() { g.StopAfter(request{Finish: true}) }
 
 // SetPorts opens these ports to peers, and closes all others.
 func (g *Gateway) SetPorts(ctx context.Context, ports []Port) error {

@@ -150,6 +150,16 @@ func (p *Process[R]) Err() error {
 	return errors.New(strings.Join(append([]string{summary}, p.output.Lines()...), "\n  "))
 }
 
+// lastCallTimeout is for a helper that hangs.
+const lastCallTimeout = 3 * time.Second
+
+// StopAfter stops the helper once it has served a last request, or has had time to.
+func (p *Process[R]) StopAfter(request R) {
+	defer time.AfterFunc(lastCallTimeout, p.Stop).Stop()
+	_ = p.Call(context.Background(), request) // it may have died
+	p.Stop()
+}
+
 // Stop kills the helper and waits for it. It may be called more than once.
 func (p *Process[R]) Stop() {
 	_ = p.cmd.Process.Kill() // fails only if it has ended

@@ -41,12 +41,14 @@ type Config struct {
 	// Resources size a VM whose policy and limits do not.
 	Resources   policy.Resources
 	BootTimeout policy.Duration
-	// DiskSize is the most that a privileged container can store for its own containers.
+	// DiskSize bounds what a sandbox whose policy does not writes outside its volumes.
 	DiskSize policy.Size
 	// QEMU, Kernel and Image are empty unless the file names them. See [Config.Files].
 	QEMU, Kernel, Image string
-	Audit               audit.Config
-	Proxy               Proxy
+	// HeldDir keeps the changes to projects that wait for review.
+	HeldDir string
+	Audit   audit.Config
+	Proxy   Proxy
 	// CAFiles hold the certificates by which servers are believed, besides the system's.
 	CAFiles []string
 }
@@ -73,6 +75,7 @@ func Parse(path string, data []byte) (Config, error) {
 		Resources:   policy.Resources{CPUs: 1, Memory: 2 * policy.GiB},
 		BootTimeout: policy.Duration(45 * time.Second),
 		DiskSize:    64 * policy.GiB,
+		HeldDir:     "/var/lib/agentvm/held",
 		Audit:       audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB},
 	}.With(path, data)
 }
@@ -90,6 +93,7 @@ func (c Config) With(name string, data []byte) (Config, error) {
 		into("vm.qemu", &c.QEMU, parsePath),
 		into("vm.kernel", &c.Kernel, parsePath),
 		into("vm.image", &c.Image, parsePath),
+		into("held.dir", &c.HeldDir, parsePath),
 		into("audit.dir", &c.Audit.Dir, parsePath),
 		into("audit.run_size", &c.Audit.RunSize, policy.ParseSpace),
 		into("audit.total_size", &c.Audit.TotalSize, policy.ParseSpace),

@@ -17,7 +17,7 @@ func TestParse(t *testing.T) {
 			Path: "/n/config.toml", Profiles: policy.Profiles{"/n/profiles"}, DefaultProfile: "team", DefaultTier: policy.Collaborator,
 			Ceilings: map[policy.Tier]string{policy.Untrusted: policy.Refuse}, GitHub: map[string]policy.Tier{"a": policy.Collaborator, "b[bot]": policy.Owner},
 		},
-		Accelerator: TCG, Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: policy.Duration(time.Minute), Audit: audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB}, DiskSize: 64 * policy.GiB,
+		Accelerator: TCG, Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: policy.Duration(time.Minute), HeldDir: "/var/lib/agentvm/held", Audit: audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB}, DiskSize: 64 * policy.GiB,
 	}
 	if err == nil {
 		got, err = got.With("options", []byte("[trust]\ndefault = 'Collaborator'\nuntrusted.ceiling = 'refuse'\ncollaborator.github = ['@A']\nowner.github = ['a', 'b[bot]']"))

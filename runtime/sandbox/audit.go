@@ -27,7 +27,7 @@ func (s *Sandbox) openAudit(ctx context.Context, b *bundle.Bundle) (err error) {
 	return nil
 }
 
-// receiveDecisions returns where the gateway is to write them. A sandbox whose
+// receiveDecisions returns where a helper is to write them. A sandbox whose
 // decisions cannot be put on record stops.
 func (s *Sandbox) receiveDecisions() (*os.File, error) {
 	from, to, err := os.Pipe()

@@ -42,7 +42,9 @@ type Container struct {
 	// disks hold the locks on its images.
 	disks    []*os.File
 	hasDisks bool
-	inGuest  bool
+	// mapsOwner is set if a volume's files have another owner in the guest.
+	mapsOwner bool
+	inGuest   bool
 }
 
 // Create creates a container whose first process waits to be started. When it

@@ -14,6 +14,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/disk"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/share"
+	"github.com/agentvm/agentvm/runtime/share/exportfs"
 )
 
 // mayRunContainers reports whether the container gets disks. An engine needs --privileged.
@@ -61,12 +62,18 @@ func (c *Container) ownDiskDir() string {
 }
 
 func (c *Container) addDisk(ctx context.Context, dir *os.File, destinations []string, inGuest *api.Container) error {
-	image, err := disk.Open(ctx, dir, c.sandbox.node.DiskSize)
+	image, err := disk.Open(ctx, dir, c.sandbox.diskSize())
 	if err != nil {
 		return err
 	}
 	c.disks, c.hasDisks = append(c.disks, image), true
-	path, err := c.export(ctx, share.Tree{Source: image})
+	info, err := image.Stat()
+	if err != nil {
+		return err
+	}
+	// A file system must never find its disk full, so this only keeps the image from growing.
+	room := exportfs.Quota{Pool: c.bundle.ID + " " + destinations[0], Bytes: info.Size() + info.Size()/16, Key: policy.KeyDiskSize.Path}
+	path, err := c.export(ctx, share.Tree{Source: image, Policy: exportfs.Options{Quota: room, Destination: destinations[0]}})
 	inGuest.Disks = append(inGuest.Disks, api.Disk{Image: path, Destinations: destinations})
 	return err
 }

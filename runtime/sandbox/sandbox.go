@@ -80,6 +80,7 @@ type Sandbox struct {
 
 	containers []*Container
 	exports    []*export
+	views      []view
 	writable   writableTrees
 	nameGuard  nameGuard
 
@@ -149,10 +150,14 @@ func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {
 	if shareSocket, vm.Share, err = fdpass.Pair(); err != nil {
 		return err
 	}
-	if s.share, err = share.Start(ctx, shareSocket); err != nil {
+	reports, err := s.receiveDecisions()
+	if err == nil {
+		s.share, err = share.Start(ctx, shareSocket, reports)
+	}
+	if reports.Close(); err != nil {
 		return err
 	}
-	s.supervise(s.share.Done(), s.share.Err, s.share.Stop)
+	s.supervise(s.share.Done(), s.share.Err, s.share.Finish)
 
 	control, theirs, err := fdpass.ConnPair()
 	if err != nil {

@@ -37,6 +37,7 @@ func (c *Container) hideSecrets(ctx context.Context, process *specs.Process) err
 		}
 	}
 	process.Env = append(process.Env, c.sandbox.policy.Environment(added)...)
+	c.steadyGit(process)
 	if c.sandbox.vault.Hide(process); c.bundle.IsPause() {
 		return nil
 	}

@@ -49,7 +49,8 @@ func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGue
 			return fmt.Errorf("the mount at %s: %w", v.Destination, err)
 		}
 	}
-	return c.addOwnDisk(ctx, inGuest)
+	c.limitExecution(plan)
+	return errors.Join(s.updateRules(ctx), c.addTmp(ctx, plan), c.addOwnDisk(ctx, inGuest))
 }
 
 func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) error {
@@ -63,7 +64,7 @@ func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) erro
 			return err
 		}
 	}
-	plan.Spec.Root.Path, err = c.export(ctx, share.Tree{Source: root, Access: share.Access{
+	plan.Spec.Root.Path, err = c.export(ctx, share.Tree{Source: root, Policy: c.rootPolicy(plan), Access: share.Access{
 		Recursive: true, ReadOnly: plan.Spec.Root.Readonly,
 		// Set-ID files are ordinary in an image, and a snapshot is closed to the host's users.
 		Setuid: len(c.snapshot) > 0 || c.sandbox.policy.Filesystem.Setuid,
@@ -78,7 +79,7 @@ func (c *Container) exportMirror(ctx context.Context, mirror *secrets.Mirror, mo
 	}
 	defer source.Close()
 	mount.Options = append(mount.Options, "ro")
-	mount.Source, err = c.export(ctx, share.Tree{Source: source, Access: share.Access{ReadOnly: true}})
+	mount.Source, err = c.export(ctx, share.Tree{Source: source, Access: share.Access{ReadOnly: true}, Policy: c.sandbox.patternsOnly(mirror.Destination)})
 	return err
 }
 
@@ -116,7 +117,15 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 	if taken, err := c.addDiskInVolume(ctx, v, source, inGuest); taken || err != nil {
 		return err
 	}
-	if mount.Source, err = c.export(ctx, share.Tree{Source: source, Access: access}); err == nil && isNameFile(v) {
+	options, view, err := c.volumePolicy(v, source, table, places)
+	if err != nil {
+		return err
+	}
+	e, err := c.exportView(ctx, share.Tree{Source: source, Access: access, Policy: options}, view)
+	if err != nil {
+		return err
+	}
+	if mount.Source = e.guestPath(); isNameFile(v) {
 		err = files.add(v, source)
 	}
 	return err

@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/share/exportfs"
@@ -15,10 +16,13 @@ import (
 
 const role jail.Role[request] = "agentvm-share"
 
-// request exports the descriptor that comes with it. Without one it withdraws the name.
+// request exports the descriptor that comes with it, and holds changes in any second one.
+// Without one it withdraws the name, unless it has Rules or Finish.
 type request struct {
 	Name    string
 	Options exportfs.Options
+	Rules   *exportfs.Rules
+	Finish  bool
 }
 
 // confinement lets the server act for any user in the trees that it is handed.
@@ -31,14 +35,14 @@ var confinement = jail.Confinement{
 	OwnDescriptors: true,
 	Syscalls: []string{
 		"copy_file_range", "fallocate", "fchmodat", "fchownat", "fdatasync", "fstatfs", "fsync", "ftruncate",
-		"getdents64", "getxattr", "linkat", "listxattr", "lseek", "mkdirat", "mknodat", "openat", "preadv",
+		"getdents64", "getxattr", "linkat", "listxattr", "lseek", "mkdirat", "mknodat", "openat", "openat2", "pread64", "preadv",
 		"pwritev2", "readlinkat", "removexattr", "renameat2", "setfsgid", "setfsuid", "setxattr", "statx",
 		"symlinkat", "syncfs", "unlinkat", "utimensat",
 	},
 }
 
 const (
-	vhostFD = 3
+	vhostFD, auditFD = 3, 4
 	// virtio-fs has a queue for requests, and one for FORGET and INTERRUPT.
 	queues = 2
 )
@@ -53,7 +57,7 @@ func serve() jail.Handler[request] {
 	if err := errors.Join(limitErr, err); err != nil {
 		logrus.Fatal(err)
 	}
-	server := exportfs.NewServer(int(min(limit.Cur, 1<<20)))
+	server := exportfs.NewServer(int(min(limit.Cur, 1<<20)), audit.NewReporter(os.NewFile(auditFD, "audit")))
 	go func() {
 		// When QEMU hangs up, its end is the one that the shim should report.
 		if err := vhostuser.Serve(conn, queues, server.Handle); err != nil && !errors.Is(err, unix.ECONNRESET) {
@@ -62,10 +66,16 @@ func serve() jail.Handler[request] {
 	}()
 	return func(r request, files []*os.File) error {
 		defer fdpass.Close(files...)
-		if len(files) == 0 {
+		switch {
+		case len(files) > 0:
+			return server.Export(r.Name, files[0], append(files, nil)[1], r.Options)
+		case r.Rules != nil:
+			server.SetRules(r.Name, *r.Rules)
+		case r.Finish:
+			server.Finish()
+		default:
 			server.Withdraw(r.Name)
-			return nil
 		}
-		return server.Export(r.Name, files[0], r.Options)
+		return nil
 	}
 }

@@ -27,9 +27,9 @@ type Server struct {
 	anchors sync.Map
 }
 
-// Start starts a file server on its end of QEMU's vhost-user socket.
-func Start(ctx context.Context, socket *os.File) (*Server, error) {
-	process, err := role.Start(ctx, confinement, jail.Network{}, socket)
+// Start starts a file server on its end of QEMU's vhost-user socket. It writes its decisions to reports.
+func Start(ctx context.Context, socket, reports *os.File) (*Server, error) {
+	process, err := role.Start(ctx, confinement, jail.Network{}, socket, reports)
 	if err != nil {
 		return nil, err
 	}
@@ -48,9 +48,26 @@ func (s *Server) Export(ctx context.Context, t Tree) (string, error) {
 	if anchor != nil {
 		s.anchors.Store(name, anchor)
 	}
-	options := exportfs.Options{ReadOnly: t.ReadOnly && !t.WritableSubmounts, Setuid: t.Setuid}
-	return name, s.Call(ctx, request{Name: name, Options: options}, root)
+	options := t.Policy
+	options.ReadOnly, options.Setuid = t.ReadOnly && !t.WritableSubmounts, t.Setuid
+	if t.Held == nil {
+		return name, s.Call(ctx, request{Name: name, Options: options}, root)
+	}
+	held, _, err := Tree{Source: t.Held, Access: Access{ReadOnly: options.ReadOnly}}.detach()
+	if err != nil {
+		return "", err
+	}
+	defer held.Close()
+	return name, s.Call(ctx, request{Name: name, Options: options}, root, held)
 }
+
+// SetRules replaces an export's.
+func (s *Server) SetRules(ctx context.Context, name string, rules exportfs.Rules) error {
+	return s.Call(ctx, request{Name: name, Rules: &rules})
+}
+
+// Finish has the server settle the held files that are open, and stops it.
+func (s *Server) Finish() { s.StopAfter(request{Finish: true}) }
 
 // Withdraw takes an export from the guest, and lets go of the host's mount.
 func (s *Server) Withdraw(ctx context.Context, name string) error {

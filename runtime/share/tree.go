@@ -10,6 +10,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/netns"
+	"github.com/agentvm/agentvm/runtime/share/exportfs"
 )
 
 // Tree is a host directory or file to export.
@@ -17,6 +18,9 @@ type Tree struct {
 	// Source may be an O_PATH descriptor.
 	Source *os.File
 	Access
+	// Policy is the rest of what the server is told. Held, if it is set, is the directory for held changes.
+	Policy exportfs.Options
+	Held   *os.File
 }
 
 // Access is how much of a tree the guest gets, and what it may do there.

@@ -38,7 +38,14 @@ func (i *inodeNumbers) number(device, inode uint64) uint64 {
 	return prefix<<inodeBits | inode&(1<<inodeBits-1)
 }
 
-func (fs *fileSystem) attr(st *unix.Statx_t) fuse.Attr {
+func (fs *fileSystem) attr(e *export, st *unix.Statx_t) fuse.Attr {
+	owner := fuse.Owner{Uid: st.Uid, Gid: st.Gid}
+	if o := e.Owner; o != nil && owner.Uid == o.Host.Uid {
+		owner.Uid = o.Guest.Uid
+	}
+	if o := e.Owner; o != nil && owner.Gid == o.Host.Gid {
+		owner.Gid = o.Guest.Gid
+	}
 	return fuse.Attr{
 		Ino:  fs.inodes.number(deviceOf(st), st.Ino),
 		Size: st.Size, Blocks: st.Blocks, Blksize: st.Blksize,
@@ -46,7 +53,7 @@ func (fs *fileSystem) attr(st *unix.Statx_t) fuse.Attr {
 		Mtime: uint64(st.Mtime.Sec), Mtimensec: st.Mtime.Nsec,
 		Ctime: uint64(st.Ctime.Sec), Ctimensec: st.Ctime.Nsec,
 		Mode: uint32(st.Mode), Nlink: st.Nlink,
-		Owner: fuse.Owner{Uid: st.Uid, Gid: st.Gid},
+		Owner: owner,
 		Rdev:  uint32(unix.Mkdev(st.Rdev_major, st.Rdev_minor)),
 	}
 }
@@ -65,7 +72,7 @@ func (fs *fileSystem) fillAttr(n *node, fd int, out *fuse.AttrOut) error {
 	if err != nil {
 		return err
 	}
-	out.Attr = fs.attr(&st)
+	out.Attr = fs.attr(n.export, &st)
 	// A file that is mounted by itself has no name whose lookup would refresh it.
 	if n != n.export.root || n.kind == unix.S_IFDIR {
 		out.SetTimeout(cacheTime)
@@ -73,22 +80,42 @@ func (fs *fileSystem) fillAttr(n *node, fd int, out *fuse.AttrOut) error {
 	return nil
 }
 
-func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+func (fs *fileSystem) SetAttr(_ <-chan struct{}, request *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
+	in := *request // what is judged must be what is done
 	return fs.change(in.NodeId, func(n *node, fd int) error {
-		// A change of owner clears set-ID bits, and one of size sets the times.
-		for _, set := range []func(*node, int, *fuse.SetAttrIn) error{setOwner, setMode, setSize, setTimes} {
-			if err := set(n, fd, in); err != nil {
-				return err
-			}
+		if err := fs.setAttr(n, fd, &in); err != nil {
+			return err
 		}
+		defer fs.settleNode(n, fd)
 		return fs.fillAttr(n, fd, out)
 	})
 }
 
-func setOwner(_ *node, fd int, in *fuse.SetAttrIn) error {
+func (fs *fileSystem) setAttr(n *node, fd int, in *fuse.SetAttrIn) error {
+	fs.layout.RLock()
+	defer fs.layout.RUnlock()
+	// An owner or a time makes nothing run. A mode does, if it wakes a hook.
+	_, matters := in.GetSize()
+	if mode, ok := in.GetMode(); ok && n.kind == unix.S_IFREG {
+		st, err := statFD(fd)
+		matters = matters || err != nil || (uint32(st.Mode)^mode)&0o111 != 0
+	}
+	if err := n.admitChange(fd, "change", matters); err != nil {
+		return err
+	}
+	// A change of owner clears set-ID bits, and one of size sets the times.
+	for _, set := range []func(*node, int, *fuse.SetAttrIn) error{setOwner, setMode, fs.setSize, setTimes} {
+		if err := set(n, fd, in); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func setOwner(n *node, fd int, in *fuse.SetAttrIn) error {
 	uid, hasUID := in.GetUID()
 	gid, hasGID := in.GetGID()
-	if !hasUID && !hasGID {
+	if !hasUID && !hasGID || n.export.Owner != nil {
 		return nil
 	}
 	return unix.Fchownat(fd, "", int(uid), int(gid), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
@@ -105,7 +132,7 @@ func setMode(n *node, fd int, in *fuse.SetAttrIn) error {
 	return unix.Chmod(paths.OfFD(fd), n.export.permitted(uint32(n.kind)|mode))
 }
 
-func setSize(n *node, fd int, in *fuse.SetAttrIn) error {
+func (fs *fileSystem) setSize(n *node, fd int, in *fuse.SetAttrIn) error {
 	size, ok := in.GetSize()
 	if !ok {
 		return nil
@@ -115,7 +142,7 @@ func setSize(n *node, fd int, in *fuse.SetAttrIn) error {
 		return err
 	}
 	defer closeFD(file)
-	return unix.Ftruncate(file, int64(size))
+	return fs.grow(n, file, -1, 0, func() error { return unix.Ftruncate(file, int64(size)) })
 }
 
 func setTimes(_ *node, fd int, in *fuse.SetAttrIn) error {
@@ -151,13 +178,14 @@ func (fs *fileSystem) StatFs(_ <-chan struct{}, in *fuse.InHeader, out *fuse.Sta
 		*out = fuse.StatfsOut{Bsize: 4096, NameLen: unix.NAME_MAX}
 		return fuse.OK
 	}
-	return fs.withNode(in.NodeId, func(_ *node, fd int) error {
+	return fs.withNode(in.NodeId, func(n *node, fd int) error {
 		var st unix.Statfs_t
 		err := unix.Fstatfs(fd, &st)
 		*out = fuse.StatfsOut{
 			Blocks: st.Blocks, Bfree: st.Bfree, Bavail: st.Bavail, Files: st.Files, Ffree: st.Ffree,
 			Bsize: uint32(st.Bsize), Frsize: uint32(st.Frsize), NameLen: uint32(st.Namelen),
 		}
+		n.quota().limit(out)
 		return err
 	})
 }

@@ -3,6 +3,7 @@ package exportfs
 import (
 	"encoding/binary"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/audit"
 )
 
 // Opcodes, from the kernel's fuse.h.
@@ -59,7 +62,7 @@ type guest struct {
 const fewDescriptors = 64
 
 func newGuest(t testing.TB) *guest {
-	g := &guest{t: t, server: NewServer(fewDescriptors), host: t.TempDir()}
+	g := &guest{t: t, server: NewServer(fewDescriptors, audit.NewReporter(io.Discard)), host: t.TempDir()}
 	must(t, os.WriteFile(g.path("secret"), []byte("SECRET"), 0o600))
 	for _, name := range []string{"rw", "ro"} {
 		must(t, errors.Join(
@@ -68,7 +71,7 @@ func newGuest(t testing.TB) *guest {
 		))
 		root, err := os.Open(g.path(name))
 		must(t, err)
-		must(t, errors.Join(g.server.Export(name, root, Options{ReadOnly: name == "ro"}), root.Close()))
+		must(t, errors.Join(g.server.Export(name, root, nil, Options{ReadOnly: name == "ro"}), root.Close()))
 		t.Cleanup(func() { g.server.Withdraw(name) })
 	}
 	g.expect(0, opInit, 0, u32(7, 31, 0, 0))

@@ -43,20 +43,30 @@ func (r *pendingRead) Bytes(buf []byte) ([]byte, fuse.Status) {
 func (fs *fileSystem) Writev(_ <-chan struct{}, in *fuse.WriteIn, pages [][]byte) (uint32, fuse.Status) {
 	// Only the host knows where the file ends now. Pages that the guest writes
 	// back from a mapping go to their own place, whatever the file's flags.
-	flags := 0
+	flags, offset, length := 0, int64(in.Offset), 0
+	for _, page := range pages {
+		length += len(page)
+	}
+	start := offset
 	if in.Flags&unix.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
-		flags = unix.RWF_APPEND
+		flags, start = unix.RWF_APPEND, -1
 	}
 	var n int
-	status := fs.withHandle(in.Fh, func(fd int) (err error) {
-		n, err = unix.Pwritev2(fd, pages, int64(in.Offset), flags)
+	status := fs.growHandle(in.Fh, start, int64(length), func(fd int) (err error) {
+		n, err = unix.Pwritev2(fd, pages, offset, flags)
 		return err
 	})
 	return uint32(max(n, 0)), status
 }
 
 func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
-	return fs.withHandle(in.Fh, func(fd int) error { return unix.Fallocate(fd, in.Mode, int64(in.Offset), int64(in.Length)) })
+	mode, offset, length := in.Mode, int64(in.Offset), int64(in.Length)
+	added := length
+	if mode&unix.FALLOC_FL_PUNCH_HOLE != 0 {
+		added = 0
+	}
+	// With KEEP_SIZE a file's blocks say nothing of where they are, so all of the range counts.
+	return fs.growHandle(in.Fh, -1, added, func(fd int) error { return unix.Fallocate(fd, mode, offset, length) })
 }
 
 func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
@@ -71,17 +81,22 @@ func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.Lseek
 const maxCopy = 256 << 20
 
 func (fs *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (uint32, fuse.Status) {
-	target := fs.handles.get(in.FhOut)
-	if target == nil {
-		return 0, fuse.EBADF
+	// A copy of the descriptor, since the two handles can be one.
+	from := -1
+	if status := fs.withHandle(in.FhIn, func(fd int) (err error) {
+		from, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		return err
+	}); !status.Ok() {
+		return 0, status
 	}
+	defer closeFD(from)
+	source, _ := statFD(from) // without a size, nothing is copied
+	fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
+	length := min(int64(min(in.Len, maxCopy)), max(int64(source.Size)-fromOffset, 0))
 	var n int
-	status := fs.withHandle(in.FhIn, func(from int) error {
-		return target.use(func(to int) (err error) {
-			fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
-			n, err = unix.CopyFileRange(from, &fromOffset, to, &toOffset, int(min(in.Len, maxCopy)), 0)
-			return err
-		})
+	status := fs.growHandle(in.FhOut, toOffset, length, func(to int) (err error) {
+		n, err = unix.CopyFileRange(from, &fromOffset, to, &toOffset, int(length), 0)
+		return err
 	})
 	return uint32(max(n, 0)), status
 }

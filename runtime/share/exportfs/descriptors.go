@@ -45,7 +45,11 @@ func (t *nodeTable) reopen(n *node, depth int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	fd, st, err := openChild(dir, at.name)
+	var st unix.Statx_t
+	s, err := spotAt(at.parent, dir, at.name)
+	if err == nil {
+		fd, st, err = s.open()
+	}
 	t.unpin(at.parent)
 	if err != nil {
 		return -1, unix.ESTALE
@@ -100,6 +104,9 @@ func (t *nodeTable) unpinLocked(n *node) {
 func (t *nodeTable) evict(n *node) {
 	t.leaveIdle(n)
 	if n.fd >= 0 {
+		if n.orphan {
+			n.creditIfGone()
+		}
 		closeFD(n.fd)
 		n.fd = -1
 	}

@@ -5,6 +5,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
 func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -15,11 +17,14 @@ func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.Open
 		if err := fs.handles.checkRoom(); err != nil {
 			return err
 		}
+		if err := n.checkRead(fd, "read"); err != nil {
+			return err
+		}
 		dir, err := unix.Openat(fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
-		return fs.addHandle(n.id, dir, out)
+		return fs.addHandle(n.id, dir, false, out)
 	})
 }
 
@@ -28,28 +33,82 @@ func (fs *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirE
 	if h == nil {
 		return fuse.EBADF
 	}
-	// A FUSE entry is at most a third longer than the kernel's, so all that is read
-	// fits, and the next request needs no real seek. On overlayfs that is a scan.
-	length := min(in.Size, maxTransfer) / 4 * 3
-	// DirEntry.Parse views its input as a whole dirent, whatever the name's length.
-	buf := make([]byte, length, length+direntSlack)
 	h.position.Lock()
 	defer h.position.Unlock()
-	return fuse.ToStatus(h.use(func(fd int) error {
-		if _, err := unix.Seek(fd, int64(in.Offset), io.SeekStart); err != nil {
-			return err
-		}
-		n, err := unix.Getdents(fd, buf)
-		for rest := buf[:max(n, 0)]; len(rest) > 0; {
-			var entry fuse.DirEntry
-			rest = rest[entry.Parse(rest):]
-			entry.Ino = fs.inodes.number(h.node.device, entry.Ino)
-			if !out.AddDirEntry(entry) {
-				break
+	return fuse.ToStatus(h.use(func(fd int) (err error) {
+		// What is denied is not listed, or git would try to add it.
+		shown := func(string) bool { return true }
+		if r := h.node.export.rules.Load(); r != nil {
+			at, err := h.node.export.locate(h.node, fd)
+			shown = func(name string) bool { return name == "." || name == ".." || !r.isDenied(at.path+"/"+name) }
+			if err == nil && in.Offset == 0 {
+				h.listing, err = fs.listWithHeld(h.node, fd, at.path, shown)
+			}
+			if err != nil {
+				return err
 			}
 		}
-		return err
+		if h.listing == nil {
+			return fs.readEntries(h.node, fd, in.Offset, in.Size, shown, out.AddDirEntry)
+		}
+		for i := in.Offset; i < uint64(len(h.listing)) && out.AddDirEntry(h.listing[i]); {
+			i++
+		}
+		return nil
 	}))
+}
+
+// readEntries passes on entries from an offset, at least one unless there are none, and at most as take size bytes.
+func (fs *fileSystem) readEntries(n *node, fd int, offset uint64, size uint32, shown func(string) bool, add func(fuse.DirEntry) bool) error {
+	// A FUSE entry is at most a third longer than the kernel's, so all that is read
+	// fits, and the next request needs no real seek. On overlayfs that is a scan.
+	length := min(size, maxTransfer) / 4 * 3
+	// DirEntry.Parse views its input as a whole dirent, whatever the name's length.
+	buf := make([]byte, length, length+direntSlack)
+	if _, err := unix.Seek(fd, int64(offset), io.SeekStart); err != nil {
+		return err
+	}
+	for added := false; !added; {
+		count, err := unix.Getdents(fd, buf)
+		if count <= 0 {
+			return err
+		}
+		for rest := buf[:count]; len(rest) > 0; {
+			var entry fuse.DirEntry
+			if rest = rest[entry.Parse(rest):]; !shown(entry.Name) {
+				continue
+			}
+			if entry.Ino, added = fs.inodes.number(n.device, entry.Ino), true; !add(entry) {
+				return nil
+			}
+		}
+	}
+	return nil
+}
+
+// listWithHeld returns all of a directory as the guest has it, or nil if nothing in it is held.
+func (fs *fileSystem) listWithHeld(n *node, fd int, dir string, shown func(string) bool) (listing []fuse.DirEntry, err error) {
+	tree := n.export.held
+	states, _, err := tree.List(dir)
+	if len(states) == 0 {
+		return nil, err
+	}
+	var next uint64
+	add := func(entry fuse.DirEntry) bool {
+		next, entry.Off = entry.Off, uint64(len(listing)+1)
+		listing = append(listing, entry)
+		return true
+	}
+	for had := -1; err == nil && had < len(listing); {
+		had = len(listing)
+		err = fs.readEntries(n, fd, next, 64<<10, func(name string) bool { return states[name] == held.Untouched && shown(name) }, add)
+	}
+	for name := range states {
+		if st, err := statAt(tree.FD(), held.Name(dir+"/"+name)); err == nil && shown(name) {
+			add(fuse.DirEntry{Name: name, Mode: uint32(st.Mode), Ino: fs.inodes.number(deviceOf(&st), st.Ino)})
+		}
+	}
+	return listing, err
 }
 
 const direntSlack = 280

@@ -1,12 +1,15 @@
 package exportfs
 
 import (
+	"cmp"
 	"runtime"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/paths"
+	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
 func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
@@ -16,7 +19,20 @@ func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, 
 	if in.NodeId == fuse.FUSE_ROOT_ID {
 		return fs.lookupExport(name, out)
 	}
-	return fs.withNode(in.NodeId, func(dir *node, fd int) error { return fs.lookup(location{dir, name}, fd, out) })
+	return fs.withNode(in.NodeId, func(dir *node, fd int) error {
+		s, err := spotAt(dir, fd, name)
+		if err != nil {
+			return err
+		}
+		err = fs.enter(s, out, s.open)
+		if isAbsent(err) && s.state == held.Written {
+			// It has just been given to the host.
+			if s, err = spotAt(dir, fd, name); err == nil {
+				err = fs.enter(s, out, s.open)
+			}
+		}
+		return err
+	})
 }
 
 func (fs *fileSystem) lookupExport(name string, out *fuse.EntryOut) fuse.Status {
@@ -24,31 +40,27 @@ func (fs *fileSystem) lookupExport(name string, out *fuse.EntryOut) fuse.Status 
 	if !ok {
 		return fuse.ENOENT
 	}
-	return fs.withNode(id, func(_ *node, fd int) error {
+	return fs.withNode(id, func(n *node, fd int) error {
 		st, err := statFD(fd)
-		out.NodeId, out.Attr = id, fs.attr(&st)
+		out.NodeId, out.Attr = id, fs.attr(n.export, &st)
 		out.SetEntryTimeout(cacheTime)
 		return err
 	})
 }
 
-func (fs *fileSystem) lookup(at location, dir int, out *fuse.EntryOut) error {
-	return fs.enter(at, out, func() (int, unix.Statx_t, error) { return openChild(dir, at.name) })
-}
-
 // enter makes the file that open returns known to the guest.
-func (fs *fileSystem) enter(at location, out *fuse.EntryOut, open func() (int, unix.Statx_t, error)) error {
+func (fs *fileSystem) enter(s spot, out *fuse.EntryOut, open func() (int, unix.Statx_t, error)) error {
 	fs.nodes.moves.RLock()
 	defer fs.nodes.moves.RUnlock()
 	fd, st, err := open()
 	if err != nil {
 		return err
 	}
-	n, err := fs.nodes.remember(at, fd, &st)
+	n, err := fs.nodes.remember(s.location, s.state == held.Written, fd, &st)
 	if err != nil {
 		return err
 	}
-	out.NodeId, out.Attr = n.id, fs.attr(&st)
+	out.NodeId, out.Attr = n.id, fs.attr(n.export, &st)
 	out.SetAttrTimeout(cacheTime)
 	if n.kind == unix.S_IFDIR {
 		out.SetEntryTimeout(cacheTime)
@@ -58,14 +70,66 @@ func (fs *fileSystem) enter(at location, out *fuse.EntryOut, open func() (int, u
 
 func (fs *fileSystem) Forget(id, lookups uint64) { fs.nodes.forget(id, lookups) }
 
-// makeEntry runs create as the caller, and looks up what it made.
-func (fs *fileSystem) makeEntry(in *fuse.InHeader, name string, out *fuse.EntryOut, create func(o Options, dir int) error) fuse.Status {
-	return fs.changeEntry(in.NodeId, name, func(dir *node, fd int) error {
-		if err := asOwner(in.Owner, func() error { return create(dir.export.Options, fd) }); err != nil {
+// create runs build as the caller, on the directory and name where a new file at the spot goes.
+func (fs *fileSystem) create(s *spot, in *fuse.InHeader, kind uint16, cost int64, build func(dir int, name string) error) error {
+	e := s.parent.export
+	dir, name, err := s.destine("create", kind)
+	if s.state == held.Written {
+		cost = 0
+	}
+	if err == nil {
+		err = fs.take(s.parent, s.dir, cost)
+	}
+	if err != nil {
+		return err
+	}
+	if err = asOwner(e.creator(in.Owner), func() error { return build(dir, name) }); err != nil {
+		e.quota.add(-cost)
+	}
+	return err
+}
+
+// makeEntry is create, and looks up what it made.
+func (fs *fileSystem) makeEntry(in *fuse.InHeader, name string, kind uint16, cost int64, out *fuse.EntryOut, build func(o *export, dir int, name string) error) fuse.Status {
+	return fs.changeEntry(in.NodeId, name, func(s spot) error {
+		err := s.revive(kind)
+		if isAbsent(err) {
+			if kind == unix.S_IFDIR && s.state == held.Removed {
+				s.state = held.Untouched
+			}
+			err = fs.create(&s, in, kind, cost, func(dir int, name string) error { return build(s.parent.export, dir, name) })
+		}
+		if err != nil {
 			return err
 		}
-		return fs.lookup(location{dir, name}, fd, out)
+		if s.state == held.Written {
+			s.settle(s.path)
+		}
+		if s.state != held.Untouched {
+			s.state = s.export.held.State(s.path)
+		}
+		return fs.enter(s, out, s.open)
 	})
+}
+
+// revive shows the guest again a directory that it has removed, and that the host has kept. It returns ENOENT if there is none.
+func (s spot) revive(kind uint16) error {
+	if s.state != held.Removed || kind != unix.S_IFDIR {
+		return unix.ENOENT
+	}
+	st, err := statAt(s.dir, s.name)
+	if err == nil && st.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return s.refuse(unix.EPERM, "create", s.path, "", "the host has a file there, whose removal is held; run `agentvm review`")
+	}
+	return cmp.Or(s.export.held.Clear(s.path), err)
+}
+
+// creator returns who owns what a user of the guest makes.
+func (e *export) creator(user fuse.Owner) fuse.Owner {
+	if e.Owner != nil {
+		return e.Owner.Host
+	}
+	return user
 }
 
 // asOwner runs create so that what it makes is born with the given owner, and
@@ -85,34 +149,42 @@ func asOwner(owner fuse.Owner, create func() error) error {
 }
 
 func (fs *fileSystem) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
-	return fs.makeEntry(&in.InHeader, name, out, func(_ Options, dir int) error {
+	return fs.makeEntry(&in.InHeader, name, unix.S_IFDIR, dirCost, out, func(_ *export, dir int, name string) error {
 		return unix.Mkdirat(dir, name, in.Mode&^unix.S_IFMT)
 	})
 }
 
 func (fs *fileSystem) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
-	return fs.makeEntry(&in.InHeader, name, out, func(o Options, dir int) error {
-		// A device node would name one of the host's devices.
-		kind := in.Mode & unix.S_IFMT
-		if kind != unix.S_IFREG && kind != unix.S_IFIFO && kind != unix.S_IFSOCK {
+	mode := in.Mode
+	// A device node would name one of the host's devices.
+	kind := mode & unix.S_IFMT
+	if kind != unix.S_IFREG && kind != unix.S_IFIFO && kind != unix.S_IFSOCK {
+		return fs.changeEntry(in.NodeId, name, func(s spot) error {
+			at, _ := s.parent.export.locate(s.parent, s.dir)
+			fs.report(s.parent.export, at.path+"/"+name, audit.Decision{Verdict: audit.Blocked, Request: "create", Reason: "no device node can be made there"})
 			return unix.EPERM
-		}
-		return unix.Mknodat(dir, name, kind|o.permitted(in.Mode), 0)
+		})
+	}
+	return fs.makeEntry(&in.InHeader, name, uint16(kind), entryCost, out, func(e *export, dir int, name string) error {
+		return unix.Mknodat(dir, name, kind|e.permitted(mode), 0)
 	})
 }
 
 func (fs *fileSystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
-	return fs.makeEntry(in, name, out, func(_ Options, dir int) error { return unix.Symlinkat(target, dir, name) })
+	return fs.makeEntry(in, name, unix.S_IFLNK, entryCost+int64(len(target)), out, func(_ *export, dir int, name string) error {
+		return unix.Symlinkat(target, dir, name)
+	})
 }
 
 func (fs *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fuse.Status) {
-	target := make([]byte, unix.PathMax)
-	status := fs.withNode(in.NodeId, func(_ *node, fd int) error {
-		n, err := unix.Readlinkat(fd, "", target)
-		target = target[:max(n, 0)]
+	var target string
+	status := fs.withNode(in.NodeId, func(n *node, fd int) (err error) {
+		if err = n.checkRead(fd, "read"); err == nil {
+			target, err = readlink(fd, "")
+		}
 		return err
 	})
-	return target, status
+	return []byte(target), status
 }
 
 // within calls f with another node, which must be in the same export as n.
@@ -129,41 +201,39 @@ func (fs *fileSystem) within(n *node, other uint64, f func(other *node, fd int) 
 }
 
 func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	return fs.changeEntry(in.NodeId, name, func(dir *node, dirFD int) error {
-		return fs.within(dir, in.Oldnodeid, func(_ *node, fd int) error {
-			if err := unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), dirFD, name, unix.AT_SYMLINK_FOLLOW); err != nil {
+	return fs.changeEntry(in.NodeId, name, func(s spot) error {
+		return fs.within(s.parent, in.Oldnodeid, func(n *node, fd int) error {
+			if err := s.checkLink(n, fd); err != nil {
 				return err
 			}
-			return fs.lookup(location{dir, name}, dirFD, out)
+			if err := fs.take(s.parent, s.dir, entryCost); err != nil {
+				return err
+			}
+			if err := unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), s.dir, name, unix.AT_SYMLINK_FOLLOW); err != nil {
+				n.export.quota.add(-entryCost)
+				return err
+			}
+			return fs.enter(s, out, s.open)
 		})
 	})
 }
 
-func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.changeEntry(in.NodeId, name, func(_ *node, fd int) error { return unix.Unlinkat(fd, name, 0) })
-}
-
-func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.changeEntry(in.NodeId, name, func(_ *node, fd int) error { return unix.Unlinkat(fd, name, unix.AT_REMOVEDIR) })
-}
-
-func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName string) fuse.Status {
-	// RENAME_WHITEOUT would leave a device node.
-	if checkName(newName) != nil || in.Flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
-		return fuse.EINVAL
+// checkLink lets no file have one name that is covered and another.
+func (s spot) checkLink(n *node, fd int) error {
+	if s.rules == nil {
+		return nil
 	}
-	return fs.changeEntry(in.NodeId, oldName, func(oldDir *node, oldFD int) error {
-		return fs.within(oldDir, in.Newdir, func(newDir *node, newFD int) error {
-			fs.nodes.moves.Lock()
-			defer fs.nodes.moves.Unlock()
-			if err := unix.Renameat2(oldFD, oldName, newFD, newName, uint(in.Flags)); err != nil {
-				return err
-			}
-			fs.nodes.moved(location{newDir, newName}, newFD)
-			if in.Flags&unix.RENAME_EXCHANGE != 0 {
-				fs.nodes.moved(location{oldDir, oldName}, oldFD)
-			}
-			return nil
-		})
-	})
+	at, err := s.checkNode(n, fd, "link", s.checkChange)
+	if err == nil {
+		err = s.checkNew("link", s.path, n.kind)
+	}
+	switch {
+	case err != nil:
+		return err
+	case s.state == held.Written:
+		return unix.EEXIST
+	case n.held, s.state == held.Removed, !s.classify(n.kind).IsPlain(), !s.guard.Classify(at.path, kindOf(n.kind)).IsPlain():
+		return errCopy
+	}
+	return s.checkRepository("link")
 }

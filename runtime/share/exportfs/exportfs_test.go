@@ -87,7 +87,7 @@ func TestSocketIsOneNodeInEveryExport(t *testing.T) {
 	g := newGuest(t)
 	part, err := os.Open(g.path("rw/dir"))
 	must(t, err)
-	must(t, errors.Join(g.server.Export("part", part, Options{ReadOnly: true}), part.Close()))
+	must(t, errors.Join(g.server.Export("part", part, nil, Options{ReadOnly: true}), part.Close()))
 	defer g.server.Withdraw("part")
 	made := le.Uint64(g.expect(0, opMknod, g.walk(g.rw, "dir"), u32(unix.S_IFSOCK|0o666, 0, 0, 0), text("socket")))
 	if found := g.walk(fuse.FUSE_ROOT_ID, "part/socket"); found != made {

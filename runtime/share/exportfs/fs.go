@@ -1,19 +1,27 @@
 // Package exportfs is the FUSE file system that a guest sees: a virtual root
 // with one entry for each exported rootfs or volume.
 //
-// It holds descriptors and never paths. Every operation is an *at call with one
+// It holds descriptors, and uses paths only to judge. Every operation is an *at call with one
 // checked name that follows no link, so no request leads outside an export.
 // The guest's kernel checks permissions. What is checked here is what has to
 // hold against that kernel.
 package exportfs
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
 // Options say what a guest may do in an export.
@@ -21,13 +29,32 @@ type Options struct {
 	ReadOnly bool
 	// Setuid allows set-ID files and file capabilities to be made or changed.
 	Setuid bool
+	// Owner, if it is set, has the guest's user stand for the tree's owner.
+	Owner *Owner
+	Quota Quota
+	// Destination is where a container has the export, and is empty for its root. HostPath is set for a volume.
+	Destination, HostPath string
+	// Protections name the bundled ones whose files are held.
+	Protections []string
+	Rules       Rules
 }
+
+// Owner has all new files belong to Host, and shows what that owns as Guest's.
+type Owner struct{ Host, Guest fuse.Owner }
 
 type export struct {
 	Options
 	root    *node
 	overlay bool
 	removed bool // guarded by nodeTable.mu
+	// rules is nil while there are none.
+	rules atomic.Pointer[rules]
+	// held is nil unless changes can be held. holding is held while one begins.
+	held             *held.Tree
+	holding          sync.Mutex
+	quota, heldQuota *quota
+	// rootPath and heldPath are what the kernel calls the two trees.
+	rootPath, heldPath string
 }
 
 // fileSystem implements the operations. Those it lacks answer ENOSYS.
@@ -36,6 +63,22 @@ type fileSystem struct {
 	nodes   *nodeTable
 	handles *handleTable
 	inodes  inodeNumbers
+	// layout is held from a check of a path to the change that it allows, and for writing
+	// while an entry changes, which can change how another path is judged.
+	layout   sync.RWMutex
+	reporter *audit.Reporter
+	// onHost are the exports that have a HostPath, and pools the quotas. They change only between requests.
+	onHost atomic.Pointer[[]*export]
+	pools  map[string]*quota
+}
+
+// lockLayout locks for writing, if the export has rules, and returns the unlock.
+func (fs *fileSystem) lockLayout(e *export) func() {
+	if e.rules.Load() == nil {
+		return func() {}
+	}
+	fs.layout.Lock()
+	return fs.layout.Unlock
 }
 
 // cacheTime is how long the guest may trust a directory's name, and attributes.
@@ -67,11 +110,18 @@ func (fs *fileSystem) change(id uint64, f func(n *node, fd int) error) fuse.Stat
 }
 
 // changeEntry is change for operations on a name in a directory.
-func (fs *fileSystem) changeEntry(dir uint64, name string, f func(dir *node, fd int) error) fuse.Status {
+func (fs *fileSystem) changeEntry(id uint64, name string, f func(spot) error) fuse.Status {
 	if err := checkName(name); err != nil {
 		return fuse.ToStatus(err)
 	}
-	return fs.change(dir, f)
+	return fs.change(id, func(dir *node, fd int) error {
+		defer fs.lockLayout(dir.export)()
+		s, err := spotAt(dir, fd, name)
+		if err != nil {
+			return err
+		}
+		return f(s)
+	})
 }
 
 // checkName refuses whatever is not a single step down.
@@ -108,7 +158,7 @@ func openPath(dir int, path string, flags int) (int, unix.Statx_t, error) {
 // closeFD closes a descriptor through which nothing was written.
 func closeFD(fd int) { _ = unix.Close(fd) }
 
-func (fs *fileSystem) addExport(name string, fd int, options Options) error {
+func (fs *fileSystem) addExport(name string, fd int, tree *held.Tree, options Options) error {
 	st, err := statFD(fd)
 	if err != nil {
 		return err
@@ -121,5 +171,35 @@ func (fs *fileSystem) addExport(name string, fd int, options Options) error {
 		return err
 	}
 	fs.inodes.number(deviceOf(&st), st.Ino) // the first export keeps the host's numbers
-	return fs.nodes.addExport(name, &export{Options: options, overlay: host.Type == unix.OVERLAYFS_SUPER_MAGIC}, fd, &st)
+	e := &export{Options: options, overlay: host.Type == unix.OVERLAYFS_SUPER_MAGIC, held: tree}
+	if e.rootPath, err = pathOf(fd); err == nil && tree != nil {
+		err = e.takeHeld()
+	}
+	if err == nil {
+		err = fs.nodes.addExport(name, e, fd, &st)
+	}
+	if err != nil {
+		return err
+	}
+	if q := options.Quota; q.Bytes > 0 {
+		e.quota = cmp.Or(fs.pools[q.Pool], &quota{Quota: q})
+		fs.pools[q.Pool] = e.quota
+	}
+	fs.setRules(e, options.Rules)
+	fs.listExports()
+	return nil
+}
+
+func (e *export) takeHeld() (err error) {
+	e.heldQuota = &quota{Quota: Quota{Bytes: held.MaxBytes, Key: "the room for held changes"}}
+	e.heldPath, err = pathOf(e.held.FD())
+	return errors.Join(err, e.held.Walk("", func(file string, _ held.State) {
+		if st, err := statAt(e.held.FD(), held.Name(file)); err == nil {
+			e.heldQuota.add(heldEntryCost + usage(&st))
+		}
+	}))
+}
+
+func (fs *fileSystem) listExports() {
+	fs.onHost.Store(new(slices.DeleteFunc(fs.nodes.allExports(), func(e *export) bool { return e.HostPath == "" })))
 }

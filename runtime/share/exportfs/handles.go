@@ -11,14 +11,21 @@ import (
 // handle is a file or directory that the guest has open. It pins its node, so
 // that an open file stays reachable after it is unlinked.
 type handle struct {
-	node *node
-	file *os.File
+	node   *node
+	file   *os.File
+	writes bool
+	// users is held for reading while the descriptor is in use.
+	users sync.RWMutex
 	// position is held across a seek and the read that depends on it.
 	position sync.Mutex
+	// listing is that of a directory with held changes, which is read whole. Guarded by position.
+	listing []fuse.DirEntry
 }
 
 // use calls f with the descriptor, which a concurrent release leaves open until f returns.
 func (h *handle) use(f func(fd int) error) error {
+	h.users.RLock()
+	defer h.users.RUnlock()
 	conn, err := h.file.SyscallConn()
 	if err != nil {
 		return unix.EBADF
@@ -57,17 +64,20 @@ func (t *handleTable) checkRoom() error {
 }
 
 // addHandle takes fd, which is open on the given node.
-func (fs *fileSystem) addHandle(nodeID uint64, fd int, out *fuse.OpenOut) error {
+func (fs *fileSystem) addHandle(nodeID uint64, fd int, writes bool, out *fuse.OpenOut) error {
 	n, _, err := fs.nodes.pin(nodeID)
 	if err != nil {
 		closeFD(fd)
 		return err
 	}
+	if writes {
+		fs.nodes.addWriters(n, 1)
+	}
 	t := fs.handles
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	t.byID[t.lastID] = &handle{node: n, file: os.NewFile(uintptr(fd), "")}
+	t.byID[t.lastID] = &handle{node: n, file: os.NewFile(uintptr(fd), ""), writes: writes}
 	out.Fh = t.lastID
 	return nil
 }
@@ -80,16 +90,33 @@ func (fs *fileSystem) withHandle(id uint64, f func(fd int) error) fuse.Status {
 	return fuse.ToStatus(h.use(f))
 }
 
+// growHandle is withHandle for a change that can add to the file. See [fileSystem.grow].
+func (fs *fileSystem) growHandle(id uint64, offset, length int64, f func(fd int) error) fuse.Status {
+	h := fs.handles.get(id)
+	if h == nil || length < 0 {
+		return fuse.EBADF
+	}
+	return fuse.ToStatus(h.use(func(fd int) error { return fs.grow(h.node, fd, offset, length, func() error { return f(fd) }) }))
+}
+
 func (fs *fileSystem) releaseHandle(id uint64) {
 	t := fs.handles
 	t.mu.Lock()
 	h := t.byID[id]
 	delete(t.byID, id)
 	t.mu.Unlock()
-	if h != nil {
-		h.file.Close() // FLUSH has reported any error
-		fs.nodes.unpin(h.node)
+	if h == nil {
+		return
 	}
+	// No write may still be under way when the file counts as having no writer.
+	h.users.Lock()
+	h.file.Close() // FLUSH has reported any error
+	h.users.Unlock()
+	if h.writes {
+		fs.nodes.addWriters(h.node, -1)
+		fs.settleNode(h.node, h.node.fd)
+	}
+	fs.nodes.unpin(h.node)
 }
 
 // releaseHandles must not run beside a request.

@@ -21,6 +21,8 @@ type identity struct {
 	kind                 uint16
 }
 
+type inode struct{ device, number uint64 }
+
 func identityOf(st *unix.Statx_t) identity {
 	return identity{mount: st.Mnt_id, device: deviceOf(st), inode: st.Ino, kind: st.Mode & unix.S_IFMT}
 }
@@ -58,6 +60,10 @@ type node struct {
 	key    nodeKey
 	export *export
 	identity
+	// held is set for the guest's own version of a file.
+	held bool
+	// growing is held across a change of size.
+	growing sync.Mutex
 
 	// The rest is guarded by nodeTable.mu.
 	location
@@ -69,6 +75,8 @@ type node struct {
 	idle *list.Element
 	// cached is the change time of the contents that the guest may have cached.
 	cached unix.StatxTimestamp
+	// orphan is set if it may have no name.
+	orphan bool
 }
 
 // nodeTable holds the nodes, and keeps their descriptors within a budget.
@@ -81,6 +89,8 @@ type nodeTable struct {
 	exports map[string]*export
 	byID    map[uint64]*node
 	byKey   map[nodeKey]*node
+	// written counts the handles that can write each file.
+	written map[inode]int
 	lastID  uint64
 	idle    list.List // of *node, least recently used first
 	maxIdle int
@@ -91,6 +101,7 @@ func newNodeTable(maxIdle int) *nodeTable {
 		exports: map[string]*export{},
 		byID:    map[uint64]*node{},
 		byKey:   map[nodeKey]*node{},
+		written: map[inode]int{},
 		lastID:  fuse.FUSE_ROOT_ID,
 		maxIdle: maxIdle,
 	}
@@ -128,6 +139,12 @@ func (t *nodeTable) removeExport(name string) *export {
 	return e
 }
 
+func (t *nodeTable) export(name string) *export {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.exports[name]
+}
+
 func (t *nodeTable) allExports() []*export {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -147,7 +164,7 @@ func (t *nodeTable) rememberExport(name string) (uint64, bool) {
 }
 
 // remember counts a lookup of the file at fd, and takes fd. moves must be held.
-func (t *nodeTable) remember(at location, fd int, st *unix.Statx_t) (*node, error) {
+func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t) (*node, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := at.parent.export
@@ -158,13 +175,13 @@ func (t *nodeTable) remember(at location, fd int, st *unix.Statx_t) (*node, erro
 		key.link = at
 	}
 	n := t.byKey[key]
-	if n == nil || n.export.removed {
+	if n == nil || n.export.removed || n.held != isHeld {
 		if len(t.byID) >= maxNodes {
 			closeFD(fd)
 			return nil, unix.ENOMEM
 		}
 		t.lastID++
-		n = &node{id: t.lastID, key: key, export: e, identity: identityOf(st), fd: -1}
+		n = &node{id: t.lastID, key: key, export: e, identity: identityOf(st), held: isHeld, fd: -1}
 	}
 	if t.count(n); n.export != e {
 		closeFD(fd) // it would keep this export's mount
@@ -194,6 +211,35 @@ func (t *nodeTable) moved(to location, dir int) {
 	if n := t.byKey[keyOf(to.parent.export, &st)]; n != nil && n.export == to.parent.export {
 		n.location = to
 	}
+}
+
+// hasWriters reports whether a file is open for writing, through any export.
+func (t *nodeTable) hasWriters(st *unix.Statx_t) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written[inode{deviceOf(st), st.Ino}] > 0
+}
+
+func (t *nodeTable) isWritten(n *node) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.written[inode{n.device, n.inode}] > 0
+}
+
+func (t *nodeTable) addWriters(n *node, count int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	file := inode{n.device, n.inode}
+	if t.written[file] += count; t.written[file] == 0 {
+		delete(t.written, file)
+	}
+}
+
+// disown makes the next lookup of a file give a new node.
+func (t *nodeTable) disown(e *export, st *unix.Statx_t) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.byKey, keyOf(e, st))
 }
 
 func (t *nodeTable) forget(id, lookups uint64) {

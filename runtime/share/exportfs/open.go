@@ -16,7 +16,15 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 			return err
 		}
 		// The guest's kernel sees to the other flags.
-		access := int(in.Flags) & unix.O_ACCMODE
+		flags := int(in.Flags)
+		access := flags & unix.O_ACCMODE
+		if access != unix.O_RDONLY {
+			fs.layout.RLock()
+			defer fs.layout.RUnlock()
+		}
+		if err := n.admitOpen(fd, flags); err != nil {
+			return err
+		}
 		file, err := openFile(n, fd, access)
 		if err != nil {
 			return err
@@ -27,8 +35,27 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if access == unix.O_RDONLY {
 			out.OpenFlags |= fuse.FOPEN_NOFLUSH
 		}
-		return fs.addHandle(n.id, file, out)
+		return fs.addHandle(n.id, file, access != unix.O_RDONLY, out)
 	})
+}
+
+// forExec is the flag with which the guest's kernel opens a program.
+const forExec = 0x20
+
+func (n *node) admitOpen(fd, flags int) error {
+	switch {
+	case n.kind != unix.S_IFREG:
+		return unix.EPERM
+	case flags&unix.O_ACCMODE != unix.O_RDONLY && n.export.ReadOnly:
+		return unix.EROFS
+	case flags&unix.O_ACCMODE != unix.O_RDONLY:
+		return n.admitChange(fd, "write", true)
+	case flags&forExec != 0:
+		if err := n.checkExecute(fd); err != nil {
+			return err
+		}
+	}
+	return n.checkRead(fd, "read")
 }
 
 // openFile opens a regular file. A device or FIFO would be the host's.
@@ -78,8 +105,8 @@ func (fs *fileSystem) unchangedSinceLastOpen(n *node, fd int) bool {
 }
 
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	return fs.changeEntry(in.NodeId, name, func(dir *node, fd int) error {
-		err := fs.createFile(location{dir, name}, fd, unix.O_CREAT|unix.O_EXCL, in, out)
+	return fs.changeEntry(in.NodeId, name, func(s spot) error {
+		err := fs.createFile(s, unix.O_CREAT|unix.O_EXCL, in, out)
 		if errors.Is(err, unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
 			// The host made it since the guest looked. The guest must look again, to
 			// check its type and permissions.
@@ -91,31 +118,38 @@ func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 
 func (fs *fileSystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
 	return fs.change(in.NodeId, func(dir *node, fd int) error {
-		return fs.createFile(location{dir, "."}, fd, unix.O_TMPFILE|int(in.Flags)&unix.O_EXCL, in, out)
+		// It is judged when it gets a name.
+		return fs.createFile(spot{location: location{dir, "."}, dir: fd}, unix.O_TMPFILE|int(in.Flags)&unix.O_EXCL, in, out)
 	})
 }
 
-func (fs *fileSystem) createFile(at location, dir, flags int, in *fuse.CreateIn, out *fuse.CreateOut) error {
+func (fs *fileSystem) createFile(s spot, flags int, in *fuse.CreateIn, out *fuse.CreateOut) error {
 	if err := fs.handles.checkRoom(); err != nil {
 		return err
 	}
 	flags |= int(in.Flags)&unix.O_ACCMODE | unix.O_NOFOLLOW | unix.O_CLOEXEC
-	mode := at.parent.export.permitted(in.Mode &^ unix.S_IFMT)
+	mode := s.parent.export.permitted(in.Mode &^ unix.S_IFMT)
 	var file int
-	err := asOwner(in.Owner, func() (err error) {
-		file, err = unix.Openat(dir, at.name, flags, mode)
+	err := fs.create(&s, &in.InHeader, unix.S_IFREG, entryCost, func(dir int, name string) (err error) {
+		file, err = unix.Openat(dir, name, flags, mode)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	// The name may lead elsewhere by now.
-	err = fs.enter(at, &out.EntryOut, func() (int, unix.Statx_t, error) { return openPath(unix.AT_FDCWD, paths.OfFD(file), 0) })
+	err = fs.enter(s, &out.EntryOut, func() (int, unix.Statx_t, error) { return openPath(unix.AT_FDCWD, paths.OfFD(file), 0) })
 	if err != nil {
 		closeFD(file)
 		return err
 	}
-	return fs.addHandle(out.NodeId, file, &out.OpenOut)
+	if s.name == "." {
+		s.parent.export.quota.add(-entryCost)
+		if st, err := statFD(file); err == nil {
+			fs.nodes.creditWhenGone(s.parent.export, nil, &st)
+		}
+	}
+	return fs.addHandle(out.NodeId, file, true, &out.OpenOut)
 }
 
 // Flush reports the errors that a file system such as NFS keeps until close.

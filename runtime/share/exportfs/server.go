@@ -11,6 +11,9 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
 // The opcodes that go-fuse does not handle in full.
@@ -36,13 +39,15 @@ type Server struct {
 
 // NewServer returns a server without exports that keeps to the given number of
 // open descriptors. The process's umask must be 0: the guest applies its own.
-func NewServer(descriptors int) *Server {
+func NewServer(descriptors int, reporter *audit.Reporter) *Server {
 	fs := &fileSystem{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(),
 		// An open file takes two descriptors. The last eighth is for requests in hand.
-		nodes:   newNodeTable(min(descriptors/8, 16384)),
-		handles: newHandleTable(descriptors * 3 / 8),
+		nodes:    newNodeTable(min(descriptors/8, 16384)),
+		handles:  newHandleTable(descriptors * 3 / 8),
+		reporter: reporter, pools: map[string]*quota{},
 	}
+	fs.listExports()
 	return &Server{fs: fs, protocol: fuse.NewProtocolServer(fs, &fuse.MountOptions{
 		MaxWrite:      maxTransfer,
 		MaxBackground: 64,
@@ -58,26 +63,59 @@ func NewServer(descriptors int) *Server {
 	})}
 }
 
-// Export shows the directory or file root under name. The server keeps its own
-// descriptor for it.
-func (s *Server) Export(name string, root *os.File, options Options) error {
-	fd, err := unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return err
+// Export shows the directory or file root under name. heldDir, which may be nil, is where
+// changes are held. The server keeps its own descriptors for them.
+func (s *Server) Export(name string, root, heldDir *os.File, options Options) error {
+	s.session.Lock()
+	defer s.session.Unlock()
+	var tree *held.Tree
+	if heldDir != nil {
+		fd, err := unix.FcntlInt(heldDir.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		tree = held.NewTree(os.NewFile(uintptr(fd), "held"))
 	}
-	if err = s.fs.addExport(name, fd, options); err != nil {
-		closeFD(fd)
+	fd, err := unix.FcntlInt(root.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		if err = s.fs.addExport(name, fd, tree, options); err != nil {
+			closeFD(fd)
+		}
+	}
+	if err != nil {
+		tree.Close()
 	}
 	return err
+}
+
+// SetRules replaces an export's.
+func (s *Server) SetRules(name string, rules Rules) {
+	s.session.Lock()
+	defer s.session.Unlock()
+	if e := s.fs.nodes.export(name); e != nil {
+		s.fs.setRules(e, rules)
+	}
 }
 
 // Withdraw ends an export, whatever the guest still holds of it.
 func (s *Server) Withdraw(name string) {
 	s.session.Lock()
 	defer s.session.Unlock()
-	if e := s.fs.nodes.removeExport(name); e != nil {
-		s.fs.releaseHandles(func(h *handle) bool { return h.node.export == e })
+	e := s.fs.nodes.export(name)
+	if e == nil {
+		return
 	}
+	s.fs.releaseHandles(func(h *handle) bool { return h.node.export == e })
+	s.fs.nodes.removeExport(name)
+	s.fs.listExports()
+	e.held.Close()
+}
+
+// Finish closes the guest's files, so that each held one is settled and on record.
+func (s *Server) Finish() {
+	s.session.Lock()
+	defer s.session.Unlock()
+	s.fs.releaseHandles(func(h *handle) bool { return h.node.held })
 }
 
 // Handle serves one request, and returns the length of the reply.

@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
 
@@ -27,8 +28,14 @@ func (fs *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string
 		return 0, fuse.ENOTSUP
 	}
 	var n int
-	status := fs.withNode(in.NodeId, func(_ *node, fd int) (err error) {
-		n, err = unix.Getxattr(paths.OfFD(fd), name, dest)
+	status := fs.withNode(in.NodeId, func(file *node, fd int) (err error) {
+		// The kernel asks for capabilities unbidden, and they are no secret.
+		if name != capabilityXattr {
+			err = file.checkRead(fd, "read")
+		}
+		if err == nil {
+			n, err = unix.Getxattr(paths.OfFD(fd), name, dest)
+		}
 		return err
 	})
 	return uint32(max(n, 0)), status
@@ -62,9 +69,14 @@ func (fs *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name stri
 	}
 	return fs.change(in.NodeId, func(n *node, fd int) error {
 		if name == capabilityXattr && !n.export.Setuid {
+			at, _ := n.export.locate(n, fd)
+			fs.report(n.export, at.path, audit.Decision{Verdict: audit.Blocked, Request: "change", Reason: "file capabilities take filesystem.setuid"})
 			return unix.EPERM
 		}
-		return unix.Setxattr(paths.OfFD(fd), name, value, int(in.Flags))
+		if err := n.admitChange(fd, "change", false); err != nil {
+			return err
+		}
+		return fs.grow(n, fd, -1, int64(len(value)), func() error { return unix.Setxattr(paths.OfFD(fd), name, value, int(in.Flags)) })
 	})
 }
 
@@ -72,5 +84,10 @@ func (fs *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name str
 	if !isShared(name) {
 		return fuse.ENOTSUP
 	}
-	return fs.change(in.NodeId, func(_ *node, fd int) error { return unix.Removexattr(paths.OfFD(fd), name) })
+	return fs.change(in.NodeId, func(n *node, fd int) error {
+		if err := n.admitChange(fd, "change", false); err != nil {
+			return err
+		}
+		return unix.Removexattr(paths.OfFD(fd), name)
+	})
 }

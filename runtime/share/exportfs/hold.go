@@ -1,0 +1,245 @@
+package exportfs
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/share/held"
+)
+
+// heldEntryCost makes what is held for a project at most some 16,000 files.
+const heldEntryCost = 16 << 10
+
+// destine returns where a new file at the spot is to be made: there, or among those that are held.
+func (s *spot) destine(verb string, kind uint16) (dir int, name string, err error) {
+	if s.rules == nil {
+		return s.dir, s.name, nil
+	}
+	if err := s.checkNew(verb, s.path, kind); err != nil {
+		return -1, "", err
+	}
+	if _, err := s.stat(); !isAbsent(err) {
+		return -1, "", cmp.Or(err, error(unix.EEXIST))
+	}
+	if s.state == held.Untouched && s.classify(kind).IsPlain() {
+		return s.dir, s.name, s.checkRepository(verb)
+	}
+	if kind != unix.S_IFREG && kind != unix.S_IFLNK {
+		return -1, "", unix.EPERM
+	}
+	s.state = held.Written
+	return s.export.held.FD(), held.Name(s.path), s.prepareHeld(s.path, 0)
+}
+
+// prepareHeld makes room for a held file of some size.
+func (r *rules) prepareHeld(file string, size int64) error {
+	if !r.export.heldQuota.take(heldEntryCost + size) {
+		return r.refuse(unix.EDQUOT, "write", file, "", "too much is held; run `agentvm review`")
+	}
+	return r.export.held.Prepare(file)
+}
+
+// copyUp gives the guest its own version of the host's file, unless it has one. The guest's
+// kernel must then look the name up again, which the returned ESTALE makes it do.
+func (r *rules) copyUp(file string) error {
+	r.export.holding.Lock()
+	defer r.export.holding.Unlock()
+	if r.export.held.State(file) != held.Untouched {
+		return unix.ESTALE
+	}
+	dir, err := r.export.openBeneath(path.Dir(file))
+	if err != nil {
+		return unix.ESTALE
+	}
+	defer closeFD(dir)
+	if err := r.copyToHeld(dir, path.Base(file), file); err != nil && !isAbsent(err) {
+		return err
+	}
+	return unix.ESTALE
+}
+
+func (r *rules) copyToHeld(dir int, name, file string) error {
+	st, err := statAt(dir, name)
+	if err == nil {
+		err = r.prepareHeld(file, int64(st.Size))
+	}
+	if err != nil {
+		return err
+	}
+	r.creditHeld(file)
+	return copyEntry(dir, name, r.export.held.FD(), held.Name(file))
+}
+
+// creditHeld gives back the room of a held file that is about to go.
+func (r *rules) creditHeld(file string) {
+	if st, err := statAt(r.export.held.FD(), held.Name(file)); err == nil {
+		r.export.heldQuota.add(-heldEntryCost)
+		r.fs.nodes.creditWhenGone(r.export, r.export.heldQuota, &st)
+	}
+}
+
+func (r *rules) clearHeld(file string) error {
+	r.creditHeld(file)
+	return r.export.held.Clear(file)
+}
+
+// copyEntry replaces a name, in one step, with a copy of a file or a link.
+func copyEntry(fromDir int, from string, toDir int, to string) error {
+	st, err := statAt(fromDir, from)
+	if err != nil {
+		return err
+	}
+	draft := path.Join(path.Dir(to), held.DraftPrefix+rand.Text())
+	defer func() { _ = unix.Unlinkat(toDir, draft, 0) }()
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFLNK:
+		target, err := readlink(fromDir, from)
+		if err == nil {
+			err = unix.Symlinkat(target, toDir, draft)
+		}
+		if err != nil {
+			return err
+		}
+	case unix.S_IFREG:
+		if err := copyFile(fromDir, from, toDir, draft, uint32(st.Mode)&0o777); err != nil {
+			return err
+		}
+	default:
+		return unix.EPERM
+	}
+	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: st.Mtime.Sec, Nsec: int64(st.Mtime.Nsec)}}
+	// A file system without owners refuses, and loses nothing.
+	_ = unix.Fchownat(toDir, draft, int(st.Uid), int(st.Gid), unix.AT_SYMLINK_NOFOLLOW)
+	_ = unix.UtimesNanoAt(toDir, draft, times, unix.AT_SYMLINK_NOFOLLOW)
+	return unix.Renameat2(toDir, draft, toDir, to, 0)
+}
+
+func copyFile(fromDir int, from string, toDir int, to string, mode uint32) error {
+	source, err := openContents(fromDir, from)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	fd, err := unix.Openat(toDir, to, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+	if err != nil {
+		return err
+	}
+	target := os.NewFile(uintptr(fd), to)
+	_, err = io.Copy(target, source.SectionReader)
+	// The guest may have synced the original.
+	return cmp.Or(err, unix.Fdatasync(fd), target.Close())
+}
+
+// settle decides on a held file that nothing is writing. One that is the same as the host's
+// is dropped, and one that is harmless is given to the host. fs.layout must be held for writing.
+func (r *rules) settle(file string) {
+	tree, name := r.export.held, path.Base(file)
+	st, err := statAt(tree.FD(), held.Name(file))
+	if err != nil || r.guard == nil || r.fs.nodes.hasWriters(&st) {
+		return
+	}
+	dir, err := r.export.openBeneath(path.Dir(file))
+	if err != nil {
+		return
+	}
+	defer closeFD(dir)
+	s := spot{rules: r, location: location{name: name}, dir: dir, path: file}
+	class := s.classify(st.Mode)
+	if isSame(dir, name, tree.FD(), held.Name(file)) {
+		_ = r.clearHeld(file) // it then stays held
+		return
+	}
+	_, protected := r.find(r.protect, file)
+	if r.admits(class, &s, tree.FD(), held.Name(file), &st) && !protected && !r.isDenied(file) && s.mayReplace() && r.guard.AfterMaking(file) == nil {
+		if s.giveToHost(&st) == nil {
+			return
+		}
+	}
+	r.noteHeld("write", file, class.By)
+}
+
+// mayReplace reports whether the host's file at the spot, if it is a link, may go. Any other has the class of what replaces it.
+func (s spot) mayReplace() bool {
+	st, err := statAt(s.dir, s.name)
+	return err != nil || st.Mode&unix.S_IFMT != unix.S_IFLNK || s.classify(st.Mode).IsPlain()
+}
+
+func (s spot) giveToHost(st *unix.Statx_t) error {
+	size := entryCost + usage(st)
+	if !s.export.quota.take(size) {
+		return unix.EDQUOT
+	}
+	credit := s.fs.creditFor(s.export, s.dir, s.name)
+	if err := copyEntry(s.export.held.FD(), held.Name(s.path), s.dir, s.name); err != nil {
+		s.export.quota.add(-size)
+		return err
+	}
+	credit()
+	return s.clearHeld(s.path)
+}
+
+func (r *rules) noteHeld(verb, file, by string) {
+	r.fs.report(r.export, file, audit.Decision{Verdict: audit.Held, Request: verb, Rule: by})
+}
+
+// isSame compares two files or links by their modes and contents.
+func isSame(dirA int, nameA string, dirB int, nameB string) bool {
+	a, errA := statAt(dirA, nameA)
+	b, errB := statAt(dirB, nameB)
+	if errA != nil || errB != nil || a.Mode != b.Mode || a.Size != b.Size {
+		return false
+	}
+	sum := func(dir int, name string) []byte {
+		hash := sha256.New()
+		target, _ := readlink(dir, name)
+		file, err := openContents(dir, name)
+		defer file.close()
+		if _, copyErr := io.Copy(hash, file.SectionReader); errors.Join(err, copyErr) != nil {
+			return []byte(rand.Text())
+		}
+		return hash.Sum([]byte(target))
+	}
+	return bytes.Equal(sum(dirA, nameA), sum(dirB, nameB))
+}
+
+// settleNode settles a held node, if it still has a name. fs.layout must not be held.
+func (fs *fileSystem) settleNode(n *node, fd int) {
+	r := n.export.rules.Load()
+	if r == nil || !n.held {
+		return
+	}
+	fs.layout.Lock()
+	defer fs.layout.Unlock()
+	if at, err := n.export.locate(n, fd); err == nil && !at.unlinked {
+		r.settle(at.path)
+	}
+}
+
+// admitChange fails unless a node may be changed as it is. With contents set, that is a change that can be held.
+func (n *node) admitChange(fd int, verb string, contents bool) error {
+	r := n.export.rules.Load()
+	if r == nil {
+		return nil
+	}
+	at, err := r.checkNode(n, fd, verb, r.checkChange)
+	if err != nil || !contents || n.held && !at.unlinked || r.guard == nil {
+		return err
+	}
+	if !n.held && r.guard.Classify(at.path, kindOf(n.kind)).IsPlain() {
+		return nil
+	}
+	// What is held and has no name any more is the guest's own, if that has it open.
+	if n.held && r.fs.nodes.isWritten(n) {
+		return nil
+	}
+	return r.copyUp(at.path)
+}

@@ -1,0 +1,198 @@
+package exportfs
+
+import (
+	"io"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/paths"
+	"github.com/agentvm/agentvm/runtime/share/held"
+	"github.com/agentvm/agentvm/runtime/share/writeback"
+)
+
+// where is a node's path in its export, which starts with /, or is empty for the top.
+type where struct {
+	path string
+	// unlinked is set if it only had that path.
+	unlinked bool
+}
+
+func readlink(dir int, name string) (string, error) {
+	target := make([]byte, unix.PathMax)
+	n, err := unix.Readlinkat(dir, name, target)
+	return string(target[:max(n, 0)]), err
+}
+
+// pathOf asks the kernel, which knows of every rename, the host's too. The path is only ever judged, and never opened.
+func pathOf(fd int) (string, error) {
+	file, err := readlink(unix.AT_FDCWD, paths.OfFD(fd))
+	return strings.TrimSuffix(file, "/"), err
+}
+
+func (e *export) locate(n *node, fd int) (at where, err error) {
+	if n == e.root {
+		return at, nil
+	}
+	top, prefix := e.root.fd, e.rootPath
+	if n.held {
+		top, prefix = e.held.FD(), e.heldPath
+	}
+	if at.path, err = pathOf(fd); err != nil {
+		return at, err
+	}
+	var ok bool
+	if at.path, ok = strings.CutPrefix(at.path, prefix); !ok || !strings.HasPrefix(at.path, "/") {
+		return at, unix.ESTALE // the host has moved it out
+	}
+	if before, marked := strings.CutSuffix(at.path, " (deleted)"); marked {
+		// A file can also be called so.
+		if st, err := statAt(top, "."+at.path); err != nil || identityOf(&st) != n.identity {
+			at = where{before, true}
+		}
+	}
+	if n.held {
+		at.path = held.PathOf(at.path)
+	}
+	return at, nil
+}
+
+func statAt(dir int, name string) (st unix.Statx_t, err error) {
+	err = unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &st)
+	return st, err
+}
+
+// openBeneath returns an O_PATH descriptor for a path in the export, with no link followed.
+func (e *export) openBeneath(file string) (int, error) {
+	return unix.Openat2(e.root.fd, "."+file, &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	})
+}
+
+// visitor is given an entry's path below the walk's start, its directory and name, and its attributes.
+type visitor func(file string, dir int, name string, st *unix.Statx_t) error
+
+// walk visits all that is below a directory.
+func walk(dir int, prefix string, visit visitor) error {
+	if len(prefix) > unix.PathMax/4 {
+		return unix.ENAMETOOLONG // each level takes a descriptor
+	}
+	names, err := listNames(dir)
+	for i := 0; err == nil && i < len(names); i++ {
+		fd, st, openErr := openChild(dir, names[i])
+		if isAbsent(openErr) {
+			continue
+		} else if openErr != nil {
+			return openErr
+		}
+		if err = visit(prefix+"/"+names[i], dir, names[i], &st); err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			err = walk(fd, prefix+"/"+names[i], visit)
+		}
+		closeFD(fd)
+	}
+	return err
+}
+
+func listNames(dir int) ([]string, error) {
+	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	listing := os.NewFile(uintptr(fd), "")
+	defer listing.Close()
+	return listing.Readdirnames(0)
+}
+
+// contents are those of a regular file. Any other has none.
+type contents struct {
+	*io.SectionReader
+	file *os.File
+}
+
+func noContents() contents {
+	return contents{SectionReader: io.NewSectionReader(strings.NewReader(""), 0, 0)}
+}
+
+func openContents(dir int, name string) (contents, error) {
+	c := noContents()
+	fd, st, err := openChild(dir, name)
+	if isAbsent(err) {
+		return c, nil
+	} else if err != nil {
+		return c, err
+	}
+	defer closeFD(fd)
+	if st.Mode&unix.S_IFMT == unix.S_IFREG {
+		if c.file, err = os.Open(paths.OfFD(fd)); err == nil {
+			c.SectionReader = io.NewSectionReader(c.file, 0, int64(st.Size))
+		}
+	}
+	return c, err
+}
+
+func (c contents) close() { c.file.Close() }
+
+func kindOf(mode uint16) writeback.Kind {
+	switch mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		return writeback.Dir
+	case unix.S_IFLNK:
+		return writeback.Link
+	}
+	return writeback.File
+}
+
+// hostView shows a guard the exports by their paths on the host, since a worktree's settings are in another.
+type hostView struct{ fs *fileSystem }
+
+// maxSettings bounds a file that a guard reads.
+const maxSettings = 4 << 20
+
+func (v hostView) find(file string) (found *export, inside string) {
+	for _, e := range *v.fs.onHost.Load() {
+		if policy.Within(e.HostPath, file) && (found == nil || len(e.HostPath) > len(found.HostPath)) {
+			found, inside = e, strings.TrimPrefix(file, e.HostPath)
+		}
+	}
+	return found, inside
+}
+
+// with calls f with an O_PATH descriptor, if there is such a file.
+func (v hostView) with(file string, f func(fd int)) {
+	if e, inside := v.find(file); e != nil {
+		if fd, err := e.openBeneath(inside); err == nil {
+			defer closeFD(fd)
+			f(fd)
+		}
+	}
+}
+
+func (v hostView) Kind(file string) (kind writeback.Kind) {
+	v.with(file, func(fd int) {
+		st, _ := statFD(fd)
+		kind = kindOf(st.Mode)
+	})
+	return kind
+}
+
+func (v hostView) Read(file string) (text string) {
+	v.with(file, func(fd int) {
+		st, err := statFD(fd)
+		switch {
+		case err != nil:
+		case st.Mode&unix.S_IFMT == unix.S_IFLNK:
+			text, _ = readlink(fd, "")
+		case st.Mode&unix.S_IFMT == unix.S_IFREG && st.Size <= maxSettings:
+			data, _ := os.ReadFile(paths.OfFD(fd))
+			text = string(data)
+		}
+	})
+	return text
+}
+
+func (v hostView) List(dir string) (names []string) {
+	v.with(dir, func(fd int) { names, _ = listNames(fd) })
+	return names
+}

@@ -1,0 +1,109 @@
+package exportfs
+
+import (
+	"cmp"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/share/held"
+)
+
+func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return fs.changeEntry(in.NodeId, name, func(s spot) error {
+		if s.rules == nil {
+			return fs.unlink(s, 0)
+		}
+		st, err := s.stat()
+		if err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			err = unix.EISDIR
+		}
+		if err := cmp.Or(err, s.checkChange("remove", s.path)); err != nil {
+			return err
+		}
+		return s.remove()
+	})
+}
+
+// unlink removes the host's entry.
+func (fs *fileSystem) unlink(s spot, flags int) error {
+	credit := fs.creditFor(s.parent.export, s.dir, s.name)
+	err := unix.Unlinkat(s.dir, s.name, flags)
+	if err == nil {
+		credit()
+	}
+	return err
+}
+
+// remove takes away what the guest sees at a spot, which is no directory. The host keeps a file that is covered.
+func (s spot) remove() error {
+	st, err := statAt(s.dir, s.name)
+	if err != nil && (!isAbsent(err) || s.state == held.Untouched) {
+		return err
+	}
+	if err == nil {
+		class := s.classify(st.Mode)
+		if st.Mode&unix.S_IFMT == unix.S_IFDIR || !releases(class, s.dir, s.name) {
+			return s.hide(class.By)
+		}
+		if err := s.fs.unlink(s, 0); err != nil {
+			return err
+		}
+	}
+	if s.state == held.Untouched {
+		return nil
+	}
+	return s.clearHeld(s.path)
+}
+
+func (s spot) hide(by string) error {
+	s.export.holding.Lock()
+	defer s.export.holding.Unlock()
+	s.creditHeld(s.path)
+	err := s.export.held.MarkRemoved(s.path)
+	if err == nil && by != "" {
+		s.noteHeld("remove", s.path, by)
+	}
+	return err
+}
+
+func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
+	return fs.changeEntry(in.NodeId, name, func(s spot) error {
+		if s.rules == nil {
+			return fs.unlink(s, unix.AT_REMOVEDIR)
+		}
+		fd, st, err := s.open()
+		if err != nil {
+			return err
+		}
+		defer closeFD(fd)
+		if err := s.checkChange("remove", s.path); err != nil || s.state == held.Written {
+			return cmp.Or(err, error(unix.ENOTDIR))
+		}
+		states, _, err := s.export.held.List(s.path)
+		if err != nil {
+			return err
+		}
+		if len(states) == 0 {
+			return fs.unlink(s, unix.AT_REMOVEDIR)
+		}
+		// To the guest it is empty if all that the host has in it is hidden.
+		names, err := listNames(fd)
+		for _, name := range names {
+			if states[name] != held.Removed {
+				err = unix.ENOTEMPTY
+			}
+		}
+		for _, state := range states {
+			if state == held.Written {
+				err = unix.ENOTEMPTY
+			}
+		}
+		if err != nil {
+			return err
+		}
+		// The guest's kernel takes its node for dead, also if the directory comes back.
+		fs.nodes.disown(s.export, &st)
+		return s.hide("")
+	})
+}

@@ -1,0 +1,178 @@
+package exportfs
+
+import (
+	"cmp"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/share/held"
+)
+
+// errCopy makes mv, and the libraries that do as it does, copy and remove. Each file is then judged by itself.
+const errCopy = unix.EXDEV
+
+func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newName string) fuse.Status {
+	// RENAME_WHITEOUT would leave a device node.
+	if checkName(oldName) != nil || checkName(newName) != nil || in.Flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
+		return fuse.EINVAL
+	}
+	return fs.change(in.NodeId, func(oldDir *node, oldFD int) error {
+		return fs.within(oldDir, in.Newdir, func(newDir *node, newFD int) error {
+			defer fs.lockLayout(oldDir.export)()
+			from, fromErr := spotAt(oldDir, oldFD, oldName)
+			to, err := spotAt(newDir, newFD, newName)
+			if err := cmp.Or(fromErr, err); err != nil {
+				return err
+			}
+			if from.rules == nil || to.rules == nil {
+				return fs.rename(from, to, in.Flags)
+			}
+			return renameUnderRules(from, to, in.Flags)
+		})
+	})
+}
+
+// rename renames on the host.
+func (fs *fileSystem) rename(from, to spot, flags uint32) error {
+	credit := func() {}
+	if flags&unix.RENAME_EXCHANGE == 0 && from.parent.export.quota != nil {
+		// Renaming a file to a name that it has already removes nothing.
+		a, _ := statAt(from.dir, from.name)
+		if b, err := statAt(to.dir, to.name); err == nil && identityOf(&a) != identityOf(&b) {
+			credit = fs.creditFor(to.parent.export, to.dir, to.name)
+		}
+	}
+	fs.nodes.moves.Lock()
+	defer fs.nodes.moves.Unlock()
+	if err := unix.Renameat2(from.dir, from.name, to.dir, to.name, uint(flags)); err != nil {
+		return err
+	}
+	credit()
+	fs.nodes.moved(to.location, to.dir)
+	if flags&unix.RENAME_EXCHANGE != 0 {
+		fs.nodes.moved(from.location, from.dir)
+	}
+	return nil
+}
+
+func renameUnderRules(from, to spot, flags uint32) error {
+	st, err := from.stat()
+	if err != nil || from.path == to.path {
+		return err
+	}
+	target, targetErr := to.stat()
+	isDir := st.Mode&unix.S_IFMT == unix.S_IFDIR
+	switch {
+	case flags&unix.RENAME_EXCHANGE != 0:
+		if targetErr != nil {
+			return targetErr
+		}
+		return exchange(from, to, &st, &target, flags)
+	case targetErr == nil && flags&unix.RENAME_NOREPLACE != 0:
+		return unix.EEXIST
+	case targetErr == nil && isDir != (target.Mode&unix.S_IFMT == unix.S_IFDIR):
+		return map[bool]error{true: unix.ENOTDIR, false: unix.EISDIR}[isDir]
+	}
+	if err := checkRename(from, to, &st); err != nil {
+		return err
+	}
+	if isDir {
+		return renameDir(from, to, flags)
+	}
+	return renameFile(from, to, &st, flags)
+}
+
+func checkRename(from, to spot, st *unix.Statx_t) error {
+	if err := from.checkChange("rename", from.path); err != nil {
+		return err
+	}
+	if err := to.checkNew("rename", to.path, st.Mode&unix.S_IFMT); err != nil {
+		return err
+	}
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		if err := from.checkMove(from, to); err != nil {
+			return err
+		}
+	}
+	return to.checkRepository("rename")
+}
+
+// exchange is only for what nothing holds, either way round.
+func exchange(a, b spot, stA, stB *unix.Statx_t, flags uint32) error {
+	if err := cmp.Or(checkRename(a, b, stA), checkRename(b, a, stB)); err != nil {
+		return err
+	}
+	for _, s := range []spot{a, b} {
+		if s.state != held.Untouched || s.export.held.HasBelow(s.path) || !s.classify(stA.Mode).IsPlain() || !s.classify(stB.Mode).IsPlain() {
+			return unix.EINVAL
+		}
+	}
+	if (stA.Mode&unix.S_IFMT == unix.S_IFDIR || stB.Mode&unix.S_IFMT == unix.S_IFDIR) && a.guard.MoveMatters(a.path, b.path) {
+		return unix.EINVAL
+	}
+	defer a.guard.Forget()
+	return a.fs.rename(a, b, flags)
+}
+
+func renameDir(from, to spot, flags uint32) error {
+	tree := from.export.held
+	switch {
+	case to.state != held.Untouched:
+		return errCopy
+	case tree.HasBelow(to.path):
+		return unix.ENOTEMPTY
+	case from.guard.MoveMatters(from.path, to.path):
+		if tree.HasBelow(from.path) {
+			return errCopy
+		}
+		after := from.guard.AfterMove(from.path, to.path)
+		if err := from.walk(func(file string, dir int, name string, st *unix.Statx_t) error {
+			kind := kindOf(st.Mode)
+			if !releases(from.guard.Classify(from.path+file, kind), dir, name) || !from.admits(after.Classify(to.path+file, kind), nil, dir, name, st) {
+				return errCopy
+			}
+			return nil
+		}); err != nil {
+			return err
+		}
+	}
+	if err := from.fs.rename(from, to, flags); err != nil {
+		return err
+	}
+	from.guard.Forget()
+	return tree.MoveBelow(from.path, to.path)
+}
+
+func renameFile(from, to spot, st *unix.Statx_t, flags uint32) error {
+	tree, class := from.export.held, to.classify(st.Mode)
+	onHost := from.state == held.Untouched
+	if onHost && releases(from.classify(st.Mode), from.dir, from.name) && to.mayReplace() && (to.state == held.Untouched || !class.IsPlain()) &&
+		to.admits(class, &to, from.dir, from.name, st) {
+		if to.state == held.Untouched {
+			return from.fs.rename(from, to, flags)
+		}
+		if err := from.fs.rename(from, to, 0); err != nil {
+			return err
+		}
+		return to.clearHeld(to.path)
+	}
+	var err error
+	switch {
+	case tree == nil, onHost && from.fs.nodes.hasWriters(st):
+		return errCopy // what is written later would be lost
+	case onHost:
+		err = to.copyToHeld(from.dir, from.name, to.path)
+	default:
+		if err = to.prepareHeld(to.path, 0); err == nil {
+			to.creditHeld(to.path)
+			from.export.heldQuota.add(-heldEntryCost)
+			err = unix.Renameat2(tree.FD(), held.Name(from.path), tree.FD(), held.Name(to.path), 0)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	defer to.settle(to.path)
+	return from.remove()
+}

@@ -1,0 +1,214 @@
+package held
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
+)
+
+// MaxBytes bounds what is held for one project.
+const MaxBytes = 256 << 20
+
+// Version is a file or a link as it is at one moment. The zero value is none.
+type Version struct {
+	// Mode has the type, and the permissions.
+	Mode uint32
+	// Data is a file's contents, or a link's target.
+	Data string
+}
+
+// readVersion follows no link at all.
+func readVersion(dir *os.File, name string) (v Version, err error) {
+	fd, err := unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	})
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		return v, nil
+	} else if err != nil {
+		return v, err
+	}
+	defer unix.Close(fd)
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return v, err
+	}
+	switch v.Mode = st.Mode & (unix.S_IFMT | 0o777); st.Mode & unix.S_IFMT {
+	case unix.S_IFLNK:
+		target := make([]byte, unix.PathMax)
+		n, err := unix.Readlinkat(fd, "", target)
+		v.Data = string(target[:max(n, 0)])
+		return v, err
+	case unix.S_IFREG:
+		if st.Size > MaxBytes {
+			return v, fmt.Errorf("it has more than %d bytes", MaxBytes)
+		}
+		file, err := os.Open(paths.OfFD(fd))
+		if err != nil {
+			return v, err
+		}
+		defer file.Close()
+		data, err := io.ReadAll(io.LimitReader(file, MaxBytes))
+		v.Data = string(data)
+		return v, err
+	}
+	return v, nil
+}
+
+// Change is one that is held, as it was when it was read. That is what is applied,
+// whatever a running guest has done since.
+type Change struct {
+	// ID changes with any of the rest.
+	ID       string
+	Project  Project
+	Path     string
+	Old, New Version
+	// Problem says why it cannot be shown or applied. It can be dropped.
+	Problem error
+}
+
+var errGone = errors.New("the project's directory has been removed or replaced")
+
+// open returns the project's top, if it is still the same directory.
+func (p Project) open() (*os.File, error) {
+	top, err := os.OpenFile(p.Path, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errGone
+	} else if err != nil {
+		return nil, err
+	}
+	now := p
+	if _, err := identify(top, &now); err != nil || now != p {
+		top.Close()
+		return nil, cmp.Or(err, errGone)
+	}
+	return top, nil
+}
+
+func (p Project) tree() (*Tree, error) {
+	dir, err := os.OpenFile(filepath.Join(p.Dir, treeDir), os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
+	return NewTree(dir), err
+}
+
+// Changes returns those that differ from what the host has, with a directory's removal after its files'.
+func (p Project) Changes() (changes []Change, err error) {
+	tree, err := p.tree()
+	if err != nil {
+		return nil, err
+	}
+	defer tree.Close()
+	top, gone := p.open()
+	defer top.Close()
+	err = tree.Walk("", func(file string, state State) {
+		c := Change{Project: p, Path: file, Problem: gone}
+		if state == Written {
+			c.New, err = readVersion(tree.dir, Name(file))
+			c.Problem = cmp.Or(c.Problem, err)
+		}
+		if c.Problem == nil {
+			c.Old, c.Problem = readVersion(top, file[1:])
+		}
+		c.ID = fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%s %q %v %v", p.Dir, file, sum(c.Old), sum(c.New))))
+		if c.Old != c.New || c.Problem != nil {
+			changes = append(changes, c)
+		}
+	})
+	slices.SortFunc(changes, func(a, b Change) int { return cmp.Compare(a.Path+"\xff", b.Path+"\xff") })
+	return changes, err
+}
+
+func sum(v Version) [32]byte { return sha256.Sum256(fmt.Append(nil, v.Mode, " ", v.Data)) }
+
+// Drop forgets the change, so that the guest sees the host's file again.
+func (c Change) Drop() error {
+	tree, err := c.Project.tree()
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	return tree.Clear(c.Path)
+}
+
+// Apply gives the host the change. A sandbox may be running, so it follows no link in the project.
+func (c Change) Apply() error {
+	top, err := c.Project.open()
+	defer top.Close()
+	if err := cmp.Or(c.Problem, err); err != nil {
+		return err
+	}
+	fd, err := unix.Openat2(int(top.Fd()), "."+path.Dir(c.Path), &unix.OpenHow{
+		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+	})
+	if err != nil {
+		return fmt.Errorf("its directory: %w", err)
+	}
+	dir, name := os.NewFile(uintptr(fd), ""), path.Base(c.Path)
+	defer dir.Close()
+	if now, err := readVersion(dir, name); err != nil || now != c.Old {
+		return cmp.Or(err, errors.New("the host's file has just changed; look again"))
+	}
+	switch {
+	case c.New != Version{}:
+		err = c.New.write(fd, name)
+	case c.Old.Mode&unix.S_IFMT == unix.S_IFDIR:
+		err = unix.Unlinkat(fd, name, unix.AT_REMOVEDIR)
+	default:
+		err = unix.Unlinkat(fd, name, 0)
+	}
+	if err != nil {
+		return err
+	}
+	return c.forgetUnlessChanged()
+}
+
+func (c Change) forgetUnlessChanged() error {
+	tree, err := c.Project.tree()
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	if now, err := readVersion(tree.dir, Name(c.Path)); err != nil || now != c.New {
+		return err
+	}
+	return tree.Clear(c.Path)
+}
+
+// write replaces a file in one step, with one that has its directory's owner.
+func (v Version) write(dir int, name string) (err error) {
+	var owner unix.Stat_t
+	if err := unix.Fstat(dir, &owner); err != nil {
+		return err
+	}
+	draft := DraftPrefix + rand.Text()
+	defer func() { _ = unix.Unlinkat(dir, draft, 0) }()
+	if v.Mode&unix.S_IFMT == unix.S_IFLNK {
+		err = unix.Symlinkat(v.Data, dir, draft)
+	} else {
+		var fd int
+		if fd, err = unix.Openat(dir, draft, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600); err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(fd), name)
+		_, err = file.WriteString(v.Data)
+		err = errors.Join(err, file.Chmod(fs.FileMode(v.Mode).Perm()), file.Sync(), file.Close())
+	}
+	if err != nil {
+		return err
+	}
+	_ = unix.Fchownat(dir, draft, int(owner.Uid), int(owner.Gid), unix.AT_SYMLINK_NOFOLLOW) // it matters under sudo, and works there
+	return unix.Renameat(dir, draft, dir, name)
+}
+
+// DraftPrefix starts the name of a file that is about to replace another. The file server lets no guest at those.
+const DraftPrefix = ".agentvm-draft-"

@@ -1,0 +1,90 @@
+package writeback
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/binary"
+	"io"
+)
+
+// indexIsHarmless reports whether every path in a git index is one that git itself would add.
+// It checks paths as they enter an index, and not when it writes their files, so one
+// such as .git/hooks/post-checkout would be written by the next `git checkout .`.
+func indexIsHarmless(file *io.SectionReader, hashSize int) bool {
+	in := bufio.NewReaderSize(io.NewSectionReader(file, 0, file.Size()), 64<<10)
+	var head struct {
+		Magic          [4]byte
+		Version, Count uint32
+	}
+	if binary.Read(in, binary.BigEndian, &head) != nil || string(head.Magic[:]) != "DIRC" {
+		return true // git refuses it
+	}
+	// With this extension, git reads the entries from offsets that the file chooses.
+	end := make([]byte, 4)
+	_, _ = file.ReadAt(end, file.Size()-int64(12+2*hashSize))
+	if head.Version < 2 || head.Version > 4 || string(end) == "EOIE" {
+		return false
+	}
+	r := indexReader{in: in, fixed: make([]byte, 40+hashSize+2), compressed: head.Version == 4}
+	for range head.Count {
+		if !r.next() || !isOrdinaryPath(r.name) {
+			return false
+		}
+	}
+	return true
+}
+
+type indexReader struct {
+	in *bufio.Reader
+	// fixed is an entry up to its flags, and name its path.
+	fixed, name []byte
+	// compressed names start with a part of the one before.
+	compressed bool
+}
+
+// next reports whether there was an entry, and one that can be read in only one way.
+func (r *indexReader) next() bool {
+	const extended, lengthMask = 0x4000, 0xfff
+	if _, err := io.ReadFull(r.in, r.fixed); err != nil {
+		return false
+	}
+	flags, size := int(binary.BigEndian.Uint16(r.fixed[len(r.fixed)-2:])), len(r.fixed)
+	if flags&extended != 0 {
+		_, _ = r.in.Discard(2) // the name's read fails too
+		size += 2
+	}
+	kept := 0
+	if r.compressed {
+		if kept = len(r.name) - r.varint(); kept < 0 {
+			return false
+		}
+	}
+	rest, err := r.in.ReadSlice(0)
+	if err != nil {
+		return false
+	}
+	if r.name = append(r.name[:kept], rest[:len(rest)-1]...); !r.compressed {
+		_, err = r.in.Discard((size+len(r.name)+8)&^7 - size - len(rest))
+	}
+	return err == nil && len(r.name) < 64<<10 && flags&lengthMask == min(len(r.name), lengthMask)
+}
+
+// varint reads git's own kind, and returns more than any name has for what is none.
+func (r *indexReader) varint() int {
+	for n := 0; n < 1<<20; n = (n + 1) << 7 {
+		c, err := r.in.ReadByte()
+		if n += int(c & 0x7f); err == nil && c < 0x80 {
+			return n
+		}
+	}
+	return 1 << 30
+}
+
+func isOrdinaryPath(name []byte) bool {
+	for part := range bytes.SplitSeq(name, []byte("/")) {
+		if string(part) == ".." || bytes.EqualFold(part, []byte(".git")) {
+			return false
+		}
+	}
+	return !bytes.HasPrefix(name, []byte("/"))
+}
