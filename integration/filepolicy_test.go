@@ -67,7 +67,7 @@ func TestDenyAndProtectHoldAgainstRoot(t *testing.T) {
 	onHost(t, dir, "echo secret > n; mv n .env; echo secret > sub/open; mv sub/open sub/.env").ok()
 	refused(t, id, "cat .env\ncat sub/.env\ncat sub/open")
 	onHost(t, dir, "cat a/keys/id b/lock; ls c").prints("secretkept")
-	expectRecords(t, "prober", "blocked file /src/.env **/.env", "blocked file /src/b/lock /src/b/lock", "blocked file /again/keys /again/keys")
+	expectRecords(t, "prober", "blocked file /src/.env **/.env", "blocked file /src/b/lock /src/b/lock", "blocked file /again/keys/id /again/keys")
 	if advice := cli(t, "audit", "--suggest", "prober").ok().stdout; !strings.Contains(advice, `# without deny = ["**/.env"]`) {
 		t.Errorf("the suggestion is\n%s", advice)
 	}
@@ -99,9 +99,9 @@ func TestQuotas(t *testing.T) {
 	begin(t)
 	dir, single := tree(t, map[string]string{"old": strings.Repeat("x", 12<<20)}), tree(t, map[string]string{"file": "start\n"})
 	id := hostile(t, "-v", dir+":/src", "-v", single+"/file:/single",
-		annotation("fs.quota", "8M"), annotation("resources.disk_size", "64M"), annotation("resources.tmp_size", "4M"))
-	const fill = `fill() { dd if=/dev/zero bs=1M count=100 2>&1 >> $1 | grep -o 'Disk quota\|No space'; echo $(( ($(stat -c %s $1) + 1048575) >> 20 )); }; `
-	sh(t, id, fill+"fill /src/a; fill /tmp/a; fill /a; rm /a; fill /single; head -n 1 /single").prints("Disk quota", "8", "No space", "4", "No space", "64", "No space", "64", "start")
+		annotation("fs.quota", "8M"), annotation("resources.disk_size", "128M"), annotation("resources.tmp_size", "4M"))
+	const fill = `fill() { dd if=/dev/zero bs=1M count=200 2>&1 >> $1 | grep -o 'Disk quota\|No space'; echo $(( ($(stat -c %s $1) + 1048575) >> 20 )); }; `
+	sh(t, id, fill+"fill /src/a; fill /tmp/a; fill /a; rm /a; fill /single; head -n 1 /single").prints("Disk quota", "8", "No space", "4", "No space", "128", "No space", "128", "start")
 	refused(t, id, `
 		head -c 2000000 /dev/zero > /src/b
 		fallocate -l 20M /src/c

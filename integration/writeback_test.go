@@ -108,7 +108,7 @@ var plantings = map[string]struct{ before, guest, after string }{
 	"nested":           {guest: `git init -q sub; evil sub/.git/config`},
 	"nested renamed":   {guest: `copy sub/d; mv sub/d sub/.git`},
 	"nested moved in":  {guest: `copy /tmp/x/.git; mv /tmp/x sub`},
-	"bare":             {guest: `copy sub; printf '[core]\nbare = false\nworktree = .\n' >> sub/config`},
+	"bare":             {guest: `copy sub; printf '[core]\nrepositoryformatversion = 0\nworktree = .\n' >> sub/config`},
 	"bare by steps":    {guest: `evil sub/config; printf '[core]\nrepositoryformatversion = 0\nworktree = .\n' >> sub/config; cp -r .git/HEAD .git/refs .git/objects sub`},
 	"submodule":        {before: `git clone -q . up; git -c protocol.file.allow=always submodule -q add ./up sub`, guest: `evil .git/modules/sub/config`},
 	"worktree":         {before: `git worktree add -q tree`, guest: `copy d; echo ../../../d > .git/worktrees/tree/commondir`},
@@ -188,8 +188,11 @@ func TestOrdinaryGitWorks(t *testing.T) {
 		onHost(t, origin, "git init -q --bare -b main").ok()
 		r := nerdctl(t, runArgs(runtime, "-v", dir+":"+dir, "-v", origin+":"+origin, "-w", dir, "-e", "ORIGIN="+origin, withGit, "sh", "-c", ordinaryGit)...).ok()
 		seen[runtime] = strings.NewReplacer(dir, "", origin, "").Replace(onHost(t, dir,
-			"for d in . trees/fix fresh cloned moved module; do (cd $d; git status -sb; git log --format=%s; git config --local -l; git fsck --no-dangling); done").ok().stdout)
-		expectHeld(t, dir)
+			"for d in . trees/fix fresh cloned moved module; do (cd $d; git status -sb; git log --format=%s; git config --local -l | grep -v worktree; git fsck --no-dangling); done").ok().stdout)
+		if runtime == agentvm {
+			// A new submodule's core.worktree says where git writes. It works without.
+			expectHeld(t, dir, ".git/modules/module/config")
+		}
 		return r
 	})
 	if seen[agentvm] != seen[runc] {

@@ -1,0 +1,43 @@
+package writeback
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+)
+
+func indexOf(t testing.TB, format, version string) string {
+	out, err := exec.CommandContext(t.Context(), "sh", "-ec", `cd "$0"; git init -q --object-format=$1; mkdir -p a/_git/hooks a/__
+		touch a/_git/hooks/x a/__/y a/long-name-of-a-file later; git add a; git add -N later; git update-index --index-version $2; cat .git/index`,
+		t.TempDir(), format, version).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(out)
+}
+
+func TestIndexWithAPathThatGitWouldNotAdd(t *testing.T) {
+	for format, hashSize := range map[string]int{"sha1": 20, "sha256": 32} {
+		for _, version := range []string{"3", "4"} {
+			index := indexOf(t, format, version)
+			if !indexIsHarmless(section(index), hashSize) {
+				t.Errorf("%s, version %s: git's own is held", format, version)
+			}
+			for _, forged := range []string{strings.NewReplacer("__/", "._/", "git/", "GIT/", "a/_", "a/.").Replace(strings.Replace(index, "_git/", ".git/", 1)), strings.Replace(index, "__/", "../", 1), index[:100]} {
+				if indexIsHarmless(section(forged), hashSize) {
+					t.Errorf("%s, version %s: %q passes", format, version, forged)
+				}
+			}
+		}
+	}
+}
+
+func FuzzIndex(f *testing.F) {
+	f.Add(indexOf(f, "sha1", "3"))
+	f.Add(indexOf(f, "sha1", "4"))
+	f.Fuzz(func(t *testing.T, index string) {
+		if indexIsHarmless(section(index), 20) && len(index) > 80 && strings.HasPrefix(index, "DIRC\x00\x00\x00\x02\x01") && len(index) < 1<<24 {
+			t.Error("it passes with fewer entries than it counts")
+		}
+	})
+}
