@@ -101,7 +101,7 @@ func TestConformanceKubernetes(t *testing.T) {
 
 	kubectl(t, "-n", "kube-system", "create", "configmap", "agentvm-node-config",
 		"--from-literal", "config.toml=accelerator = '"+string(w.Accelerator)+"'\nvm.boot_timeout = '2m'\ntrust.collaborator.ceiling = 'cluster'",
-		"--from-literal", "cluster.toml=network = { profile = 'public', egress_allow = '"+world.PrivateAddress+"', ingress = '*' }").ok()
+		"--from-literal", "cluster.toml=network = { profile = 'public', egress_allow = '"+world.PrivateAddress+"', ingress = '*' }\nsecrets.'*'.hosts = '*:*'").ok()
 	daemonSet, err := os.ReadFile("../deploy/daemonset.yaml")
 	must(t, err)
 	// A restart that has no effect must leave the node as it was, and without its label.

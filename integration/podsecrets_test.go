@@ -52,7 +52,7 @@ func testPodSecrets(t *testing.T) {
 	setKeys(filed)
 	apply(t, secretPod)
 	kubectl(t, "wait", "--for=condition=Ready", "--timeout=4m", "pod/keyed").ok()
-	s.expect(t, "GET api.test/first Authorization=Bearer")
+	s.expect(t, "GET api.test/first Authorization=Bearer ")
 
 	in("main", "probe get https://api.test/a; KEY=$(cat /secret/filed) probe get https://api.test/b").ok()
 	in("sidecar", "for KEY in $OTHER_NAME $(cat /part); do export KEY; probe get https://api.test/c; done").ok()
@@ -79,9 +79,9 @@ func testPodSecrets(t *testing.T) {
 	in("sidecar", "wget -qO- other.test").prints("hello from other.test")
 	kubectl(t, "delete", "pod", "keyed").ok()
 	all := expectRecords(t, "default/keyed", "allowed https api.test:443 api.test KEY", "allowed https api.test:443 api.test FILED")
-	for _, want := range []string{"default keyed first collaborator GET /first", "default keyed main,sidecar collaborator GET /a"} {
+	for _, want := range []string{"default keyed first collaborator tcp ", "default keyed main,sidecar collaborator https GET /a"} {
 		if !slices.ContainsFunc(all, func(r audit.Record) bool {
-			return strings.Join([]string{r.Namespace, r.Pod, r.Container, r.Tier.String(), r.Request}, " ") == want
+			return strings.Join([]string{r.Namespace, r.Pod, r.Container, r.Tier.String(), string(r.Protocol), r.Request}, " ") == want
 		}) {
 			t.Errorf("no record is %q:\n%s", want, cli(t, "audit", "--json", "keyed").stdout)
 		}

@@ -150,7 +150,8 @@ func TestContainersInsideTheSandbox(t *testing.T) {
 	const image = "images.test/engine:latest"
 	must(t, w.Import(t.Context(), world.ImageSpec{Name: image, Programs: []string{"containerd", "containerd-shim-runc-v2", "ctr", "runc"}}))
 	dir := t.TempDir()
-	ctr(t, "images", "export", dir+"/inner.tar", busybox).ok()
+	// Through the transfer service, a busy machine can cut the archive short.
+	ctr(t, "images", "export", "--local", dir+"/inner.tar", busybox).ok()
 	const (
 		startEngine = `
 			mkdir -p /sys/fs/cgroup/engine; for pid in $(cat /sys/fs/cgroup/cgroup.procs); do echo $pid > /sys/fs/cgroup/engine/cgroup.procs; done 2>/dev/null
