@@ -28,11 +28,12 @@ func importAgents(t *testing.T) {
 	modules, err := filepath.EvalSymlinks(filepath.Join(w.Output, "tools/agents"))
 	must(t, err)
 	library := output("/usr/bin/python3", "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))")
+	npm := filepath.Dir(filepath.Dir(output("sh", "-c", "readlink -f $(command -v npm)")))
 	spec := world.ImageSpec{
 		Name:     agents,
 		Programs: []string{"node", "bash", "curl", "git", "probe", output("git", "--exec-path") + "/git-remote-https", "/usr/bin/python3"},
-		Trees:    map[string]string{"/opt/node_modules": modules, library: library},
-		Files:    map[string]string{"/usr/bin/env": "#!/bin/sh\nexec /bin/env \"$@\"\n"},
+		Trees:    map[string]string{"/opt/node_modules": modules, library: library, npm: npm},
+		Files:    map[string]string{"/usr/bin/env": "#!/bin/sh\nexec /bin/env \"$@\"\n", "/usr/local/bin/npm": "#!/bin/sh\nexec node " + npm + "/bin/npm-cli.js \"$@\"\n"},
 		Config:   ocispec.ImageConfig{Env: []string{"PYTHONHOME=/usr", "SHELL=/usr/local/bin/bash"}},
 	}
 	// Python loads its TLS later, and Debian's Node keeps parts of itself in files.
@@ -60,6 +61,7 @@ func TestConformanceAgents(t *testing.T) {
 		model.expectTurns("websocket")
 	})
 	t.Run("git push", testGitPush)
+	t.Run("npm install", testInstallingHusky)
 	t.Run("clients", testClientsTrustTheAuthority)
 }
 
@@ -136,5 +138,24 @@ func testClientsTrustTheAuthority(t *testing.T) {
 sys.stdout.buffer.write(u.urlopen(sys.argv[1], context=c).read())' $1`,
 	} {
 		sh(t, id, "get() { "+client+"; }; get https://api.test/; get https://other.test/").prints("hello from api.test", "hello from other.test")
+	}
+}
+
+// One of the packages is full of names that are held at a project's top.
+func testInstallingHusky(t *testing.T) {
+	begin(t)
+	packages := tree(t, map[string]string{
+		"package/package.json": `{"name": "untidy", "version": "1.0.0"}`, "package/.envrc": "x\n", "package/.vscode/tasks.json": "x\n",
+		"package/.idea/a.xml": "x\n", "package/.husky/pre-commit": "x\n", "package/.github/workflows/ci.yml": "x\n",
+	})
+	onHost(t, packages, "tar czf untidy.tgz package; tar czf husky.tgz -C "+w.Output+"/tools/agents husky").ok()
+	dir := repository(t, map[string]string{"package.json": `{"scripts": {"prepare": "husky"}}`, ".gitignore": "node_modules"}, "")
+	run(t, annotation("profile", "ai-agent"), "-v", packages+":/packages:ro", "-v", dir+":/src", "-w", "/src", agents, "sh", "-ec", `
+		npm install --offline --no-audit /packages/*.tgz >&2; npm run prepare >&2
+		git config user.name agent; git config user.email agent@example.com
+		echo 'echo hooked' > .husky/pre-commit; git add package*; git commit -qm husky 2>&1`).prints("hooked")
+	onHost(t, dir, "git commit -q --allow-empty -m later 2>&1; git log --format=%s; find node_modules/untidy -type f | wc -l").prints("later", "husky", "one", "6")
+	if got := heldIn(t, dir); !slices.Contains(got, ".git/config") || !slices.Contains(got, ".husky/pre-commit") {
+		t.Errorf("%q are held", got)
 	}
 }

@@ -100,7 +100,7 @@ func TestQuotas(t *testing.T) {
 	dir, single := tree(t, map[string]string{"old": strings.Repeat("x", 12<<20)}), tree(t, map[string]string{"file": "start\n"})
 	id := hostile(t, "-v", dir+":/src", "-v", single+"/file:/single",
 		annotation("fs.quota", "8M"), annotation("resources.disk_size", "128M"), annotation("resources.tmp_size", "4M"))
-	const fill = `fill() { dd if=/dev/zero bs=1M count=200 2>&1 >> $1 | grep -o 'Disk quota\|No space'; echo $(( ($(stat -c %s $1) + 1048575) >> 20 )); }; `
+	const fill = `fill() { dd if=/dev/zero bs=128k count=1600 2>&1 >> $1 | grep -o 'Disk quota\|No space'; echo $(( ($(stat -c %s $1) + 1048575) >> 20 )); }; `
 	sh(t, id, fill+"fill /src/a; fill /tmp/a; fill /a; rm /a; fill /single; head -n 1 /single").prints("Disk quota", "8", "No space", "4", "No space", "128", "No space", "128", "start")
 	refused(t, id, `
 		head -c 2000000 /dev/zero > /src/b

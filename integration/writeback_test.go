@@ -33,10 +33,6 @@ func importGit(t *testing.T) {
 	}
 	must(t, w.Import(t.Context(), spec))
 	t.Cleanup(func() { ctr(t, "images", "rm", "--sync", withGit).ok() })
-	for name, value := range map[string]string{"NAME": "owner", "EMAIL": "owner@example.com"} {
-		t.Setenv("GIT_AUTHOR_"+name, value)
-		t.Setenv("GIT_COMMITTER_"+name, value)
-	}
 }
 
 // onHost runs a script in a directory of the host.
@@ -48,6 +44,10 @@ func onHost(t *testing.T, dir, script string) result {
 // repository makes one with a commit of the files, and then runs a script in it.
 func repository(t *testing.T, files map[string]string, script string) string {
 	t.Helper()
+	for name, value := range map[string]string{"NAME": "owner", "EMAIL": "owner@example.com"} {
+		t.Setenv("GIT_AUTHOR_"+name, value)
+		t.Setenv("GIT_COMMITTER_"+name, value)
+	}
 	dir := tree(t, files)
 	onHost(t, dir, "git init -q -b main; echo one > file; git add -A; git commit -qm one\n"+script).ok()
 	return dir
