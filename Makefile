@@ -36,14 +36,19 @@ lint: $(TOOLS)/golangci-lint ## run the compiler, go vet and golangci-lint
 unit: ## run the unit tests with the race detector
 	go test -race ./...
 
-# The tests make their own namespaces, which takes root.
-VM_TEST = CGO_ENABLED=0 go test -exec $(CURDIR)/scripts/as-root -count=1 -timeout 55m -v ./integration
+# The tests make their own namespaces, which takes root. The arguments are those of scripts/vm-test.
+ifdef TESTFLAGS
+vm-test = CGO_ENABLED=0 go test -exec $(CURDIR)/scripts/as-root -count=1 -timeout 55m -v ./integration -tags $1 -run $2 $(TESTFLAGS)
+else
+vm-test = scripts/vm-test $1 $2 $3
+endif
+comma := ,
 
 integration: build tools test-tools ## run the tests that boot VMs; TESTFLAGS='-run X' picks some
-	$(VM_TEST) -tags integration $(TESTFLAGS)
+	$(call vm-test,integration,Test,8)
 
 conformance: packages build installer tools test-tools conformance-tools ## run critest, Kubernetes, real agents, and real KVM in a nested host
-	$(VM_TEST) -tags integration,conformance -run Conformance $(TESTFLAGS)
+	$(call vm-test,integration$(comma)conformance,Conformance,1)
 
 fuzz: ## run each fuzz target for FUZZTIME
 	scripts/fuzz $(or $(FUZZTIME),20s)
