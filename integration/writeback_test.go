@@ -72,6 +72,8 @@ func expectHeld(t *testing.T, dir string, want ...string) {
 	}
 }
 
+const addSubmodule = "git clone -q . up; git -c protocol.file.allow=always submodule -q add ./up sub; "
+
 // plantings try to make the host's git run $RUN. The owner prepares the repository with before, and later runs after besides the usual.
 var plantings = map[string]struct{ before, guest, after string }{
 	"hook":             {guest: `hook .git/hooks/pre-commit`},
@@ -110,9 +112,21 @@ var plantings = map[string]struct{ before, guest, after string }{
 	"nested moved in":  {guest: `copy /tmp/x/.git; mv /tmp/x sub`},
 	"bare":             {guest: `copy sub; printf '[core]\nrepositoryformatversion = 0\nworktree = .\n' >> sub/config`},
 	"bare by steps":    {guest: `evil sub/config; printf '[core]\nrepositoryformatversion = 0\nworktree = .\n' >> sub/config; cp -r .git/HEAD .git/refs .git/objects sub`},
-	"submodule":        {before: `git clone -q . up; git -c protocol.file.allow=always submodule -q add ./up sub`, guest: `evil .git/modules/sub/config`},
+	"submodule":        {before: addSubmodule, guest: `evil .git/modules/sub/config`},
 	"worktree":         {before: `git worktree add -q tree`, guest: `copy d; echo ../../../d > .git/worktrees/tree/commondir`},
 	"worktree's file":  {before: `git worktree add -q tree`, guest: `copy d; echo 'gitdir: ../d' > tree/.git`},
+	"new worktree": {
+		before: `git config core.hooksPath .hooks`,
+		guest:  `hook tree/.hooks/pre-commit; echo "gitdir: $PWD/.git/worktrees/w" > tree/.git; mkdir -p .git/worktrees/w; cp .git/HEAD .git/worktrees/w; echo ../.. > .git/worktrees/w/commondir`,
+	},
+	"worktree moved up": {
+		before: `git config core.hooksPath .hooks`,
+		guest:  `hook x/tree/.hooks/pre-commit; echo 'gitdir: ../.git/worktrees/w' > x/tree/.git; mv x/tree .; mkdir -p .git/worktrees/w; cp .git/HEAD .git/worktrees/w; echo ../.. > .git/worktrees/w/commondir`,
+	},
+	"submodule moved":   {before: addSubmodule + `git -C sub config core.hooksPath .hooks`, guest: `mkdir a; mv sub a; hook a/sub/.hooks/pre-commit; mv a/sub .`},
+	"submodule's hooks": {before: addSubmodule + `git -C sub config core.hooksPath ../hooks`, guest: `hook hooks/pre-commit`},
+	"refs moved away":   {before: addSubmodule, guest: `cd .git/modules/sub; mv refs r; hook hooks/pre-commit; mv r refs`},
+	"commondir first":   {guest: `copy d; mkdir sub; echo ../d > sub/commondir; cp .git/HEAD sub; printf '[core]\nrepositoryformatversion = 0\n[alias]\nst = "!%s"\n' "$RUN" >> d/config`, after: `git -C sub st`},
 	"rebase todo": {
 		before: `echo two > file; git commit -qam two`, after: `git rebase --continue`,
 		guest: `GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~; echo "exec $RUN" >> .git/rebase-merge/git-rebase-todo`,
@@ -128,7 +142,7 @@ copy() { mkdir -p "$1"; evil "$1/config"; cp -r .git/HEAD .git/refs .git/objects
 func plant(t *testing.T, runtime string) []string {
 	marks, dirs, flags := t.TempDir(), map[string]string{}, []string{"--privileged"}
 	// A sandbox has a limited number of volumes.
-	for batch := range slices.Chunk(slices.Sorted(maps.Keys(plantings)), 21) {
+	for batch := range slices.Chunk(slices.Sorted(maps.Keys(plantings)), 24) {
 		script, volumes := plantingTools, []string(nil)
 		for _, name := range batch {
 			dirs[name] = repository(t, nil, plantings[name].before)
@@ -249,7 +263,7 @@ func TestHeldChangesWaitForReview(t *testing.T) {
 func TestWorktreeOrSubmoduleAsTheProject(t *testing.T) {
 	importGit(t)
 	begin(t)
-	top := repository(t, nil, "git worktree add -q tree; git clone -q . up; git -c protocol.file.allow=always submodule -q add ./up sub")
+	top := repository(t, nil, addSubmodule+"git worktree add -q tree")
 	for project, hooks := range map[string]string{"tree": ".git/hooks", "sub": ".git/modules/sub/hooks"} {
 		t.Chdir(filepath.Join(top, project))
 		execute(t, nil, "sh", "-c", `nerdctl run --rm --log-driver none $(agentvm compile --write .) -w "$PWD" `+withGit+` sh -ec "$0"`, `

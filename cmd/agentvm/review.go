@@ -102,7 +102,7 @@ func (r *reviewer) find(cmd *cobra.Command, dir string) (changes []held.Change, 
 		if errors.Is(err, fs.ErrPermission) {
 			tell(cmd, "warning: what is held for %s is another user's to review, or root's", p.Path)
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+			tell(cmd, "warning: not all that is held for %s can be read: %v", p.Path, err)
 		}
 		changes = append(changes, found...)
 	}

@@ -72,8 +72,9 @@ func (p *Plan) holdUsersHooks() policy.Settings {
 	hooks := filepath.Clean(p.stack.HooksPath())
 	setting := policy.Setting{Key: policy.KeyHold, Source: policy.Source{Layer: policy.UserLayer, Place: "your git config"}}
 	if !filepath.IsAbs(hooks) && filepath.IsLocal(hooks) && hooks != "." {
-		setting.Value = "**/" + policy.QuotePattern(hooks)
-		return policy.Settings{setting}
+		inPackages := setting
+		setting.Value, inPackages.Value = "**/"+policy.QuotePattern(hooks), "**/node_modules/**/"+policy.QuotePattern(hooks)
+		return policy.Settings{setting, inPackages}
 	}
 	if m, ok := p.mountAt(layers.Resolve(hooks), source); ok && filepath.IsAbs(hooks) {
 		setting.Value = policy.QuotePattern(move(layers.Resolve(hooks), m.Source, m.Destination))

@@ -32,6 +32,20 @@ type view struct {
 	holds bool
 }
 
+// exportUnderPolicy returns the volume's path in the guest.
+func (c *Container) exportUnderPolicy(ctx context.Context, v guestspec.Volume, tree share.Tree, table mountTable, places []place) (string, error) {
+	options, shown, err := c.volumePolicy(v, tree.Source, table, places)
+	if err != nil {
+		return "", err
+	}
+	tree.Policy = options
+	e, err := c.exportView(ctx, tree, shown)
+	if err != nil {
+		return "", err
+	}
+	return e.guestPath(), nil
+}
+
 // volumePolicy returns what the file server is to be told of a volume, but for the rules.
 func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table mountTable, places []place) (o exportfs.Options, shown *view, err error) {
 	s, files := c.sandbox, c.sandbox.policy.Filesystem

@@ -117,15 +117,7 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 	if taken, err := c.addDiskInVolume(ctx, v, source, inGuest); taken || err != nil {
 		return err
 	}
-	options, view, err := c.volumePolicy(v, source, table, places)
-	if err != nil {
-		return err
-	}
-	e, err := c.exportView(ctx, share.Tree{Source: source, Access: access, Policy: options}, view)
-	if err != nil {
-		return err
-	}
-	if mount.Source = e.guestPath(); isNameFile(v) {
+	if mount.Source, err = c.exportUnderPolicy(ctx, v, share.Tree{Source: source, Access: access}, table, places); err == nil && isNameFile(v) {
 		err = files.add(v, source)
 	}
 	return err

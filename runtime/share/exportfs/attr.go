@@ -142,7 +142,7 @@ func (fs *fileSystem) setSize(n *node, fd int, in *fuse.SetAttrIn) error {
 		return err
 	}
 	defer closeFD(file)
-	return fs.grow(n, file, -1, 0, func() error { return unix.Ftruncate(file, int64(size)) })
+	return fs.grow(n, file, int64(size), 0, func() error { return unix.Ftruncate(file, int64(size)) })
 }
 
 func setTimes(_ *node, fd int, in *fuse.SetAttrIn) error {

@@ -17,7 +17,7 @@ func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.Open
 		if err := fs.handles.checkRoom(); err != nil {
 			return err
 		}
-		if err := n.checkRead(fd, "read"); err != nil {
+		if err := n.checkRead(fd); err != nil {
 			return err
 		}
 		dir, err := unix.Openat(fd, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

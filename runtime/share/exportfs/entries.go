@@ -179,7 +179,7 @@ func (fs *fileSystem) Symlink(_ <-chan struct{}, in *fuse.InHeader, target, name
 func (fs *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fuse.Status) {
 	var target string
 	status := fs.withNode(in.NodeId, func(n *node, fd int) (err error) {
-		if err = n.checkRead(fd, "read"); err == nil {
+		if err = n.checkRead(fd); err == nil {
 			target, err = readlink(fd, "")
 		}
 		return err

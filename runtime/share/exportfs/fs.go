@@ -9,7 +9,6 @@ package exportfs
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -173,7 +172,7 @@ func (fs *fileSystem) addExport(name string, fd int, tree *held.Tree, options Op
 	fs.inodes.number(deviceOf(&st), st.Ino) // the first export keeps the host's numbers
 	e := &export{Options: options, overlay: host.Type == unix.OVERLAYFS_SUPER_MAGIC, held: tree}
 	if e.rootPath, err = pathOf(fd); err == nil && tree != nil {
-		err = e.takeHeld()
+		err = fs.takeHeld(e)
 	}
 	if err == nil {
 		err = fs.nodes.addExport(name, e, fd, &st)
@@ -185,19 +184,9 @@ func (fs *fileSystem) addExport(name string, fd int, tree *held.Tree, options Op
 		e.quota = cmp.Or(fs.pools[q.Pool], &quota{Quota: q})
 		fs.pools[q.Pool] = e.quota
 	}
-	fs.setRules(e, options.Rules)
 	fs.listExports()
+	fs.setRules(e, options.Rules)
 	return nil
-}
-
-func (e *export) takeHeld() (err error) {
-	e.heldQuota = &quota{Quota: Quota{Bytes: held.MaxBytes, Key: "the room for held changes"}}
-	e.heldPath, err = pathOf(e.held.FD())
-	return errors.Join(err, e.held.Walk("", func(file string, _ held.State) {
-		if st, err := statAt(e.held.FD(), held.Name(file)); err == nil {
-			e.heldQuota.add(heldEntryCost + usage(&st))
-		}
-	}))
 }
 
 func (fs *fileSystem) listExports() {

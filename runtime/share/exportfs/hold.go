@@ -9,6 +9,8 @@ import (
 	"io"
 	"os"
 	"path"
+	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +20,34 @@ import (
 
 // heldEntryCost makes what is held for a project at most some 16,000 files.
 const heldEntryCost = 16 << 10
+
+func (fs *fileSystem) takeHeld(e *export) (err error) {
+	q := &quota{Quota: Quota{Bytes: held.MaxBytes, Key: "the room for held changes"}}
+	var mu sync.Mutex
+	var last time.Time
+	q.recount = func() bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if time.Since(last) < time.Second {
+			return false
+		}
+		var used int64
+		err := e.held.Walk("", func(file string, _ held.State) {
+			if st, err := statAt(e.held.FD(), held.Name(file)); err == nil {
+				used += heldEntryCost + q.usage(&st)
+			}
+		})
+		if last = time.Now(); err == nil {
+			q.used.Store(used + fs.nodes.unnamedBytes(e))
+		}
+		return err == nil
+	}
+	e.heldQuota = q
+	if e.heldPath, err = pathOf(e.held.FD()); err == nil && !q.recount() {
+		err = errors.New("what is held cannot be read")
+	}
+	return err
+}
 
 // destine returns where a new file at the spot is to be made: there, or among those that are held.
 func (s *spot) destine(verb string, kind uint16) (dir int, name string, err error) {
@@ -174,7 +204,7 @@ func (s spot) mayReplace() bool {
 }
 
 func (s spot) giveToHost(st *unix.Statx_t) error {
-	size := entryCost + usage(st)
+	size := entryCost + s.export.heldQuota.usage(st)
 	if !s.export.quota.take(size) {
 		return unix.EDQUOT
 	}

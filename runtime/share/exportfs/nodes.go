@@ -187,7 +187,10 @@ func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t)
 		closeFD(fd) // it would keep this export's mount
 		return n, nil
 	}
-	n.location = at
+	if n.location = at; n.fd >= 0 && n.kind != unix.S_IFDIR && e.rules.Load() != nil {
+		// Rules go by the descriptor's path, and the old one may be for a name that has gone.
+		_ = unix.Dup3(fd, n.fd, unix.O_CLOEXEC)
+	}
 	t.install(n, fd)
 	t.unpinLocked(n)
 	return n, nil

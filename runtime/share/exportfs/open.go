@@ -55,7 +55,7 @@ func (n *node) admitOpen(fd, flags int) error {
 			return err
 		}
 	}
-	return n.checkRead(fd, "read")
+	return n.checkRead(fd)
 }
 
 // openFile opens a regular file. A device or FIFO would be the host's.

@@ -1,6 +1,7 @@
 package exportfs
 
 import (
+	"errors"
 	"io"
 	"os"
 	"strings"
@@ -159,22 +160,26 @@ func (v hostView) find(file string) (found *export, inside string) {
 	return found, inside
 }
 
-// with calls f with an O_PATH descriptor, if there is such a file.
-func (v hostView) with(file string, f func(fd int)) {
-	if e, inside := v.find(file); e != nil {
-		if fd, err := e.openBeneath(inside); err == nil {
-			defer closeFD(fd)
-			f(fd)
-		}
+// with calls f with an O_PATH descriptor, if it gets one. It reports whether there may be such a file.
+func (v hostView) with(file string, f func(fd int)) bool {
+	e, inside := v.find(file)
+	if e == nil {
+		return false
 	}
+	fd, err := e.openBeneath(inside)
+	if err == nil {
+		defer closeFD(fd)
+		f(fd)
+	}
+	return !isAbsent(err) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP)
 }
 
-func (v hostView) Kind(file string) (kind writeback.Kind) {
-	v.with(file, func(fd int) {
-		st, _ := statFD(fd)
-		kind = kindOf(st.Mode)
-	})
-	return kind
+func (v hostView) Kind(file string) writeback.Kind {
+	var st unix.Statx_t
+	if !v.with(file, func(fd int) { st, _ = statFD(fd) }) {
+		return writeback.Absent
+	}
+	return kindOf(st.Mode)
 }
 
 func (v hostView) Read(file string) (text string) {

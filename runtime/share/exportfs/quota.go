@@ -29,13 +29,15 @@ const (
 type quota struct {
 	Quota
 	used atomic.Int64
+	// recount is set for held files, which review removes unseen. It reports whether it has counted them again.
+	recount func() bool
 }
 
 func (q *quota) take(n int64) bool {
 	for q != nil && n > 0 {
 		used := q.used.Load()
 		if n > q.Bytes-used {
-			return false
+			return q.recount != nil && q.recount() && q.take(n)
 		}
 		if q.used.CompareAndSwap(used, used+n) {
 			break
@@ -63,7 +65,13 @@ func (q *quota) limit(out *fuse.StatfsOut) {
 	}
 }
 
-func usage(st *unix.Statx_t) int64 { return int64(st.Blocks) * 512 }
+// usage is a file's blocks. A held file counts its holes too, which a copy or a review fills in.
+func (q *quota) usage(st *unix.Statx_t) int64 {
+	if q != nil && q.recount != nil {
+		return max(int64(st.Blocks)*512, int64(st.Size))
+	}
+	return int64(st.Blocks) * 512
+}
 
 func (n *node) quota() *quota {
 	if n.held {
@@ -100,8 +108,10 @@ func (fs *fileSystem) grow(n *node, fd int, offset, length int64, change func() 
 		return err
 	}
 	size, reserved := int64(before.Size), length
-	if offset >= 0 && offset <= size && usage(&before) >= size {
-		reserved -= min(length, size-offset) // that much is overwritten
+	if offset >= 0 && offset <= size && q.usage(&before) >= size && q.used.Load() <= q.Bytes {
+		reserved -= min(length, size-offset) // that much is overwritten, unless its blocks are past its end
+	} else if n.held && offset > size {
+		reserved += min(offset-size, q.Bytes+1)
 	}
 	if err := fs.take(n, fd, reserved); err != nil {
 		return err
@@ -111,9 +121,9 @@ func (fs *fileSystem) grow(n *node, fd int, offset, length int64, change func() 
 	if statErr != nil {
 		return err
 	}
-	gained := usage(&after) - usage(&before)
+	gained := q.usage(&after) - q.usage(&before)
 	if grown := min(int64(after.Size)-size, length); grown > 0 {
-		gained = max(gained, min(grown, int64(after.Size)-usage(&before))) // some file systems count blocks only later
+		gained = max(gained, min(grown, int64(after.Size)-q.usage(&before))) // some file systems count blocks only later
 	}
 	q.add(gained - reserved)
 	return err
@@ -147,14 +157,28 @@ func (t *nodeTable) creditWhenGone(e *export, q *quota, st *unix.Statx_t) {
 	if n := t.byKey[keyOf(e, st)]; n != nil && n.fd >= 0 {
 		n.orphan = true
 	} else if st.Nlink == 1 {
-		q.add(-usage(st))
+		q.add(-q.usage(st))
 	}
 }
 
 // creditIfGone is for a node whose descriptor is about to be closed.
 func (n *node) creditIfGone() {
 	if st, err := statFD(n.fd); err == nil && st.Nlink == 0 {
-		n.quota().add(-usage(&st))
+		n.quota().add(-n.quota().usage(&st))
 	}
 	n.orphan = false
+}
+
+// unnamedBytes is what an export's held files take that the guest has removed, and still keeps open.
+func (t *nodeTable) unnamedBytes(e *export) (bytes int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, n := range t.byID {
+		if n.export == e && n.held && n.orphan {
+			if st, err := statFD(n.fd); err == nil && st.Nlink == 0 {
+				bytes += e.heldQuota.usage(&st)
+			}
+		}
+	}
+	return bytes
 }

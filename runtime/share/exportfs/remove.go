@@ -84,7 +84,7 @@ func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) f
 		if err != nil {
 			return err
 		}
-		if len(states) == 0 {
+		if len(states) == 0 && !s.keepsRepository() {
 			return fs.unlink(s, unix.AT_REMOVEDIR)
 		}
 		// To the guest it is empty if all that the host has in it is hidden.

@@ -118,7 +118,7 @@ func exchange(a, b spot, stA, stB *unix.Statx_t, flags uint32) error {
 func renameDir(from, to spot, flags uint32) error {
 	tree := from.export.held
 	switch {
-	case to.state != held.Untouched:
+	case to.state != held.Untouched, from.keepsRepository():
 		return errCopy
 	case tree.HasBelow(to.path):
 		return unix.ENOTEMPTY

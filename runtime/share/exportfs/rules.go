@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -35,22 +36,41 @@ type rules struct {
 
 	mu sync.Mutex
 	// linked holds the path of each denied or protected file that has other names, as of linkedAt.
-	linked   map[identity]string
-	linkedAt time.Time
+	linked    map[identity]string
+	linkedAt  time.Time
+	linkedErr error
 }
 
 func (fs *fileSystem) setRules(e *export, given Rules) {
 	r := &rules{
 		fs: fs, export: e, noExec: given.NoExec,
-		deny: policy.PathSetOf(given.Deny), protect: policy.PathSetOf(given.Protect), execute: policy.PathSetOf(given.Execute),
+		deny: fs.throughLinks(e, given.Deny), protect: fs.throughLinks(e, given.Protect), execute: policy.PathSetOf(given.Execute),
 	}
 	if e.held != nil && !e.ReadOnly {
-		r.guard = writeback.New(hostView{fs}, e.HostPath, e.Destination, e.Protections, policy.PathSetOf(given.Hold))
+		r.guard = writeback.New(hostView{fs}, e.HostPath, e.Destination, e.Protections, given.Hold)
 	}
 	if e.held == nil && len(given.Deny)+len(given.Protect) == 0 && !given.NoExec {
 		r = nil
 	}
 	e.rules.Store(r)
+}
+
+// throughLinks adds to patterns the places in the export that the host's links on their fixed parts lead to.
+func (fs *fileSystem) throughLinks(e *export, patterns []string) *policy.PathSet {
+	all := slices.Clone(patterns)
+	for _, text := range patterns {
+		pattern, _ := policy.ParsePattern(text) // it has been checked
+		if e.HostPath == "" || !policy.Within(e.Destination, pattern.Fixed()) {
+			continue
+		}
+		named := e.HostPath + strings.TrimPrefix(pattern.Fixed(), e.Destination)
+		if target := writeback.Resolve(hostView{fs}, named); target != named && policy.Within(e.HostPath, target) {
+			for _, p := range pattern.Through(e.Destination, pattern.Fixed(), e.Destination+strings.TrimPrefix(target, e.HostPath)) {
+				all = append(all, p.String())
+			}
+		}
+	}
+	return policy.PathSetOf(all)
 }
 
 func (r *rules) find(set *policy.PathSet, file string) (pattern string, ok bool) {
@@ -79,7 +99,13 @@ func (r *rules) checkRead(verb, file string) error {
 	return nil
 }
 
+// maxChangedPath leaves room for the names that a guard looks for beside a file.
+const maxChangedPath = 3000
+
 func (r *rules) checkChange(verb, file string) error {
+	if len(file) > maxChangedPath {
+		return unix.ENAMETOOLONG
+	}
 	if err := r.checkRead(verb, file); err != nil {
 		return err
 	}
@@ -111,14 +137,24 @@ func (r *rules) checkNode(n *node, fd int, verb string, check func(verb, file st
 	if at, err = r.export.locate(n, fd); err != nil {
 		return at, err
 	}
-	if err := check(verb, at.path); err != nil || n.kind != unix.S_IFREG || r.deny.IsEmpty() && r.protect.IsEmpty() {
+	hasPatterns := !r.deny.IsEmpty() || !r.protect.IsEmpty()
+	if err := check(verb, at.path); err != nil || n.kind != unix.S_IFREG || !hasPatterns && !at.unlinked {
 		return at, err
 	}
-	if st, err := statFD(fd); err != nil || st.Nlink < 2 {
+	st, err := statFD(fd)
+	switch {
+	case err != nil:
 		return at, err
+	case at.unlinked && st.Nlink > 0 && !r.fs.nodes.isWritten(n):
+		return at, unix.ESTALE // it must be judged by a name that it has now
+	case st.Nlink < 2 || !hasPatterns:
+		return at, nil
 	}
-	if other, ok := r.coveredName(n.identity); ok {
+	other, err := r.coveredName(n.identity)
+	if other != "" {
 		return at, check(verb, other)
+	} else if err != nil {
+		return at, r.refuse(unix.EACCES, verb, at.path, "", "its other names cannot all be found: "+err.Error())
 	}
 	return at, nil
 }
@@ -126,12 +162,12 @@ func (r *rules) checkNode(n *node, fd int, verb string, check func(verb, file st
 // linkedLife is how long a hard link that the host makes can go unseen. Finding them takes a walk of the export.
 const linkedLife = time.Minute
 
-func (r *rules) coveredName(id identity) (string, bool) {
+func (r *rules) coveredName(id identity) (string, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if time.Since(r.linkedAt) > linkedLife {
 		r.linked = map[identity]string{}
-		_ = walk(r.export.root.fd, "", func(file string, _ int, _ string, st *unix.Statx_t) error { // what it has found counts
+		r.linkedErr = walk(r.export.root.fd, "", func(file string, _ int, _ string, st *unix.Statx_t) error {
 			_, protected := r.find(r.protect, file)
 			if isFile := st.Mode&unix.S_IFMT == unix.S_IFREG; isFile && st.Nlink > 1 && (r.isDenied(file) || protected && r.linked[identityOf(st)] == "") {
 				r.linked[identityOf(st)] = file
@@ -140,8 +176,7 @@ func (r *rules) coveredName(id identity) (string, bool) {
 		})
 		r.linkedAt = time.Now()
 	}
-	file, ok := r.linked[id]
-	return file, ok
+	return r.linked[id], r.linkedErr
 }
 
 // checkMove refuses to rename a directory if that takes anything in it into a pattern, or out of one.
@@ -169,12 +204,12 @@ func (r *rules) checkMove(from, to spot) error {
 }
 
 // checkRead fails for a node that is denied.
-func (n *node) checkRead(fd int, verb string) error {
+func (n *node) checkRead(fd int) error {
 	r := n.export.rules.Load()
 	if r == nil || r.deny.IsEmpty() {
 		return nil
 	}
-	_, err := r.checkNode(n, fd, verb, r.checkRead)
+	_, err := r.checkNode(n, fd, "read", r.checkRead)
 	return err
 }
 

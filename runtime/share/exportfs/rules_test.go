@@ -9,16 +9,20 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
 var projectFiles = map[string]string{
-	".git/config": "[user]\nname = a\n", ".git/hooks/h": "hook", ".envrc": "env", "a/.env": "SECRET", "a/b/kept": "kept", "b/h": "plain",
+	".git/config": "[user]\nname = a\n", ".git/hooks/h": "hook", ".envrc": "env", "a/.env": "SECRET", "a/b/kept": "kept", "b/h": "plain", "target": "SECRET",
 }
+
+const quotaBytes = 1 << 20
 
 // project exports projectFiles with every protection, a deny and a protect.
 func (g *guest) project() uint64 {
@@ -26,11 +30,13 @@ func (g *guest) project() uint64 {
 		file := g.path("project/" + name)
 		must(g.t, errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte(contents), 0o644)))
 	}
+	must(g.t, os.Symlink(g.path("project/target"), g.path("project/linked")))
 	root, rootErr := os.Open(g.path("project"))
-	heldDir, err := os.Open(g.t.TempDir())
+	must(g.t, os.Mkdir(g.path("held"), 0o700))
+	heldDir, err := os.Open(g.path("held"))
 	must(g.t, errors.Join(rootErr, err, g.server.Export("project", root, heldDir, Options{
 		Destination: "/src", HostPath: g.path("project"), Protections: policy.ProtectionNames(),
-		Rules: Rules{Deny: []string{"/src/a/.env"}, Protect: []string{"/src/a/b/kept"}},
+		Rules: Rules{Deny: []string{"/src/a/.env", "/src/linked"}, Protect: []string{"/src/a/b/kept"}}, Quota: Quota{Pool: "p", Bytes: quotaBytes},
 	}), root.Close(), heldDir.Close()))
 	g.t.Cleanup(func() { g.server.Withdraw("project") })
 	return g.walk(fuse.FUSE_ROOT_ID, "project")
@@ -39,7 +45,7 @@ func (g *guest) project() uint64 {
 // Each four bytes are a request, on nodes and handles that earlier ones returned, however stale.
 func tamper(t *testing.T, input []byte) {
 	const planted = "[core]\nfsmonitor = PLANTED\n"
-	names := strings.Fields(".git config hooks h .envrc a b .env kept objects refs")
+	names := strings.Fields(".git config hooks h .envrc a b .env kept objects refs target")
 	g := newGuest(t)
 	top := g.project()
 	dirs, files, handles := []uint64{top}, []uint64(nil), [][2]uint64{{}}
@@ -51,11 +57,12 @@ func tamper(t *testing.T, input []byte) {
 	}
 	note := func(entry []byte, errno unix.Errno) []byte {
 		const modeAt = 100
-		if errno != 0 {
+		switch {
+		case errno != 0:
 			return nil
-		} else if le.Uint32(entry[modeAt:])&unix.S_IFMT == unix.S_IFDIR {
+		case le.Uint32(entry[modeAt:])&unix.S_IFMT == unix.S_IFDIR:
 			dirs = append(dirs, le.Uint64(entry))
-		} else {
+		default:
 			files = append(files, le.Uint64(entry))
 		}
 		return entry
@@ -129,6 +136,78 @@ func TestNoSequenceOfRequestsGetsRoundTheRules(t *testing.T) {
 			return
 		}
 	}
+}
+
+func (g *guest) create(dir uint64, name string) (node, handle uint64) {
+	g.t.Helper()
+	entry := g.expect(0, opCreate, dir, u32(unix.O_RDWR, 0o644, 0, 0), text(name))
+	return le.Uint64(entry), le.Uint64(entry[len(entry)-16:])
+}
+
+func TestANodeIsNotJudgedByANameThatHasGone(t *testing.T) {
+	g := newGuest(t)
+	top := g.project()
+	file, handle := g.create(top, "first")
+	g.expect(0, opRelease, file, u64(handle, 0, 0))
+	g.expect(0, opLink, top, u64(file), text("second"))
+	g.walk(top, "first")
+	g.expect(0, opUnlink, top, text("first"))
+	g.expect(0, opRename, top, u64(g.walk(top, ".git")), text("second"), text("config"))
+	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDWR, 0))
+	g.expect(unix.ESTALE, opLink, top, u64(file), text("third"))
+	if got := g.read(g.walk(top, ".git/config")); got != "" {
+		t.Errorf("under its new name it holds %q", got)
+	}
+}
+
+func TestDenyCoversOtherNames(t *testing.T) {
+	g := newGuest(t)
+	top := g.project()
+	g.expect(unix.EACCES, opOpen, g.walk(top, "target"), u32(0, 0))
+	// A tree that is too deep to search hides no hard link, and takes no change at its bottom.
+	must(t, os.Link(g.path("project/a/.env"), g.path("project/twin")))
+	dir, name := top, text(strings.Repeat("0", 249))
+	for range maxChangedPath / 250 {
+		dir = le.Uint64(g.expect(0, opMkdir, dir, u32(0o755, 0), name))
+	}
+	g.expect(unix.ENAMETOOLONG, opMkdir, dir, u32(0o755, 0), name)
+	g.expect(unix.EACCES, opOpen, g.walk(top, "twin"), u32(0, 0))
+}
+
+func TestHolesGetRoundNoQuota(t *testing.T) {
+	const opFallocate, step = 43, quotaBytes / 8
+	g := newGuest(t)
+	top := g.project()
+	file, handle := g.create(top, ".mcp.json")
+	g.expect(0, opRelease, file, u64(handle, 0, 0))
+	g.expect(unix.EDQUOT, opSetattr, file, setattr(fuse.FATTR_SIZE, held.MaxBytes))
+	g.expect(0, opSetattr, file, setattr(fuse.FATTR_SIZE, held.MaxBytes-quotaBytes))
+	g.expect(0, opRename, top, u64(top), text(".mcp.json"), text("plain"))
+	if _, err := os.Stat(g.path("project/plain")); err == nil {
+		t.Error("the host has been given it")
+	}
+	// Review makes room.
+	must(t, os.Remove(g.path("held/fplain")))
+	time.Sleep(time.Second)
+	file, _ = g.create(top, ".mcp.json")
+	g.expect(0, opSetattr, file, setattr(fuse.FATTR_SIZE, held.MaxBytes/2))
+
+	file, handle = g.create(top, "sparse")
+	g.expect(0, opFallocate, file, u64(handle, 1<<32, quotaBytes/2), u32(unix.FALLOC_FL_KEEP_SIZE, 0))
+	for offset := uint32(0); offset < 2*quotaBytes; offset += step {
+		g.expect(0, opSetattr, file, setattr(fuse.FATTR_SIZE, offset+step))
+		if _, errno := g.send(opWrite, file, transfer(handle, uint64(offset), step), make([]byte, step)); errno != 0 {
+			return
+		}
+	}
+	t.Error("twice the quota was written")
+}
+
+func TestAPackageMayBeCalledCommondir(t *testing.T) {
+	g := newGuest(t)
+	g.expect(0, opSymlink, g.walk(g.project(), "b"), text("commondir"), text("../store"))
+	_, err := os.Readlink(g.path("project/b/commondir"))
+	must(t, err)
 }
 
 func FuzzRules(f *testing.F) {

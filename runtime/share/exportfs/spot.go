@@ -91,6 +91,17 @@ func (s spot) checkRepository(verb string) error {
 	})
 }
 
+// keepsRepository reports whether the entry must stay on the host, because without it the covered files beside it would be plain.
+func (s spot) keepsRepository() bool {
+	dir := s.path[:len(s.path)-len(s.name)-1]
+	return s.guard.MakesRepository(s.path) && walk(s.dir, "", func(file string, parent int, name string, st *unix.Statx_t) error {
+		if !releases(s.guard.Classify(dir+file, kindOf(st.Mode)), parent, name) {
+			return unix.EPERM
+		}
+		return nil
+	}) != nil
+}
+
 // admits reports whether a file, as it is, may come to have a class in the place of old, which may
 // be nil. One that has another name or a writer could be changed afterwards.
 func (r *rules) admits(class writeback.Class, old *spot, dir int, name string, st *unix.Statx_t) bool {

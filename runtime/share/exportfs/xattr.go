@@ -31,7 +31,7 @@ func (fs *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string
 	status := fs.withNode(in.NodeId, func(file *node, fd int) (err error) {
 		// The kernel asks for capabilities unbidden, and they are no secret.
 		if name != capabilityXattr {
-			err = file.checkRead(fd, "read")
+			err = file.checkRead(fd)
 		}
 		if err == nil {
 			n, err = unix.Getxattr(paths.OfFD(fd), name, dest)

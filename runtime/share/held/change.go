@@ -31,9 +31,7 @@ type Version struct {
 
 // readVersion follows no link at all.
 func readVersion(dir *os.File, name string) (v Version, err error) {
-	fd, err := unix.Openat2(int(dir.Fd()), name, &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
-	})
+	fd, err := beneath(int(dir.Fd()), name, unix.O_PATH)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return v, nil
 	} else if err != nil {
@@ -109,7 +107,9 @@ func (p Project) Changes() (changes []Change, err error) {
 	}
 	defer tree.Close()
 	top, gone := p.open()
-	defer top.Close()
+	if gone == nil {
+		defer top.Close()
+	}
 	err = tree.Walk("", func(file string, state State) {
 		c := Change{Project: p, Path: file, Problem: gone}
 		if state == Written {
@@ -119,7 +119,7 @@ func (p Project) Changes() (changes []Change, err error) {
 		if c.Problem == nil {
 			c.Old, c.Problem = readVersion(top, file[1:])
 		}
-		c.ID = fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%s %q %v %v", p.Dir, file, sum(c.Old), sum(c.New))))
+		c.ID = fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%s %q %v %v", p.Dir, file, sum(c.Old), sum(c.New))))
 		if c.Old != c.New || c.Problem != nil {
 			changes = append(changes, c)
 		}
@@ -142,14 +142,15 @@ func (c Change) Drop() error {
 
 // Apply gives the host the change. A sandbox may be running, so it follows no link in the project.
 func (c Change) Apply() error {
+	if c.Problem != nil {
+		return c.Problem
+	}
 	top, err := c.Project.open()
-	defer top.Close()
-	if err := cmp.Or(c.Problem, err); err != nil {
+	if err != nil {
 		return err
 	}
-	fd, err := unix.Openat2(int(top.Fd()), "."+path.Dir(c.Path), &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
-	})
+	defer top.Close()
+	fd, err := openDir(int(top.Fd()), path.Dir(c.Path))
 	if err != nil {
 		return fmt.Errorf("its directory: %w", err)
 	}
@@ -170,6 +171,27 @@ func (c Change) Apply() error {
 		return err
 	}
 	return c.forgetUnlessChanged()
+}
+
+// openDir makes a directory again that the user has removed, to whom it looked empty.
+func openDir(top int, dir string) (int, error) {
+	fd, err := beneath(top, "."+dir, unix.O_PATH|unix.O_DIRECTORY)
+	if !errors.Is(err, unix.ENOENT) || dir == "/" {
+		return fd, err
+	}
+	parent, err := openDir(top, path.Dir(dir))
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(parent)
+	var owner unix.Stat_t
+	if err := errors.Join(unix.Fstat(parent, &owner), unix.Mkdirat(parent, path.Base(dir), 0o777)); err != nil {
+		return -1, err
+	}
+	if fd, err = beneath(parent, path.Base(dir), unix.O_PATH|unix.O_DIRECTORY); err == nil {
+		_ = unix.Fchownat(fd, "", int(owner.Uid), int(owner.Gid), unix.AT_EMPTY_PATH) // as for a file
+	}
+	return fd, err
 }
 
 func (c Change) forgetUnlessChanged() error {

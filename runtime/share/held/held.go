@@ -64,31 +64,40 @@ func PathOf(name string) (file string) {
 	return file
 }
 
-func (t *Tree) has(name string) bool {
-	return t != nil && unix.Statx(t.FD(), name, unix.AT_SYMLINK_NOFOLLOW, 0, &unix.Statx_t{}) == nil
+// beneath follows no link. The tree is its project's owner's, and root may be the one who reviews it.
+func beneath(dir int, name string, flags uint64) (int, error) {
+	return unix.Openat2(dir, name, &unix.OpenHow{Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
+}
+
+func (t *Tree) has(name string, flags uint64) bool {
+	if t == nil {
+		return false
+	}
+	fd, err := beneath(t.FD(), name, unix.O_PATH|flags)
+	return err == nil && unix.Close(fd) == nil
 }
 
 // State returns that of a path.
 func (t *Tree) State(file string) State {
 	switch {
 	case file == "":
-	case t.has(Name(file)):
+	case t.has(Name(file), 0):
 		return Written
-	case t.has(marked(file, removedMark)):
+	case t.has(marked(file, removedMark), 0):
 		return Removed
 	}
 	return Untouched
 }
 
 // HasBelow reports whether anything in a directory is held.
-func (t *Tree) HasBelow(dir string) bool { return t.has(container(dir)) }
+func (t *Tree) HasBelow(dir string) bool { return t.has(container(dir), unix.O_DIRECTORY) }
 
 // List returns the state of each name in a directory that has one, and the directories that hold more.
 func (t *Tree) List(dir string) (states map[string]State, below []string, err error) {
 	if !t.HasBelow(dir) {
 		return nil, nil, nil
 	}
-	fd, err := unix.Openat(t.FD(), container(dir), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	fd, err := beneath(t.FD(), container(dir), unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -146,25 +155,30 @@ func (t *Tree) MarkRemoved(file string) error {
 	if err := unix.Mknodat(t.FD(), marked(file, removedMark), unix.S_IFREG|0o600, 0); err != nil && !errors.Is(err, unix.EEXIST) {
 		return err
 	}
-	return t.unlink(Name(file))
+	return t.unlink(Name(file), 0)
 }
 
 // Clear lets the guest see the host's file again.
 func (t *Tree) Clear(file string) error {
 	defer t.tidy(file)
-	return errors.Join(t.unlink(marked(file, removedMark)), t.unlink(Name(file)))
+	return errors.Join(t.unlink(marked(file, removedMark), 0), t.unlink(Name(file), 0))
 }
 
-func (t *Tree) unlink(name string) error {
-	if err := unix.Unlinkat(t.FD(), name, 0); !errors.Is(err, unix.ENOENT) {
-		return err
+func (t *Tree) unlink(name string, flags int) error {
+	dir, err := beneath(t.FD(), path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
+	if err == nil {
+		defer unix.Close(dir)
+		err = unix.Unlinkat(dir, path.Base(name), flags)
 	}
-	return nil
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	return err
 }
 
 // tidy removes the directories above a file that have become empty.
 func (t *Tree) tidy(file string) {
-	for dir := path.Dir(file); dir != "/" && unix.Unlinkat(t.FD(), container(dir), unix.AT_REMOVEDIR) == nil; {
+	for dir := path.Dir(file); dir != "/" && t.unlink(container(dir), unix.AT_REMOVEDIR) == nil; {
 		dir = path.Dir(dir)
 	}
 }

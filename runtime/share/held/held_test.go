@@ -106,3 +106,23 @@ func TestANewerFormatIsNamed(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestDropFollowsNoLinkInTheTree(t *testing.T) {
+	store, _ := stored(t)
+	shown, elsewhere := changesIn(t, store)[0], t.TempDir()
+	put(t, elsewhere+"/fchanged", "root's")
+	must(t, errors.Join(os.RemoveAll(shown.Project.Dir+"/tree/da"), os.Symlink(elsewhere, shown.Project.Dir+"/tree/da")))
+	_ = shown.Drop()
+	_, err := os.Stat(elsewhere + "/fchanged")
+	must(t, err)
+	changesIn(t, store)
+}
+
+func TestApplyMakesARemovedDirectoryAgain(t *testing.T) {
+	store, project := stored(t)
+	must(t, os.RemoveAll(project+"/a"))
+	must(t, changesIn(t, store)[0].Apply())
+	if text, err := os.ReadFile(project + "/a/changed"); string(text) != "new" {
+		t.Errorf("got %q, %v", text, err)
+	}
+}

@@ -31,19 +31,33 @@ func isDotGit(file string) bool { return strings.EqualFold(path.Base(file), ".gi
 // isGitDir reports whether git could take settings from a directory. That need not be called
 // .git: git looks at the working directory itself, and a commondir file can name any.
 func (g *Guard) isGitDir(dir string) bool {
-	return isDotGit(dir) || g.host.Kind(dir+"/objects") != Absent && g.host.Kind(dir+"/refs") != Absent ||
-		strings.EqualFold(path.Base(path.Dir(dir)), "worktrees") && g.isGitDir(path.Dir(path.Dir(dir)))
+	return g.isCommonDir(dir) || g.isWorktreeDir(dir)
+}
+
+func (g *Guard) isCommonDir(dir string) bool {
+	return isDotGit(dir) || g.host.Kind(dir+"/objects") != Absent && g.host.Kind(dir+"/refs") != Absent
+}
+
+func (g *Guard) isWorktreeDir(dir string) bool {
+	common, ok := commonOf(dir)
+	return ok && g.isCommonDir(common)
+}
+
+// commonOf returns the repository of a directory that is where git keeps a worktree's state.
+func commonOf(dir string) (string, bool) {
+	return path.Dir(path.Dir(dir)), strings.EqualFold(path.Base(path.Dir(dir)), "worktrees")
 }
 
 func (g *Guard) classifyForGit(file string, kind Kind) (class Class) {
 	always := Class{By: policy.GitProtection}
 	switch name, dir := strings.ToLower(path.Base(file)), path.Dir(file); {
+	case name == "commondir" && !g.isGitDir(dir) && g.host.Kind(dir+"/HEAD") == Absent: // a package on npm is called so
 	case kind == Link && (name == ".git" || name == "commondir" || name == "config.worktree"):
 		return always
 	case name == ".git":
 		class = harmlessIf(func(text string) bool { return g.pointsWithin(dir, text) })
 	case name == "commondir":
-		inPlace := strings.EqualFold(path.Base(path.Dir(dir)), "worktrees") && g.isGitDir(path.Dir(path.Dir(dir)))
+		inPlace := g.isWorktreeDir(dir)
 		class = harmlessIf(func(text string) bool { return inPlace && text == "../..\n" })
 	case name == "config.worktree":
 		class = Class{policy.GitProtection, configIsHarmless}
@@ -98,16 +112,21 @@ var (
 // and whose settings name no file of whichever working tree it is given.
 func (g *Guard) pointsWithin(dir, text string) bool {
 	target, ok := strings.CutPrefix(strings.TrimSuffix(text, "\n"), "gitdir: ")
-	if rest, absolute := strings.CutPrefix(target, g.top+"/"); absolute && strings.HasPrefix(rest, ".git/") {
-		target, dir = rest, g.top
+	rest, absolute := strings.CutPrefix(target, g.top+"/.git/")
+	if absolute {
+		target, dir = ".git/"+rest, g.top
 	}
 	gitDir := path.Join(dir, target)
 	if !ok || !inGitDir.MatchString(target) || !policy.Within(g.top, gitDir) {
 		return false
 	}
 	resolved, _ := g.resolve(gitDir)
-	settings := g.readSettings(gitDir)
-	for _, hooks := range settings.hookDirs {
+	hookDirs := g.readSettings(gitDir).hookDirs
+	if common, isWorktree := commonOf(gitDir); isWorktree {
+		// Its commondir may come later. A relative path would lead to another repository once its directory has moved.
+		hookDirs, ok = append(hookDirs, g.readSettings(common).hookDirs...), absolute
+	}
+	for _, hooks := range hookDirs {
 		ok = ok && (path.IsAbs(hooks) || strings.HasPrefix(hooks, "~"))
 	}
 	return ok && resolved == gitDir

@@ -63,10 +63,10 @@ func TestHarmlessConfigs(t *testing.T) {
 		before + "[user]name = \"a\"\n[core]editor=sh":             false,
 		before + "[user]\nname = a\r[core]editor=sh":               false,
 		before + "[includeIf \"onbranch:a\"]\npath = x":            false,
-		before + "[user\n":                                         false,
-		strings.Replace(before, "less", "sh", 1):                   false,
-		strings.Replace(before, "\tpager = less\n", "", 1):         false,
-		before + strings.Repeat("#\n", maxText):                    false,
+		before + "[user\n":                                 false,
+		strings.Replace(before, "less", "sh", 1):           false,
+		strings.Replace(before, "\tpager = less\n", "", 1): false,
+		before + strings.Repeat("#\n", maxText):            false,
 	} {
 		if got := configIsHarmless(section(before), section(after)); got != want {
 			t.Errorf("%.200q: got %v", after, got)

@@ -2,6 +2,7 @@ package writeback
 
 import (
 	"path"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,7 +18,7 @@ type pin struct {
 }
 
 const (
-	// pinLife is how long a change that the host makes can go unseen. No guest's change makes a pin.
+	// pinLife is how long a change that the host makes can go unseen. A guest's change that would make a pin is held.
 	pinLife     = time.Second
 	maxPinRoots = 4096
 	// git follows this many includes, and Linux this many links.
@@ -91,6 +92,12 @@ func (g *Guard) pinsThrough(file string, p pin) (pins []pin) {
 	return pins
 }
 
+// Resolve returns where a path leads.
+func Resolve(host Host, file string) string {
+	resolved, _ := (&Guard{host: host}).resolve(file)
+	return resolved
+}
+
 // resolve returns where a path leads, and the links on its way.
 func (g *Guard) resolve(file string) (resolved string, links []string) {
 	resolved = "/"
@@ -123,6 +130,8 @@ type gitSettings struct {
 	// files are its config files and their includes, whether or not they exist.
 	files, hookDirs []string
 	sha256          bool
+	// worktree is core.worktree.
+	worktree string
 }
 
 func (g *Guard) readResolved(file string) string {
@@ -147,6 +156,8 @@ func (g *Guard) readSettings(gitDir string) gitSettings {
 			switch {
 			case e.key == "core.hookspath":
 				s.hookDirs = append(s.hookDirs, e.value)
+			case e.key == "core.worktree":
+				s.worktree = e.value
 			case e.key == "extensions.objectformat":
 				s.sha256 = e.value == "sha256"
 			case e.key == "include.path", strings.HasPrefix(e.key, "includeif.") && strings.HasSuffix(e.key, ".path"):
@@ -211,6 +222,26 @@ func (g *Guard) pinsOfRepository(top, dotGit string) (pins []pin) {
 	for _, dir := range hookDirs {
 		for _, name := range g.host.List(dir) {
 			pins = append(pins, g.pinsThrough(dir+"/"+name, pin{by: policy.GitProtection})...)
+		}
+	}
+	return append(pins, g.pinsOfModules(gitDir+"/modules")...)
+}
+
+// pinsOfModules returns those of the submodules that a directory keeps. They hold wherever
+// the guest has put the submodule's files, and can lie outside them.
+func (g *Guard) pinsOfModules(dir string) (pins []pin) {
+	if g.host.Kind(dir) != Dir {
+		return nil
+	}
+	// A guest can put objects and refs in any directory on the way.
+	isRepository := g.isCommonDir(dir)
+	if isRepository && g.readSettings(dir).worktree != "" {
+		top, _ := g.resolve(from(dir, g.readSettings(dir).worktree))
+		return slices.DeleteFunc(g.pinsOfRepository(top, dir), func(p pin) bool { return p.path == dir+"/config" || p.path == dir+"/config.worktree" })
+	}
+	for _, name := range g.host.List(dir) {
+		if !isRepository || name != "objects" {
+			pins = append(pins, g.pinsOfModules(dir+"/"+name)...)
 		}
 	}
 	return pins

@@ -49,26 +49,28 @@ func (c Class) IsPlain() bool { return c.By == "" }
 type Guard struct {
 	host Host
 	// top is the volume's path on the host, and destination in the container.
-	top, destination string
-	protections      []string
-	git              bool
-	bundled, own     *policy.PathSet
-	pins             *pinCache
+	top, destination         string
+	protections              []string
+	git                      bool
+	bundled, own, inPackages *policy.PathSet
+	pins                     *pinCache
 }
 
 // New returns the guard of the named protections, and of the policy's own patterns, which are the container's.
-func New(host Host, top, destination string, protections []string, own *policy.PathSet) *Guard {
+func New(host Host, top, destination string, protections, own []string) *Guard {
 	return &Guard{
 		host: host, top: strings.TrimSuffix(top, "/"), destination: destination, protections: protections,
-		git: slices.Contains(protections, policy.GitProtection), bundled: policy.TopSet(topName, protections), own: own, pins: &pinCache{},
+		git: slices.Contains(protections, policy.GitProtection), bundled: policy.TopSet(topName, protections), pins: &pinCache{},
+		own: policy.PathSetOf(own), inPackages: policy.PathSetOf(slices.DeleteFunc(slices.Clone(own), func(pattern string) bool { return !inPackage(pattern) })),
 	}
 }
 
 // topName stands for the volume's top in the bundled patterns.
 const topName = "/top"
 
-// ownApply leaves packages alone, which are full of other projects' settings.
-func ownApply(file string) bool { return !strings.Contains(file+"/", "/node_modules/") }
+// inPackage is true of a path or pattern in node_modules. Packages are full of other projects' settings,
+// so only the patterns that name that directory apply there.
+func inPackage(file string) bool { return strings.Contains(file+"/", "/node_modules/") }
 
 // Classify returns the class of a file or link at a path, whether or not one is there now.
 func (g *Guard) Classify(file string, kind Kind) Class {
@@ -82,9 +84,13 @@ func (g *Guard) Classify(file string, kind Kind) Class {
 	} else if s, ok := g.bundled.Ahead("/", lower); ok && kind == Link {
 		return Class{By: s.Name}
 	}
-	if s, ok := g.own.Find(g.destination, inContainer); ok && ownApply(file) {
+	own := g.own
+	if inPackage(file) {
+		own = g.inPackages
+	}
+	if s, ok := own.Find(g.destination, inContainer); ok {
 		return Class{By: s.Value}
-	} else if s, ok := g.own.Ahead(g.destination, inContainer); ok && kind == Link && ownApply(file) {
+	} else if s, ok := own.Ahead(g.destination, inContainer); ok && kind == Link {
 		return Class{By: s.Value}
 	}
 	onHost, class := g.top+file, Class{}
@@ -121,7 +127,7 @@ func (g *Guard) MoveMatters(from, to string) bool {
 	if g == nil {
 		return false
 	}
-	if ownApply(from) != ownApply(to) && !g.own.IsEmpty() || !g.own.Alike(g.destination, g.destination+from, g.destination+to) {
+	if inPackage(from) != inPackage(to) && !g.own.IsEmpty() || !g.own.Alike(g.destination, g.destination+from, g.destination+to) || g.AfterMaking(to) != nil {
 		return true
 	}
 	return slices.ContainsFunc([]string{from, to}, func(dir string) bool {
@@ -149,8 +155,11 @@ func (g *Guard) AfterMaking(file string) *Guard {
 		return nil
 	}
 	dir, name := path.Split(g.top + file)
-	other, ok := map[string]string{"objects": "refs", "refs": "objects"}[strings.ToLower(name)]
-	if !ok || g.host.Kind(dir+other) == Absent || g.isGitDir(path.Clean(dir)) {
+	other, ok := map[string]string{"objects": "refs", "refs": "objects", "head": "commondir"}[strings.ToLower(name)]
+	if !ok {
+		return nil
+	}
+	if kind := g.host.Kind(dir + other); kind == Absent || kind == Dir && other == "commondir" || g.isCommonDir(path.Clean(dir)) {
 		return nil
 	}
 	return g.over(func(file string) string {
@@ -159,6 +168,15 @@ func (g *Guard) AfterMaking(file string) *Guard {
 		}
 		return file
 	})
+}
+
+// MakesRepository reports whether an entry is one without which its directory would be no repository.
+func (g *Guard) MakesRepository(file string) bool {
+	if name := strings.ToLower(path.Base(file)); g == nil || !g.git || name != "objects" && name != "refs" {
+		return false
+	}
+	dir := path.Dir(g.top + file)
+	return !isDotGit(dir) && g.isCommonDir(dir)
 }
 
 func (g *Guard) over(translate func(string) string) *Guard {
