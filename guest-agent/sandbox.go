@@ -14,6 +14,7 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/containers"
 	"github.com/agentvm/agentvm/guest-agent/listeners"
 	"github.com/agentvm/agentvm/guest-agent/network"
+	"github.com/agentvm/agentvm/guest-agent/sockets"
 	"github.com/agentvm/agentvm/guest-agent/streams"
 )
 
@@ -55,5 +56,6 @@ func sandboxMethods(accepted *streams.Table, tasks *containers.Service) map[stri
 		return api.None{}, nil
 	})
 	api.CountOOMKills.Serve(table, tasks.CountOOMKills)
+	sockets.Serve(table, accepted)
 	return table
 }

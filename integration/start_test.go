@@ -21,7 +21,6 @@ func TestPolicyMistakeStopsTheStart(t *testing.T) {
 		annotation("egress.allow", "a.test:http"): {"io.agentvm.egress.allow", "a.test:http"},
 		annotation("profile", "nonesuch"):         {`unknown profile "nonesuch"`},
 		annotation("profile", "../../etc/x"):      {"io.agentvm.profile", "not a profile name"},
-		annotation("profile", "desktop-app"):      {"devices.sockets", "not enforced"},
 		annotation("fs.deny", "/src/.env"):        {"io.agentvm.fs.deny", "not enforced"},
 		annotation("live.allow", "api.test"):      {"unknown annotation"},
 		annotation("trust", "root"):               {"io.agentvm.trust", "not owner, collaborator or untrusted"},

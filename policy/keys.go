@@ -137,11 +137,11 @@ var (
 		Help: "the host path to mount at a path of the container", Says: "read and write VALUE, at NAME",
 	}
 	KeyDevices = &Key{
-		Path: "devices.allow", Annotation: "devices", Flag: "device", Type: deviceType, List: true, Effect: Grants, Unenforced: true,
+		Path: "devices.allow", Annotation: "devices", Flag: "device", Type: deviceType, List: true, Effect: Grants,
 		Help: "a host device node, or a glob of them", Says: "use the device VALUE",
 	}
 	KeySockets = &Key{
-		Path: "devices.sockets", Annotation: "sockets", Flag: "socket", Type: socketType, List: true, Effect: Grants, Unenforced: true,
+		Path: "devices.sockets", Annotation: "sockets", Flag: "socket", Type: socketType, List: true, Effect: Grants,
 		Help: "a host socket: x11, wayland, pulse, pipewire, ssh-agent or a path", Says: "connect to the socket VALUE",
 	}
 )

@@ -24,6 +24,7 @@ type Policy struct {
 	Filesystem Filesystem
 	Network    Network
 	Resources  Resources
+	Devices    Devices
 	// Timeout is how long the sandbox may run. Zero is for ever.
 	Timeout time.Duration
 }
@@ -87,6 +88,7 @@ func (ss Settings) Policy() Policy {
 			Learn:         ss.Has(KeyLearn, on),
 		},
 		Resources: Resources{CPUs: int(ss.Last(KeyCPUs).Amount()), Memory: Size(ss.Last(KeyMemory).Amount())},
+		Devices:   Devices{Allow: ss.Of(KeyDevices), Sockets: ss.Of(KeySockets)},
 		Timeout:   time.Duration(ss.Last(KeyTimeout).Amount()),
 	}
 }

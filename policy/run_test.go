@@ -96,7 +96,6 @@ func TestAdmitRefuses(t *testing.T) {
 		"trust=root":          "not owner, collaborator or untrusted",
 		"trust=":              "not owner, collaborator or untrusted",
 		"CRI trust=owner":     "the collaborator tier is refused on this node, by trust.collaborator.ceiling in config.toml",
-		"profile=desktop-app": "devices.sockets is not enforced",
 		"fs.deny=/a":          "annotation io.agentvm.fs.deny: filesystem.deny is not enforced",
 	} {
 		if _, err := n.Admit(launch(words)); err == nil || !strings.Contains(err.Error(), want) {

@@ -65,6 +65,7 @@ type Container struct {
 	// SharedMemory, if set, makes the mount at [SharedMemoryPath] the pod's tmpfs of that size.
 	SharedMemory int64
 	Disks        []Disk
+	Devices      []Device
 }
 
 // SharedMemoryPath is where a pod's containers share a tmpfs.

@@ -5,9 +5,15 @@ import (
 	"net"
 )
 
-// Join copies between a yamux stream and a TCP connection until both directions
+// HalfCloser is a TCP or Unix connection.
+type HalfCloser interface {
+	io.ReadWriteCloser
+	CloseWrite() error
+}
+
+// Join copies between a yamux stream and a connection until both directions
 // have ended, and closes them. Closing a stream ends only its sending side.
-func Join(stream net.Conn, conn *net.TCPConn) {
+func Join(stream net.Conn, conn HalfCloser) {
 	defer conn.Close()
 	sent := make(chan struct{})
 	go func() {

@@ -16,7 +16,7 @@ import (
 // maxOpenFiles is the limit of a container whose spec sets none.
 const maxOpenFiles = 1 << 20
 
-// Prepare mounts the kernel's file systems.
+// Prepare mounts the kernel's file systems, and loads the node's modules.
 func Prepare() error {
 	// PID 1 must survive whatever a privileged container sends it. Handling the
 	// signals, unlike ignoring them, is not inherited.
@@ -32,6 +32,7 @@ func Prepare() error {
 		Mount("cgroup2", "/sys/fs/cgroup", "cgroup2", inert, "favordynmods"),
 		Mount("tmpfs", "/run", "tmpfs", unix.MS_NOSUID, "mode=0755"),
 		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: maxOpenFiles, Max: maxOpenFiles}),
+		loadModules(),
 	)
 }
 

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/guest-agent/devices"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 	"github.com/agentvm/agentvm/guest-agent/streams"
 )
@@ -85,7 +86,7 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 	defaultHome(c.Spec.Process, c.Spec.Root.Path, c.Spec.Mounts)
 	writeTrust := s.extendTrust(c.Spec.Process)
 	p, err := s.launch(ctx, c.Stdio, c.Spec.Process, func() ([]string, error) {
-		err := errors.Join(s.joinPod(c), b.mountDisks(c))
+		err := errors.Join(s.joinPod(c), b.mountDisks(c), devices.Add(ctx, c))
 		if err == nil {
 			err = b.write(c.Spec)
 		}

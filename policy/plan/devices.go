@@ -59,9 +59,6 @@ type socket struct {
 	variable            Variable
 }
 
-// socketDir is the container's directory for the sockets that have no fixed place.
-const socketDir = "/run/agentvm/"
-
 var localDisplay = regexp.MustCompile(`^(?:unix)?:([0-9]+)`)
 
 func findSocket(s policy.Setting) socket {
@@ -72,12 +69,12 @@ func findSocket(s policy.Setting) socket {
 		return filepath.Join(cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), os.DevNull), name)
 	}
 	named := func(source, variable, prefix string) socket {
-		return socket{source, socketDir + s.Value, Variable{Name: variable, Value: prefix + socketDir + s.Value}}
+		return socket{source, policy.SocketPath(s.Value), Variable{Name: variable, Value: prefix + policy.SocketPath(s.Value)}}
 	}
 	switch s.Value {
 	case "x11":
 		display := append(localDisplay.FindStringSubmatch(os.Getenv("DISPLAY")), "", "")[1]
-		return socket{"/tmp/.X11-unix/X" + display, "/tmp/.X11-unix/X0", Variable{Name: "DISPLAY", Value: ":0"}}
+		return socket{"/tmp/.X11-unix/X" + display, policy.SocketPath(s.Value), Variable{Name: "DISPLAY", Value: ":0"}}
 	case "wayland":
 		return named(inRuntimeDir(os.Getenv("WAYLAND_DISPLAY")), "WAYLAND_DISPLAY", "")
 	case "pulse":

@@ -21,6 +21,7 @@ import (
 type Plan struct {
 	Spec    *specs.Spec
 	Volumes []Volume
+	Devices []Device
 	// Join names the containers whose namespaces this one shares.
 	Join map[specs.LinuxNamespaceType]string
 
@@ -74,12 +75,12 @@ func Process(host *specs.Process) *specs.Process {
 }
 
 // Resources keeps the limits that mean the same in the guest's cgroup v2. The
-// rest name the host's CPUs, disks and huge pages.
+// rest name the host's CPUs, disks and huge pages. Device rules are set once, at the start.
 func Resources(host *specs.LinuxResources) *specs.LinuxResources {
 	if host == nil {
 		return nil
 	}
-	guest := &specs.LinuxResources{Devices: host.Devices, Pids: host.Pids, Unified: host.Unified}
+	guest := &specs.LinuxResources{Pids: host.Pids, Unified: host.Unified}
 	if m := host.Memory; m != nil {
 		guest.Memory = &specs.LinuxMemory{Limit: m.Limit, Reservation: m.Reservation}
 	}

@@ -69,14 +69,14 @@ func TestPrivilegedPassesNoHostDevice(t *testing.T) {
 	host, fuse := hostSpec(), specs.LinuxDevice{Path: "/dev/fuse", Type: "c", Major: 10, Minor: 229}
 	host.Linux.Devices = []specs.LinuxDevice{hostDisk, fuse}
 	host.Linux.Resources.Devices = []specs.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}
-	if plan, err := Translate(host, nil); err != nil || !reflect.DeepEqual(plan.Spec.Linux.Devices, []specs.LinuxDevice{fuse}) {
+	if plan, err := Translate(host, nil); err != nil || len(plan.Devices) > 0 || !reflect.DeepEqual(plan.Spec.Linux.Devices, []specs.LinuxDevice{fuse}) {
 		t.Errorf("got %+v, %v; want only the guest's own device", plan, err)
 	}
 }
 
 func TestRefusedByName(t *testing.T) {
 	for want, edit := range map[string]func(*specs.Spec){
-		"/dev/sda":        func(s *specs.Spec) { s.Linux.Devices = []specs.LinuxDevice{hostDisk} },
+		"/dev/pipe":       func(s *specs.Spec) { s.Linux.Devices = []specs.LinuxDevice{{Path: "/dev/pipe", Type: "p"}} },
 		"host's pid":      func(s *specs.Spec) { s.Linux.Namespaces = s.Linux.Namespaces[1:] },
 		"/proc/1/ns/ipc":  func(s *specs.Spec) { s.Linux.Namespaces[1].Path = "/proc/1/ns/ipc" },
 		"user namespaces": func(s *specs.Spec) { s.Linux.Namespaces[2].Type = specs.UserNamespace },

@@ -25,6 +25,8 @@ type Confinement struct {
 	Binds []Bind
 	// Devices are host device nodes that User can open, at the same paths.
 	Devices []string
+	// LateDevices lets the parent add more, through [Process.OpenDev].
+	LateDevices bool
 	// OwnDescriptors mounts /proc/self/fd, and nothing else of /proc.
 	OwnDescriptors bool
 

@@ -1,6 +1,7 @@
 package jail
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -76,6 +77,12 @@ func (c Confinement) buildRoot() error {
 	}
 	for i, b := range c.Binds {
 		if err := attach(trees[i], b.Target); err != nil {
+			return err
+		}
+	}
+	if c.LateDevices {
+		// A file system of its own, so that root can still write it.
+		if err := errors.Join(os.Mkdir(scratch+"/dev", 0o755), mount("tmpfs", scratch+"/dev", "tmpfs", inert, "mode=0755,size=1m")); err != nil {
 			return err
 		}
 	}

@@ -45,8 +45,10 @@ type Config struct {
 	DiskSize policy.Size
 	// QEMU, Kernel and Image are empty unless the file names them. See [Config.Files].
 	QEMU, Kernel, Image string
-	Audit               audit.Config
-	Proxy               Proxy
+	// Modules are loaded into the guest's kernel, in this order.
+	Modules []string
+	Audit   audit.Config
+	Proxy   Proxy
 	// CAFiles hold the certificates by which servers are believed, besides the system's.
 	CAFiles []string
 }
@@ -90,6 +92,7 @@ func (c Config) With(name string, data []byte) (Config, error) {
 		into("vm.qemu", &c.QEMU, parsePath),
 		into("vm.kernel", &c.Kernel, parsePath),
 		into("vm.image", &c.Image, parsePath),
+		each("vm.modules", &c.Modules, parsePath),
 		into("audit.dir", &c.Audit.Dir, parsePath),
 		into("audit.run_size", &c.Audit.RunSize, policy.ParseSpace),
 		into("audit.total_size", &c.Audit.TotalSize, policy.ParseSpace),

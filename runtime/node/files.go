@@ -10,7 +10,11 @@ import (
 )
 
 // Files are what a VM boots from, with links resolved.
-type Files struct{ QEMU, Kernel, Image string }
+type Files struct {
+	QEMU, Kernel, Image string
+	// Modules are as the config names them.
+	Modules []string
+}
 
 // Files finds QEMU and the guest's files for the running binary.
 func (c Config) Files() (Files, error) {
@@ -21,7 +25,7 @@ func (c Config) Files() (Files, error) {
 	qemu, qemuErr := c.FindQEMU()
 	kernel, kernelErr := c.FindKernel(self)
 	image, imageErr := c.FindImage(self)
-	return Files{QEMU: qemu, Kernel: kernel, Image: image}, errors.Join(qemuErr, kernelErr, imageErr)
+	return Files{QEMU: qemu, Kernel: kernel, Image: image, Modules: c.Modules}, errors.Join(qemuErr, kernelErr, imageErr)
 }
 
 // FindQEMU returns the QEMU that the config names, or else the one on PATH.

@@ -43,6 +43,11 @@ type Container struct {
 	disks    []*os.File
 	hasDisks bool
 	inGuest  bool
+
+	devices []hostDevice
+	sockets []*hostSocket
+	// deviceMounts are the indexes of the mounts that turned out to be devices, in order.
+	deviceMounts []int
 }
 
 // Create creates a container whose first process waits to be started. When it
@@ -71,6 +76,9 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	if err != nil {
 		return err
 	}
+	if err := c.admitDevices(ctx, plan.Devices...); err != nil {
+		return err
+	}
 	if err := c.bundle.MountRootfs(c.snapshot); err != nil {
 		return err
 	}
@@ -96,6 +104,9 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	c.sandbox.noteContainers()
 	c.sandbox.noteCutSecrets(c.bundle.Spec.Process.Env)
 	if err := errors.Join(c.sandbox.resize(ctx), c.sandbox.openSupplied(ctx, c.bundle.Spec.Process.Env), c.hideSecrets(ctx, plan.Spec.Process)); err != nil {
+		return err
+	}
+	if err := c.passDevices(&inGuest); err != nil {
 		return err
 	}
 	c.Streams, err = c.Init.Create(ctx, inGuest, streams)
@@ -195,6 +206,7 @@ func (c *Container) Remove(ctx context.Context) error {
 	s.noteContainers()
 	c.releaseExports(ctx)
 	c.releaseMirrors()
+	c.releaseSockets()
 	fdpass.Close(c.disks...)
 	c.inGuest, c.disks = false, nil
 	if c.holder != nil {

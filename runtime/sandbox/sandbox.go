@@ -32,6 +32,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/node"
 	"github.com/agentvm/agentvm/runtime/secrets"
 	"github.com/agentvm/agentvm/runtime/share"
+	"github.com/agentvm/agentvm/runtime/sockets"
 	"github.com/agentvm/agentvm/runtime/vmm"
 )
 
@@ -83,6 +84,9 @@ type Sandbox struct {
 	writable   writableTrees
 	nameGuard  nameGuard
 
+	plugged   []*pluggedDevice
+	forwarder *sockets.Forwarder
+
 	cgroup     *cgroup.Cgroup
 	sizer      sizer
 	cpus       int
@@ -129,7 +133,7 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	size := s.sizer.size(workloads, s.cgroup.MemoryCeiling())
 	s.cpus = size.CPUs
 	if err = errors.Join(s.limitHost(size, workloads), s.openAudit(ctx, b)); err == nil {
-		err = s.startParts(ctx, vmm.Config{Files: files, Accelerator: config.Accelerator, Resources: size, Limit: s.sizer.most, Dir: b.Dir})
+		err = s.startParts(ctx, vmm.Config{Files: files, Accelerator: config.Accelerator, Resources: size, Limit: s.sizer.most, Slots: s.deviceSlots(ctx), Dir: b.Dir})
 	}
 	if err != nil {
 		s.Stop()
@@ -235,6 +239,7 @@ func (s *Sandbox) Stop() { s.stop() }
 func (s *Sandbox) tearDown() {
 	s.end(errStopped)
 	s.parts.Wait()
+	s.releaseDevices()
 	s.link.Close()
 	if s.network != nil {
 		s.network.namespace.Close()

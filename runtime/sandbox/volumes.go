@@ -89,6 +89,9 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 		return err
 	}
 	defer source.Close()
+	if taken, err := c.takeSpecialFile(v, source, table); taken || err != nil {
+		return err
+	}
 	places, err := table.places(source)
 	if err != nil {
 		return err

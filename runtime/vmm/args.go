@@ -46,7 +46,7 @@ func (c Config) args() []string {
 
 		"-device", "virtio-rng-pci",
 		"-device", "virtio-balloon-pci,free-page-reporting=on",
-	})
+	}, c.Slots.args())
 }
 
 func socket(id string, fd int) string { return fmt.Sprintf("socket,id=%s,fd=%d", id, fd) }

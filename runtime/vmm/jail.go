@@ -42,5 +42,5 @@ func (c Config) confinement() jail.Confinement {
 	if c.Accelerator == node.KVM {
 		devices = append(devices, node.KVMDevice)
 	}
-	return jail.Confinement{User: jail.OwnUser(), Binds: binds, Devices: devices, Exec: c.args()}
+	return jail.Confinement{User: jail.OwnUser(), Binds: binds, Devices: devices, LateDevices: len(c.Slots) > 0, Exec: c.args()}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/containerd/log"
 
+	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/jail"
@@ -33,7 +34,9 @@ type Config struct {
 	Accelerator node.Accelerator
 	// Resources is the size to start with, and Limit the most that SetMemory may ask for.
 	Resources, Limit policy.Resources
-	// Dir is a private directory, which holds the monitor's socket for a moment.
+	// Slots take the host's devices.
+	Slots Slots
+	// Dir is a private directory, which holds the monitor's socket and the image with modules for a moment.
 	Dir string
 	// Control, Share and Network are QEMU's ends of the sockets to the shim, the
 	// file server and the gateway.
@@ -44,6 +47,7 @@ type Config struct {
 type VM struct {
 	process *jail.Process[struct{}]
 	monitor *monitor
+	bay     bay
 	// bootMemory is the part of the memory that cannot be unplugged.
 	bootMemory policy.Size
 	console    printable.Tail
@@ -55,6 +59,14 @@ type VM struct {
 
 // Start starts QEMU, and returns when the guest has begun to boot.
 func Start(ctx context.Context, c Config) (*VM, error) {
+	if len(c.Files.Modules) > 0 {
+		image, err := c.packModules()
+		defer os.Remove(image)
+		if err != nil {
+			return nil, err
+		}
+		c.Files.Image = image
+	}
 	monitor, monitorSocket, err := listenMonitor(c.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("make QEMU's monitor socket: %w", err)
@@ -91,8 +103,17 @@ func (vm *VM) spawn(ctx context.Context, c Config, monitorSocket *os.File) error
 		_, _ = io.Copy(&vm.console, console) // ends with QEMU
 	}()
 	// The order is that of the descriptor numbers in args.go.
-	vm.process, err = role.Start(ctx, c.confinement(), jail.Network{}, monitorSocket, theirs, c.Control, c.Share, c.Network)
-	return err
+	confinement := c.confinement()
+	vm.process, err = role.Start(ctx, confinement, jail.Network{}, monitorSocket, theirs, c.Control, c.Share, c.Network)
+	if err != nil || !confinement.LateDevices {
+		return err
+	}
+	vm.bay = bay{slots: c.Slots, taken: map[api.Slot]bool{}, mostMemory: c.Limit.Memory}
+	if vm.bay.dev, err = vm.process.OpenDev(confinement); err != nil {
+		vm.process.Stop()
+		return errors.Join(err, vm.process.Err())
+	}
+	return nil
 }
 
 // Done is closed when QEMU has ended.
@@ -103,6 +124,7 @@ func (vm *VM) Done() <-chan struct{} { return vm.process.Done() }
 func (vm *VM) Stop() {
 	vm.process.Stop()
 	vm.monitor.close()
+	vm.bay.dev.Close()
 }
 
 // exitGrace is how long a QEMU that has closed its sockets gets to finish exiting.
