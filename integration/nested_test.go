@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -60,8 +61,9 @@ func TestConformanceNestedHost(t *testing.T) {
 		passes     []string
 	}{
 		"cgroup v2": {
-			tests:  "TestMainJob|TestHostCgroup|TestContainerdReleases/current",
-			passes: []string{"TestMainJob", "TestContainerdReleases/current", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
+			kernelArgs: "intel_iommu=on",
+			tests:      "TestMainJob|TestHardware|TestHostCgroup|TestContainerdReleases/current",
+			passes:     []string{"TestMainJob", "TestHardware", "TestContainerdReleases/current", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
 		},
 		"cgroup v1": {
 			kernelArgs: "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",
@@ -128,6 +130,7 @@ func bootNestedHost(t *testing.T, kernelArgs, tests string) string {
 		"-kernel", kernel+"/boot/vmlinuz-"+version, "-initrd", initramfs,
 		// With QEMU 7.2's emulation of nested paging, about one guest in ten resets as it boots.
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 kvm_amd.npt=0 "+kernelArgs)
+	qemu.Args = slices.Insert(qemu.Args, 1, nestedHardware(t)...)
 	qemu.ExtraFiles = []*os.File{theirs}
 	var console strings.Builder
 	qemu.Stdout = io.MultiWriter(&console, t.Output())

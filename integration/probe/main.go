@@ -20,14 +20,15 @@ import (
 )
 
 var commands = map[string]func(argument string) error{
-	"pause":    pause,
-	"euid":     func(string) error { _, err := fmt.Println("Effective uid:", os.Geteuid()); return err },
-	"web":      func(address string) error { return web("tcp", address) },
-	"unix-web": func(path string) error { return web("unix", path) },
-	"unix-get": unixGet,
-	"udp-echo": udpEcho,
-	"udp-ask":  udpAsk,
-	"hold-mib": holdMemory,
+	"pause":      pause,
+	"euid":       func(string) error { _, err := fmt.Println("Effective uid:", os.Geteuid()); return err },
+	"web":        func(address string) error { return web("tcp", address) },
+	"unix-web":   func(path string) error { return web("unix", path) },
+	"unix-get":   unixGet,
+	"unix-crowd": unixCrowd,
+	"udp-echo":   udpEcho,
+	"udp-ask":    udpAsk,
+	"hold-mib":   holdMemory,
 
 	"flush-rules": flushRules,
 	"refuser":     refuser,

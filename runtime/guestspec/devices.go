@@ -31,7 +31,7 @@ type Device struct {
 }
 
 // addDevices tells the host's devices from the guest's own. --privileged lists all of the
-// host's without meaning any, so there only one with a rule of its own counts.
+// host's without meaning any, and what else was asked for cannot be told from those.
 func (p *Plan) addDevices(host *specs.Spec) error {
 	var rules []specs.LinuxDeviceCgroup
 	if host.Linux.Resources != nil {
@@ -43,21 +43,19 @@ func (p *Plan) addDevices(host *specs.Spec) error {
 			p.Spec.Linux.Devices = append(p.Spec.Linux.Devices, d)
 			continue
 		}
+		if Privileged(host) {
+			continue
+		}
 		if d.Type != "b" && d.Type != "c" {
 			return unsupported("the device %s has the type %q, and only block and character devices can be passed", d.Path, d.Type)
 		}
-		isOwn := func(r specs.LinuxDeviceCgroup) bool { return r.Major != nil && r.Minor != nil && covers(r, d) }
-		counted := rules
-		if Privileged(host) {
-			if counted = slices.DeleteFunc(slices.Clone(rules), func(r specs.LinuxDeviceCgroup) bool { return !isOwn(r) }); len(counted) == 0 {
-				continue
-			}
-		}
 		// Of two at one path, the later is the one that was asked for.
-		p.Devices = append(slices.DeleteFunc(p.Devices, func(old Device) bool { return old.Path == d.Path }), Device{d, access(counted, d)})
+		p.Devices = append(slices.DeleteFunc(p.Devices, func(old Device) bool { return old.Path == d.Path }), Device{d, access(rules, d)})
 		if guest := p.Spec.Linux.Resources; guest != nil {
 			// In the guest those numbers are some other device's.
-			guest.Devices = slices.DeleteFunc(guest.Devices, isOwn)
+			guest.Devices = slices.DeleteFunc(guest.Devices, func(r specs.LinuxDeviceCgroup) bool {
+				return r.Major != nil && r.Minor != nil && covers(r, d)
+			})
 		}
 	}
 	return nil

@@ -51,10 +51,13 @@ func (s *Sandbox) deviceSlots(ctx context.Context) vmm.Slots {
 
 // admitDevices notes the devices that the container is to get, and fails for one that it cannot.
 func (c *Container) admitDevices(ctx context.Context, passed ...guestspec.Device) error {
+	grants := c.sandbox.policy.Devices.Allow
 	if len(passed) == 0 {
+		if len(grants) > 0 && guestspec.Privileged(c.bundle.Spec) && !c.bundle.IsPause() {
+			log.G(ctx).Warn("a privileged container is passed no host device, except one whose node is mounted as a volume")
+		}
 		return nil
 	}
-	grants := c.sandbox.policy.Devices.Allow
 	granted, names := hostdev.Granted(grants), policy.NewPathSet(grants)
 	for _, d := range passed {
 		number := hostdev.Number{Block: d.Type == "b", Major: uint32(d.Major), Minor: uint32(d.Minor)}
