@@ -53,7 +53,10 @@ func TestBlockDevices(t *testing.T) {
 	unpassed, _ := loopDisk(t, "")
 	begin(t)
 	grants := annotation("devices", strings.Join([]string{data, fixed, unpassed, "/dev/absent*"}, ","))
-	id := box(t, agentvm, grants, "--device", data+":/dev/data", "--device", fixed+":/dev/fixed:r", busybox)
+	write(t, "/etc/cdi/disk.json", fmt.Sprintf(`{"cdiVersion": "0.6.0", "kind": "vendor.test/disk",
+		"devices": [{"name": "data", "containerEdits": {"deviceNodes": [{"path": "/dev/data", "hostPath": %q}]}}]}`, data))
+	defer os.Remove("/etc/cdi/disk.json")
+	id := box(t, agentvm, grants, "--device", "vendor.test/disk=data", "--device", fixed+":/dev/fixed:r", busybox)
 	nerdctl(t, "update", "--pids-limit", "100", id).ok()
 	sh(t, id, `
 		head -c3 /dev/data; echo; head -n1 /dev/fixed; blockdev --getsize64 /dev/data

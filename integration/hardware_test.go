@@ -15,10 +15,10 @@ import (
 )
 
 // The nested test host has two PCI functions in one IOMMU group: a disk, for which
-// the guest has a driver, and QEMU's teaching device, for which it has none.
+// the guest has a driver, and a card with a GPU's address space, for which it has none.
 const (
-	nestedDisk, nestedEdu = "0000:00:10.0", "0000:00:10.1"
-	nestedDiskText        = "through the IOMMU"
+	nestedDisk, nestedCard = "0000:00:10.0", "0000:00:10.1"
+	nestedDiskText         = "through the IOMMU"
 )
 
 // nestedHardware returns QEMU's arguments for those. They must come before any other device.
@@ -31,7 +31,7 @@ func nestedHardware(t *testing.T) []string {
 		"-device", "intel-iommu,intremap=on",
 		"-drive", "if=none,id=disk,format=raw,file=" + strings.ReplaceAll(disk, ",", ",,"),
 		"-device", "virtio-blk-pci,drive=disk,addr=10.0,multifunction=on,disable-legacy=on,iommu_platform=on",
-		"-device", "edu,addr=10.1",
+		"-device", "pci-testdev,addr=10.1,membar=8G",
 	}
 }
 
@@ -52,8 +52,8 @@ func TestHardware(t *testing.T) {
 	}
 	begin(t)
 	execute(t, nil, "modprobe", "-a", "vfio-pci", "vfio_iommu_type1", "evdev").ok()
-	bindToVFIO(t, nestedEdu)
-	link, err := os.Readlink("/sys/bus/pci/devices/" + nestedEdu + "/iommu_group")
+	bindToVFIO(t, nestedCard)
+	link, err := os.Readlink("/sys/bus/pci/devices/" + nestedCard + "/iommu_group")
 	must(t, err)
 	group := "/dev/vfio/" + filepath.Base(link)
 	events, _ := filepath.Glob("/sys/devices/platform/i8042/serio0/input/*/event*")
@@ -71,11 +71,12 @@ func TestHardware(t *testing.T) {
 	id := box(t, agentvm, flags...)
 	pressUntilTheEnd(t, keyboard)
 	sh(t, id, `
-		grep -l 0x11e8 /sys/bus/pci/devices/*/device | wc -l
+		card=$(dirname $(grep -l 0x0005 /sys/bus/pci/devices/*/device))
+		sed -n 3p $card/resource | { read start end flags; echo $((start > 0)) $((end + 1 - start >> 30))G; }
 		head -n1 /dev/vda
 		cat /sys/class/input/event*/device/name
 		dd if=/dev/keys bs=24 count=4 2>/dev/null | od -An -v -w24 -tu2 | awk '$9 == 1 { print "key", $10; exit }'`).
-		prints("1", nestedDiskText, "AT Translated Set 2 keyboard", fmt.Sprint("key ", keyA))
+		prints("1 8G", nestedDiskText, "AT Translated Set 2 keyboard", fmt.Sprint("key ", keyA))
 }
 
 // keyA is KEY_A in Linux's input-event-codes.h.

@@ -27,7 +27,7 @@ func TestFlagFormats(t *testing.T) {
 		"docker":  "--env KEY --mount type=bind,src=~/p,dst=~/p,readonly --device /dev/null\n",
 		"ctr":     `--mount type=bind,src=~/p,dst=~/p,options=rbind:ro --device /dev/null --env KEY="$KEY"` + "\n",
 	} {
-		if got := m.run("compile --format", format).ok("this host lacks it", "will not start").stdout; got != head+want {
+		if got := m.run("compile --format", format).ok("this host lacks it", "!will not start").stdout; got != head+want {
 			t.Errorf("%s:\ngot  %swant %s", format, got, head+want)
 		}
 	}
