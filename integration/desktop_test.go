@@ -18,10 +18,12 @@ import (
 // desktopUser owns the session. Its servers let no other user in without a cookie.
 const desktopUser = 65534
 
-// asDesktopUser returns a command of the session's, whose home is dir.
-func asDesktopUser(t *testing.T, dir, name string, args ...string) *exec.Cmd {
+const desktopHome = "/run/desktop"
+
+// asDesktopUser returns a command of the session's.
+func asDesktopUser(t *testing.T, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), name, args...)
-	cmd.Dir, cmd.Env = dir, append(os.Environ(), "HOME="+dir, "TMPDIR="+dir)
+	cmd.Dir, cmd.Env = desktopHome, append(os.Environ(), "HOME="+desktopHome, "TMPDIR="+desktopHome)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: desktopUser, Gid: desktopUser}}
 	return cmd
 }
@@ -35,14 +37,14 @@ func startServer(t *testing.T, cmd *exec.Cmd, file string) {
 	eventually(t, file+" exists", func() bool { return unix.Access(file, unix.F_OK) == nil })
 }
 
-// startDesktop starts Xvfb, PulseAudio and ssh-agent, and returns the session's directory.
-func startDesktop(t *testing.T) string {
+// startDesktop starts Xvfb, PulseAudio and ssh-agent.
+func startDesktop(t *testing.T) {
 	t.Helper()
 	// X's sockets have a fixed place, in the /tmp that the world shares with the machine.
 	must(t, os.MkdirAll("/tmp/.X11-unix", 0o777))
 	must(t, unix.Mount("tmpfs", "/tmp/.X11-unix", "tmpfs", 0, "mode=1777"))
 	t.Cleanup(func() { must(t, unix.Unmount("/tmp/.X11-unix", unix.MNT_DETACH)) })
-	const dir = "/run/desktop"
+	const dir = desktopHome
 	must(t, os.Mkdir(dir, 0o700))
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	must(t, os.Chown(dir, desktopUser, desktopUser))
@@ -53,13 +55,12 @@ func startDesktop(t *testing.T) string {
 	} {
 		t.Setenv(name, value)
 	}
-	startServer(t, asDesktopUser(t, dir, "Xvfb", "-displayfd", "1", ":7", "-screen", "0", "200x200x24", "-fbdir", dir, "-noreset"), "/tmp/.X11-unix/X7")
-	startServer(t, asDesktopUser(t, dir, "pulseaudio", "-n", "--exit-idle-time=-1", "--realtime=no", "--high-priority=no",
+	startServer(t, asDesktopUser(t, "Xvfb", "-displayfd", "1", ":7", "-screen", "0", "200x200x24", "-fbdir", dir, "-noreset"), "/tmp/.X11-unix/X7")
+	startServer(t, asDesktopUser(t, "pulseaudio", "-n", "--exit-idle-time=-1", "--realtime=no", "--high-priority=no",
 		"-L", "module-null-sink sink_name=null format=s16le rate=8000 channels=1 norewinds=1", "-L", "module-native-protocol-unix"), dir+"/pulse/native")
-	startServer(t, asDesktopUser(t, dir, "ssh-agent", "-D", "-a", dir+"/agent"), dir+"/agent")
-	startServer(t, asDesktopUser(t, dir, "sh", "-c", "exec parec -d null.monitor --format=s16le --rate=8000 --channels=1 --latency-msec=50 > heard"), dir+"/heard")
-	must(t, asDesktopUser(t, dir, "sh", "-ec", "ssh-keygen -q -t ed25519 -N '' -C made-up -f key; ssh-add -q key").Run())
-	return dir
+	startServer(t, asDesktopUser(t, "ssh-agent", "-D", "-a", dir+"/agent"), dir+"/agent")
+	startServer(t, asDesktopUser(t, "sh", "-c", "exec parec -d null.monitor --format=s16le --rate=8000 --channels=1 --latency-msec=50 > heard"), dir+"/heard")
+	must(t, asDesktopUser(t, "sh", "-ec", "ssh-keygen -q -t ed25519 -N '' -C made-up -f key; ssh-add -q key").Run())
 }
 
 func TestConformanceDesktop(t *testing.T) {
@@ -68,9 +69,9 @@ func TestConformanceDesktop(t *testing.T) {
 	must(t, w.Import(t.Context(), world.ImageSpec{
 		Name: image, Programs: []string{"xlogo", "pacat", "ssh-add"}, Files: map[string]string{"tone": strings.Repeat(tone, 8000)},
 	}))
-	dir := startDesktop(t)
+	startDesktop(t)
 	count := func(file, pattern string) int {
-		data, _ := os.ReadFile(dir + "/" + file) // it counts as empty
+		data, _ := os.ReadFile(desktopHome + "/" + file) // it counts as empty
 		return bytes.Count(data, []byte(pattern))
 	}
 	t.Chdir(t.TempDir())

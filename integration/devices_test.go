@@ -103,8 +103,8 @@ func TestDevicesNeedLauncherAndGrant(t *testing.T) {
 	run(t, grant, "--volume", other+":"+disk, busybox, "true").fails("does not grant it")
 	run(t, grant, annotation("trust", "collaborator"), "--device", disk, busybox, "true").fails("does not grant it", "collaborator tier's ceiling")
 	run(t, annotation("devices", "/dev/kmsg"), "--device", "/dev/kmsg", busybox, "true").fails("/dev/kmsg cannot be passed", "only block devices")
-	// Of the two that --privileged lists and the policy grants, only the one that is mounted.
-	run(t, "--privileged", annotation("devices", disk+","+other), "--volume", disk+":/dev/asked", busybox, "sh", "-c",
+	// Of all that --privileged lists and the policy grants, only the one that is mounted.
+	run(t, "--privileged", annotation("devices", "/dev/loop*"), "--volume", disk+":/dev/asked", busybox, "sh", "-c",
 		"ls /sys/block | grep -c vd; head -n1 /dev/asked").prints("1", "passed")
 }
 

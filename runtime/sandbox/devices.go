@@ -95,7 +95,7 @@ func (c *Container) admitDevice(passed guestspec.Device, node string, number hos
 }
 
 // admitMountedDevice takes a node that is bound into the container, as a pod's hostPath is.
-func (c *Container) admitMountedDevice(v guestspec.Volume, number hostdev.Number, st *unix.Stat_t) error {
+func (c *Container) admitMountedDevice(ctx context.Context, v guestspec.Volume, number hostdev.Number, st *unix.Stat_t) error {
 	mode := fs.FileMode(st.Mode).Perm()
 	d := guestspec.Device{Access: "rw", LinuxDevice: specs.LinuxDevice{
 		Path: v.Destination, Type: "c", Major: int64(number.Major), Minor: int64(number.Minor), FileMode: &mode, UID: &st.Uid, GID: &st.Gid,
@@ -107,7 +107,7 @@ func (c *Container) admitMountedDevice(v guestspec.Volume, number hostdev.Number
 		d.Access = "r"
 	}
 	c.deviceMounts = append(c.deviceMounts, v.Index)
-	return c.admitDevices(c.sandbox.life, d)
+	return c.admitDevices(ctx, d)
 }
 
 func (s *Sandbox) howToGrant(key *policy.Key, value string) string {

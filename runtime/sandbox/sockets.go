@@ -1,6 +1,8 @@
 package sandbox
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -28,28 +30,26 @@ type hostSocket struct {
 	stop func()
 }
 
-// takeSpecialFile takes the mount of a socket or a device node, which no file server could show.
-func (c *Container) takeSpecialFile(v guestspec.Volume, source *os.File, table mountTable) (taken bool, err error) {
+// passVolume exports a mount's source, unless that is a socket or a device node, which no file server could show.
+func (c *Container) passVolume(ctx context.Context, v guestspec.Volume, table mountTable, inGuest *api.Container, files nameFiles) error {
+	source, err := c.sandbox.writable.open(c.bundle.Path(v.Source))
+	if err != nil {
+		return err
+	}
 	var st unix.Stat_t
 	if err := unix.Fstat(int(source.Fd()), &st); err != nil {
-		return false, err
+		return errors.Join(err, source.Close())
 	}
+	if st.Mode&unix.S_IFMT == unix.S_IFSOCK {
+		// The container's removal closes it, also after a refusal.
+		c.sockets = append(c.sockets, &hostSocket{Volume: v, target: sockets.NewTarget(source, &st, c.bundle.Spec.Process.User)})
+		return c.admitSocket(v, source, table)
+	}
+	source.Close()
 	if number, ok := hostdev.NumberOf(&st); ok {
-		return true, c.admitMountedDevice(v, number, &st)
+		return c.admitMountedDevice(ctx, v, number, &st)
 	}
-	if st.Mode&unix.S_IFMT != unix.S_IFSOCK {
-		return false, nil
-	}
-	if err := c.admitSocket(v, source, table); err != nil {
-		return true, err
-	}
-	fd, err := unix.FcntlInt(source.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return true, err
-	}
-	target := sockets.NewTarget(os.NewFile(uintptr(fd), source.Name()), &st, c.bundle.Spec.Process.User)
-	c.sockets = append(c.sockets, &hostSocket{Volume: v, target: target})
-	return true, nil
+	return c.exportVolume(ctx, v, table, inGuest, files)
 }
 
 func (c *Container) admitSocket(v guestspec.Volume, source *os.File, table mountTable) error {

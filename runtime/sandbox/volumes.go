@@ -43,7 +43,7 @@ func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGue
 		if mirror := mirrors[v.Index]; mirror != nil {
 			err = c.exportMirror(ctx, mirror, &inGuest.Spec.Mounts[v.Index])
 		} else {
-			err = c.exportVolume(ctx, v, table, inGuest, files)
+			err = c.passVolume(ctx, v, table, inGuest, files)
 		}
 		if err != nil {
 			return fmt.Errorf("the mount at %s: %w", v.Destination, err)
@@ -89,9 +89,6 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 		return err
 	}
 	defer source.Close()
-	if taken, err := c.takeSpecialFile(v, source, table); taken || err != nil {
-		return err
-	}
 	places, err := table.places(source)
 	if err != nil {
 		return err

@@ -40,8 +40,9 @@ func SlotsFor(devices []hostdev.Device) Slots {
 	return append(slots, pci[:min(len(pci), maxSlots)]...)
 }
 
-// window rounds up to a power of two, which firmware then aligns as the largest register needs.
-func window(size uint64) uint64 { return 1 << bits.Len64(max(size, leastWindow)-1) }
+// window is twice the next power of two. Registers must be aligned to their size, and
+// the firmware does not align an empty window.
+func window(size uint64) uint64 { return 2 << bits.Len64(max(size, leastWindow)-1) }
 
 func slotID(slot api.Slot) string { return fmt.Sprintf("slot%d", slot) }
 
