@@ -41,7 +41,9 @@ func startServer(t *testing.T, cmd *exec.Cmd, file string) {
 func startDesktop(t *testing.T) {
 	t.Helper()
 	// X's sockets have a fixed place, in the /tmp that the world shares with the machine.
-	must(t, os.MkdirAll("/tmp/.X11-unix", 0o777))
+	if os.Mkdir("/tmp/.X11-unix", 0o755) == nil {
+		t.Cleanup(func() { must(t, os.Remove("/tmp/.X11-unix")) })
+	}
 	must(t, unix.Mount("tmpfs", "/tmp/.X11-unix", "tmpfs", 0, "mode=1777"))
 	t.Cleanup(func() { must(t, unix.Unmount("/tmp/.X11-unix", unix.MNT_DETACH)) })
 	const dir = desktopHome
