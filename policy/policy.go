@@ -11,19 +11,15 @@
 package policy
 
 import (
-	"errors"
 	"time"
 )
-
-// ErrNotEnforced marks a part of the schema that this version cannot enforce.
-// Running without it would grant more than the policy says.
-var ErrNotEnforced = errors.New("not enforced by this version of agentvm")
 
 // Policy is the parsed form of merged settings. The zero value grants nothing.
 type Policy struct {
 	Filesystem Filesystem
 	Network    Network
 	Resources  Resources
+	Devices    Devices
 	// Timeout is how long the sandbox may run. Zero is for ever.
 	Timeout time.Duration
 }
@@ -99,6 +95,7 @@ func (ss Settings) Policy() Policy {
 			Learn:         ss.Has(KeyLearn, on),
 		},
 		Resources: Resources{CPUs: int(ss.Last(KeyCPUs).Amount()), Memory: Size(ss.Last(KeyMemory).Amount())},
+		Devices:   Devices{Allow: ss.Of(KeyDevices), Sockets: ss.Of(KeySockets)},
 		Timeout:   time.Duration(ss.Last(KeyTimeout).Amount()),
 	}
 }

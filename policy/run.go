@@ -70,9 +70,6 @@ func (n Node) Admit(l Launch) (*Run, error) {
 	r.settings, r.Cuts, r.BoundsHostPaths = settings, slices.Concat(r.Cuts, tierCuts, cuts), n.BoundsHostPaths(r.Ceiling, l.CRI)
 	r.Policy = settings.Policy()
 	r.Network.Ceiling = r.Ceiling.Network()
-	if stops := settings.Unenforced(); len(stops) > 0 {
-		return nil, stops[0].Source.Errorf("%s is %w", stops[0].Path(), ErrNotEnforced)
-	}
 	r.denied = map[string]bool{}
 	for _, name := range settings.Values(KeyEnvDeny) {
 		r.denied[name] = true
@@ -123,11 +120,6 @@ func (n Node) profile(name string, supplied func(string) bool) (Settings, error)
 		layers = append(layers, layer)
 	}
 	return Merge(layers...), nil
-}
-
-// Unenforced returns the settings that stop a start, because this version cannot enforce them.
-func (ss Settings) Unenforced() Settings {
-	return ss.Where(func(s Setting) bool { return s.Key.Unenforced })
 }
 
 // Environment returns a process's variables without those that the policy denies.

@@ -98,7 +98,6 @@ func TestAdmitRefuses(t *testing.T) {
 		"trust=root":          "not owner, collaborator or untrusted",
 		"trust=":              "not owner, collaborator or untrusted",
 		"CRI trust=owner":     "the collaborator tier is refused on this node, by trust.collaborator.ceiling in config.toml",
-		"profile=desktop-app": "devices.sockets is not enforced",
 	} {
 		if _, err := n.Admit(launch(words)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got the error %v, want %q", words, err, want)

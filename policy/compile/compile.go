@@ -63,7 +63,7 @@ type Job struct {
 // Write returns the job's output, which ends in a newline.
 func (f Format) Write(job Job) (string, error) {
 	if len(job.Hooks) > 0 && f != JSON {
-		return "", job.Settings.Last(policy.KeyStartHook).Source.Errorf("hooks.start is %w", policy.ErrNotEnforced)
+		return "", job.Settings.Last(policy.KeyStartHook).Source.Errorf("hooks.start is not enforced by this version of agentvm")
 	}
 	if len(job.Ports) > 0 && (f == Ctr || f == OCI) {
 		return "", job.Settings.Last(policy.KeyPorts).Source.Errorf("ports: the %s format cannot publish any; network.ingress opens one on the container's address", f)

@@ -10,12 +10,6 @@ import (
 
 // Stops returns a note on each thing that the runtime will refuse to start with.
 func (p *Plan) Stops() (notes []policy.Note) {
-	noted := map[*policy.Key]bool{}
-	for _, s := range p.Settings.Unenforced() {
-		if !noted[s.Key] {
-			noted[s.Key], notes = true, append(notes, s.Source.Notef("%s is %v, so the sandbox will not start", s.Path(), policy.ErrNotEnforced))
-		}
-	}
 	for _, m := range p.Mounts {
 		if p.exceedsCeiling(m) {
 			notes = append(notes, m.setting.Source.Notef("%s is not allowed by %s, so the sandbox will not start", m.setting, p.ceiling))

@@ -45,6 +45,8 @@ type Config struct {
 	DiskSize policy.Size
 	// QEMU, Kernel and Image are empty unless the file names them. See [Config.Files].
 	QEMU, Kernel, Image string
+	// Modules are loaded into the guest's kernel, in this order.
+	Modules []string
 	// HeldDir keeps the changes to projects that wait for review.
 	HeldDir string
 	Audit   audit.Config
@@ -93,6 +95,7 @@ func (c Config) With(name string, data []byte) (Config, error) {
 		into("vm.qemu", &c.QEMU, parsePath),
 		into("vm.kernel", &c.Kernel, parsePath),
 		into("vm.image", &c.Image, parsePath),
+		each("vm.modules", &c.Modules, parsePath),
 		into("held.dir", &c.HeldDir, parsePath),
 		into("audit.dir", &c.Audit.Dir, parsePath),
 		into("audit.run_size", &c.Audit.RunSize, policy.ParseSpace),

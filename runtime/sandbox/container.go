@@ -45,6 +45,11 @@ type Container struct {
 	// mapsOwner is set if a volume's files have another owner in the guest.
 	mapsOwner bool
 	inGuest   bool
+
+	devices []hostDevice
+	sockets []*hostSocket
+	// deviceMounts are the indexes of the mounts that turned out to be devices, in order.
+	deviceMounts []int
 }
 
 // Create creates a container whose first process waits to be started. When it
@@ -73,6 +78,9 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	if err != nil {
 		return err
 	}
+	if err := c.admitDevices(ctx, plan.Devices...); err != nil {
+		return err
+	}
 	if err := c.bundle.MountRootfs(c.snapshot); err != nil {
 		return err
 	}
@@ -98,6 +106,10 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	c.sandbox.noteContainers()
 	c.sandbox.noteCutSecrets(c.bundle.Spec.Process.Env)
 	if err := errors.Join(c.sandbox.resize(ctx), c.sandbox.openSupplied(ctx, c.bundle.Spec.Process.Env), c.hideSecrets(ctx, plan.Spec.Process)); err != nil {
+		return err
+	}
+	// These move the mounts, and so come last.
+	if err := errors.Join(c.passDevices(&inGuest), c.addTmp(ctx, plan)); err != nil {
 		return err
 	}
 	c.Streams, err = c.Init.Create(ctx, inGuest, streams)
@@ -197,6 +209,7 @@ func (c *Container) Remove(ctx context.Context) error {
 	s.noteContainers()
 	c.releaseExports(ctx)
 	c.releaseMirrors()
+	c.releaseSockets()
 	fdpass.Close(c.disks...)
 	c.inGuest, c.disks = false, nil
 	if c.holder != nil {

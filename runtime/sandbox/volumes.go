@@ -43,14 +43,14 @@ func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGue
 		if mirror := mirrors[v.Index]; mirror != nil {
 			err = c.exportMirror(ctx, mirror, &inGuest.Spec.Mounts[v.Index])
 		} else {
-			err = c.exportVolume(ctx, v, table, inGuest, files)
+			err = c.passVolume(ctx, v, table, inGuest, files)
 		}
 		if err != nil {
 			return fmt.Errorf("the mount at %s: %w", v.Destination, err)
 		}
 	}
 	c.limitExecution(plan)
-	return errors.Join(s.updateRules(ctx), c.addTmp(ctx, plan), c.addOwnDisk(ctx, inGuest))
+	return errors.Join(s.updateRules(ctx), c.addOwnDisk(ctx, inGuest))
 }
 
 func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) error {

@@ -34,7 +34,7 @@ var confinement = jail.Confinement{
 	},
 	OwnDescriptors: true,
 	Syscalls: []string{
-		"copy_file_range", "fallocate", "fchmodat", "fchownat", "fdatasync", "fstatfs", "fsync", "ftruncate",
+		"copy_file_range", "dup3", "fallocate", "fchmodat", "fchownat", "fdatasync", "fstatfs", "fsync", "ftruncate",
 		"getdents64", "getxattr", "linkat", "listxattr", "lseek", "mkdirat", "mknodat", "openat", "openat2", "pread64", "preadv",
 		"pwritev2", "readlinkat", "removexattr", "renameat2", "setfsgid", "setfsuid", "setxattr", "statx",
 		"symlinkat", "syncfs", "unlinkat", "utimensat",
