@@ -10,6 +10,7 @@ import (
 	"github.com/containerd/ttrpc"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/guest-agent/assist"
 	"github.com/agentvm/agentvm/guest-agent/boot"
 	"github.com/agentvm/agentvm/guest-agent/containers"
 	"github.com/agentvm/agentvm/guest-agent/listeners"
@@ -53,6 +54,13 @@ func sandboxMethods(accepted *streams.Table, tasks *containers.Service) map[stri
 		}
 		go api.Join(stream, conn)
 		return api.None{}, nil
+	})
+	api.AssistShare.Serve(table, func(ctx context.Context, id uint32) (api.None, error) {
+		stream, err := accepted.Take(ctx, id)
+		if err == nil {
+			go assist.Serve(stream)
+		}
+		return api.None{}, err
 	})
 	api.CountOOMKills.Serve(table, tasks.CountOOMKills)
 	return table

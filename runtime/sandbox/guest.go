@@ -34,6 +34,7 @@ func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
 		return err
 	}
 	s.up = true
+	s.parts.Go(s.joinShareToAgent)
 	s.every(clockInterval, func() { _ = s.agent.SyncClock(s.life) }) // the next round tries again
 	return nil
 }

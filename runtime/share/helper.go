@@ -19,6 +19,8 @@ const role jail.Role[request] = "agentvm-share"
 type request struct {
 	Name    string
 	Options exportfs.Options
+	// Agent says that the descriptor leads to the guest agent instead.
+	Agent bool
 }
 
 // confinement lets the server act for any user in the trees that it is handed.
@@ -34,6 +36,7 @@ var confinement = jail.Confinement{
 		"getdents64", "getxattr", "linkat", "listxattr", "lseek", "mkdirat", "mknodat", "openat", "preadv",
 		"pwritev2", "readlinkat", "removexattr", "renameat2", "setfsgid", "setfsuid", "setxattr", "statx",
 		"symlinkat", "syncfs", "unlinkat", "utimensat",
+		"flock", "inotify_add_watch", "inotify_init1", "inotify_rm_watch",
 	},
 }
 
@@ -54,14 +57,18 @@ func serve() jail.Handler[request] {
 		logrus.Fatal(err)
 	}
 	server := exportfs.NewServer(int(min(limit.Cur, 1<<20)))
+	handle, agent := withAgent(server)
 	go func() {
 		// When QEMU hangs up, its end is the one that the shim should report.
-		if err := vhostuser.Serve(conn, queues, server.Handle); err != nil && !errors.Is(err, unix.ECONNRESET) {
+		if err := vhostuser.Serve(conn, queues, handle); err != nil && !errors.Is(err, unix.ECONNRESET) {
 			logrus.Fatal(err)
 		}
 	}()
 	return func(r request, files []*os.File) error {
 		defer fdpass.Close(files...)
+		if r.Agent {
+			return agent.Attach(files[0])
+		}
 		if len(files) == 0 {
 			server.Withdraw(r.Name)
 			return nil

@@ -49,6 +49,8 @@ func NewServer(descriptors int) *Server {
 		// Its entries would expire at once. See cacheTime.
 		DisableReadDirPlus:   true,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_NO_OPEN_SUPPORT,
+		// Record locks stay in the guest, with the shared mappings that they guard.
+		ExtraCapabilities: fuse.CAP_FLOCK_LOCKS,
 		// It reports each malformed request, at whatever rate a guest sends them.
 		Logger: log.New(io.Discard, "", 0),
 		PanicHandler: func(cause any) fuse.Status {

@@ -20,7 +20,10 @@ import (
 // Handler serves one descriptor chain and returns how many bytes of reply it
 // wrote. Calls run concurrently. The slices are guest memory, which can change
 // at any moment, and must not be kept.
-type Handler func(request, reply [][]byte) (written int)
+//
+// A handler that cannot answer yet returns a channel, and gets the chain again
+// when that is closed. Meanwhile the chain holds up nothing else.
+type Handler func(request, reply [][]byte) (written int, again <-chan struct{})
 
 const (
 	featureIndirectDescriptors = 1 << 28
@@ -126,7 +129,9 @@ func (b *backend) handleQueue(m *message) (reply []byte, err error) {
 	case setVringNum:
 		q.size = value
 	case setVringBase:
-		q.next = uint16(value)
+		if q.next != uint16(value) {
+			q.next, q.unanswered = uint16(value), nil
+		}
 	case setVringAddr:
 		if len(m.payload) < 32 {
 			return nil, errShortPayload
@@ -168,6 +173,7 @@ func (b *backend) reset() {
 		q.pause()
 		replace(&q.kick, nil)
 		replace(&q.call, nil)
+		q.unanswered = nil
 	}
 	b.memory.unmap()
 	b.memory = nil

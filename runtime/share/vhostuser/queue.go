@@ -25,6 +25,11 @@ type queue struct {
 
 	pausing atomic.Bool
 	running sync.WaitGroup
+
+	// unanswered holds the heads of the chains that were put off when the queue
+	// paused. mu guards it while the queue is pausing.
+	mu         sync.Mutex
+	unanswered []uint16
 }
 
 // resume serves the ring if the front end has started it. The queue must be paused.
@@ -59,7 +64,18 @@ func (q *queue) pause() {
 }
 
 func (q *queue) serve(r *ring) error {
-	slots := make(chan struct{}, maxConcurrent)
+	run := &run{queue: q, ring: r, slots: make(chan struct{}, maxConcurrent), over: make(chan struct{})}
+	defer close(run.over)
+	// The guest's memory may have moved since these were taken.
+	heads := q.unanswered
+	q.unanswered = nil
+	for _, head := range heads {
+		c := &chain{head: head}
+		if err := r.follow(c); err != nil {
+			return err
+		}
+		run.start(c)
+	}
 	counter := make([]byte, 8)
 	for !q.pausing.Load() {
 		c, err := r.peek(q.next)
@@ -72,17 +88,56 @@ func (q *queue) serve(r *ring) error {
 			}
 			continue
 		}
+		if run.inHand.Load() >= int32(r.size) {
+			return errOverfull
+		}
 		q.next++
-		slots <- struct{}{}
-		q.running.Go(func() {
-			r.complete(c, q.handler(c.request, c.reply))
-			// A guest's wish for no interrupt is not heeded. QEMU 7.2 drops the memory
-			// barriers of one emulated CPU, and the guest would then miss a reply.
-			if q.call != nil {
-				_, _ = q.call.Write(le.AppendUint64(nil, 1)) // fails only when QEMU is gone
+		run.start(c)
+	}
+	return nil
+}
+
+// run is a queue's time between two pauses.
+type run struct {
+	*queue
+	ring  *ring
+	slots chan struct{}
+	over  chan struct{}
+	// inHand counts the chains that are being served, or wait to be again.
+	inHand atomic.Int32
+}
+
+func (r *run) start(c *chain) {
+	r.inHand.Add(1)
+	r.slots <- struct{}{}
+	r.running.Go(func() {
+		for again := r.attempt(c); again != nil; again = r.attempt(c) {
+			select {
+			case <-again:
+				r.slots <- struct{}{}
+			case <-r.over:
+				r.mu.Lock()
+				defer r.mu.Unlock()
+				r.unanswered = append(r.unanswered, c.head)
+				return
 			}
-			<-slots
-		})
+		}
+	})
+}
+
+// attempt gives back the slot that its caller took.
+func (r *run) attempt(c *chain) (again <-chan struct{}) {
+	defer func() { <-r.slots }()
+	written, again := r.handler(c.request, c.reply)
+	if again != nil {
+		return again
+	}
+	r.inHand.Add(-1)
+	r.ring.complete(c, written)
+	// A guest's wish for no interrupt is not heeded. QEMU 7.2 drops the memory
+	// barriers of one emulated CPU, and the guest would then miss a reply.
+	if r.call != nil {
+		_, _ = r.call.Write(le.AppendUint64(nil, 1)) // fails only when QEMU is gone
 	}
 	return nil
 }

@@ -24,6 +24,8 @@ const (
 	flagIndirect    = 4
 )
 
+var errOverfull = errors.New("the guest offered more requests than its queue holds")
+
 type ringAddresses struct{ table, used, available uint64 }
 
 // ring is a split virtqueue in guest memory.
@@ -68,7 +70,7 @@ func (r *ring) peek(next uint16) (*chain, error) {
 		return nil, nil
 	}
 	if index-next > r.size {
-		return nil, errors.New("the guest offered more requests than its queue holds")
+		return nil, errOverfull
 	}
 	c := &chain{head: le.Uint16(r.available[4+2*(next%r.size):])}
 	return c, r.follow(c)

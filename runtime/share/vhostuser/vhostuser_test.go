@@ -60,15 +60,16 @@ func eventFile(t testing.TB) *os.File {
 	return os.NewFile(uintptr(fd), "event")
 }
 
-func shout(request, reply [][]byte) int {
-	written := 0
+func shout(request, reply [][]byte) (written int, again <-chan struct{}) {
 	for _, piece := range reply {
 		written += copy(piece, bytes.ToUpper(bytes.Join(request, nil))[written:])
 	}
-	return written
+	return written, nil
 }
 
-func start(t testing.TB) *frontEnd {
+func start(t testing.TB) *frontEnd { return startWith(t, shout) }
+
+func startWith(t testing.TB, handler Handler) *frontEnd {
 	conn, theirs, err := fdpass.ConnPair()
 	must(t, err)
 	backend, err := fdpass.Conn(theirs)
@@ -83,7 +84,7 @@ func start(t testing.TB) *frontEnd {
 		fdpass.Close(f.memory, f.kick, f.call)
 		must(t, unix.Munmap(f.ram))
 	})
-	go func() { f.served <- Serve(backend, 1, shout) }()
+	go func() { f.served <- Serve(backend, 1, handler) }()
 	f.ask(setMemTable, words(1, 0, ramBytes, frontEndBase, 0), f.memory)
 	f.ask(setVringNum, words(ringSize<<32))
 	f.ask(setVringAddr, words(0, frontEndBase, frontEndBase+usedAt, frontEndBase+availableAt, 0))
