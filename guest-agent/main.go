@@ -23,6 +23,7 @@ import (
 )
 
 func main() {
+	containers.DispatchCopier()
 	if os.Getpid() != 1 {
 		logrus.Fatal("the guest agent only runs as PID 1 of an agentvm guest")
 	}

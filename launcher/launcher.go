@@ -61,6 +61,8 @@ type Sandbox struct {
 
 	// task is one of its running ones.
 	task string
+	// containers are the running ones, but for a pod's pause container.
+	containers []member
 }
 
 // Sandboxes returns those of a namespace, or of all if it is empty.
@@ -100,6 +102,7 @@ func (c *Client) appendSandboxes(ctx context.Context, found []Sandbox, namespace
 		if i < 0 {
 			i, found = len(found), append(found, s)
 		}
+		found[i].addMember(container.ID, &spec)
 		for _, m := range spec.Mounts {
 			found[i].Mounts = append(found[i].Mounts, m.Source)
 		}

@@ -1,14 +1,11 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
-	"github.com/containerd/containerd/v2/defaults"
 	"github.com/spf13/cobra"
 
 	"github.com/agentvm/agentvm/launcher"
@@ -19,9 +16,10 @@ import (
 // changer is allow or deny, by its key.
 type changer struct {
 	source
-	key                         *policy.Key
-	address, namespace, sandbox string
-	save                        bool
+	daemon
+	key     *policy.Key
+	sandbox string
+	save    bool
 }
 
 func allowCommand() *cobra.Command {
@@ -48,8 +46,7 @@ mounts this directory, or else the only one that is running.`,
 	flags := cmd.Flags()
 	flags.StringVarP(&c.sandbox, "sandbox", "s", "", "the `NAME` of the container or pod, or its id")
 	flags.BoolVar(&c.save, "save", false, "also write it to the project's policy file")
-	flags.StringVar(&c.address, "address", cmp.Or(os.Getenv("CONTAINERD_ADDRESS"), defaults.DefaultAddress), "containerd's `SOCKET`")
-	flags.StringVarP(&c.namespace, "namespace", "n", os.Getenv("CONTAINERD_NAMESPACE"), "containerd's `NAMESPACE`, if not all")
+	c.addDaemonFlags(cmd)
 	return cmd
 }
 
@@ -132,19 +129,11 @@ func (c *changer) expand(cmd *cobra.Command, args []string) (rules []policy.Rule
 }
 
 func (c *changer) apply(cmd *cobra.Command, rules []policy.Rule) (sandbox launcher.Sandbox, err error) {
-	client, err := launcher.Connect(cmd.Context(), strings.TrimPrefix(c.address, "unix://"))
+	client, sandbox, err := c.find(cmd, c.sandbox)
 	if err != nil {
 		return sandbox, err
 	}
 	defer client.Close()
-	all, err := client.Sandboxes(cmd.Context(), c.namespace)
-	dir, _ := os.Getwd() // without one, no sandbox mounts it
-	if err == nil {
-		sandbox, err = launcher.Choose(all, c.sandbox, layers.Resolve(dir))
-	}
-	if err != nil {
-		return sandbox, err
-	}
 	change := policy.Change{Allow: rules}
 	if c.key == policy.KeyEgressDeny {
 		change = policy.Change{Deny: rules}

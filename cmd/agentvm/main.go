@@ -28,7 +28,7 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().String(nodeConfigFlag, "", "the node config, if a runtime handler names its own")
 	root.AddCommand(
 		initCommand(), checkCommand(), explainCommand(), compileCommand(), trustCommand(), untrustCommand(),
-		allowCommand(), denyCommand(), auditCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())
+		allowCommand(), denyCommand(), cpCommand(), auditCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())
 	return root
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/guest-agent/api/filecopy"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 )
 
@@ -68,7 +69,9 @@ func (s *Service) launchOnPipes(host hostStreams, spec *specs.Process, args []st
 		}
 	}
 	p := &process{}
-	if err == nil {
+	if err == nil && spec.CommandLine == filecopy.Command {
+		p.Process, err = s.spawnCopier(&theirs, spec, container)
+	} else if err == nil {
 		p.Process, err = s.crun.spawn(&theirs, args, container)
 	}
 	if err != nil {

@@ -64,6 +64,7 @@ func Process(host *specs.Process) *specs.Process {
 		ConsoleSize:     host.ConsoleSize,
 		User:            host.User,
 		Args:            host.Args,
+		CommandLine:     host.CommandLine, // marks the exec of `agentvm cp`
 		Env:             slices.DeleteFunc(slices.Clone(host.Env), isMarker),
 		Cwd:             host.Cwd,
 		Capabilities:    host.Capabilities,
