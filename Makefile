@@ -80,6 +80,7 @@ $(TOOLS)/containerd: tools/go.mod tools/go.sum
 
 test-tools: $(OUT)/tools/containerd-1.7/containerd $(OUT)/tools/containerd-2.1/containerd
 	@$(GO_BUILD) -ldflags '-s -w' -o $(TOOLS)/ ./integration/probe
+	@CGO_ENABLED=0 go test -c -trimpath -ldflags '-s -w' -o $(TOOLS)/fscheck ./integration/fscheck
 
 conformance-tools: $(TOOLS)/critest
 	@scripts/fetch-kubernetes $(TOOLS)

@@ -169,13 +169,21 @@ func TestMountsBelowAVolume(t *testing.T) {
 func TestMoreFilesThanDescriptors(t *testing.T) {
 	begin(t)
 	dir := t.TempDir()
-	const count = 30000
+	// On a disk, making and removing the files would take longer than the test.
+	must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "nr_inodes=0"))
+	t.Cleanup(func() { must(t, unix.Unmount(dir, unix.MNT_DETACH)) })
+	const count, descriptors = 200000, 20000
 	for i := range count {
 		write(t, fmt.Sprintf("%s/%d/%d", dir, i%100, i), "")
 	}
+	id := box(t, agentvm, "-v", dir+":/v", busybox)
+	server := process(t, shareProcess).Pid
+	var limit unix.Rlimit
+	must(t, unix.Prlimit(server, unix.RLIMIT_NOFILE, nil, &limit))
+	limit.Cur, limit.Max = min(limit.Cur, descriptors), min(limit.Max, descriptors)
+	must(t, unix.Prlimit(server, unix.RLIMIT_NOFILE, &limit, nil))
 	// The working directory loses its descriptor, and is then renamed.
-	run(t, "-v", dir+":/v", "-w", "/v/7", busybox, "sh", "-ec",
-		"find /v -type f -size 0 | wc -l; mv /v/7 /v/renamed; ls | wc -l").prints(fmt.Sprint(count), "300")
+	sh(t, id, "cd /v/7; find /v -type f -size 0 2>&1 | grep -c '^/v/'; mv /v/7 /v/renamed; ls | wc -l").prints(fmt.Sprint(count), "2000")
 }
 
 func TestLargeFile(t *testing.T) {
