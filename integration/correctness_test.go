@@ -15,13 +15,14 @@ import (
 
 // These run in a volume under the default profile, and so through all of its protections.
 
-var verdict = regexp.MustCompile(`--- \w+: \S+`)
+var skipped = regexp.MustCompile(`--- SKIP: \S+`)
 
 func TestFileSystemChecks(t *testing.T) {
 	begin(t)
 	importFileTools(t)
 	volume := tree(t, nil)
-	id := box(t, agentvm, "--cpus", "2", "-v", volume+":/v", fileTools)
+	id := box(t, agentvm, "--cpus", "2", "-v", volume+":/v", "--tmpfs", "/etc", fileTools)
+	sh(t, id, "echo root:x:0:0::/root:/bin/sh > /etc/passwd").ok() // OpenSymlinkRace needs it on another device
 	// check runs fscheck in a new directory of the volume, and in one of the host's.
 	check := func(t *testing.T, name string, args ...string) (guest, host result, guestDir, hostDir string) {
 		guestDir, hostDir = volume+"/"+name, t.TempDir()
@@ -33,10 +34,14 @@ func TestFileSystemChecks(t *testing.T) {
 	t.Run("posixtest", func(t *testing.T) {
 		guest, host, _, _ := check(t, "posix", "-test.run", "POSIX", "-test.v")
 		// The guest may skip only what the host's file system makes it.
-		if got, want := verdict.FindAllString(guest.stdout, -1), verdict.FindAllString(host.ok().stdout, -1); !slices.Equal(got, want) {
-			t.Errorf("in the guest:\n%s\non the host:\n%s", guest.stdout, host.stdout)
+		for _, skip := range skipped.FindAllString(guest.stdout, -1) {
+			if !slices.Contains(skipped.FindAllString(host.ok().stdout, -1), skip) || strings.HasSuffix(skip, "OpenSymlinkRace") {
+				t.Errorf("only in the guest: %s", skip)
+			}
 		}
-		guest.ok()
+		if guest.status != 0 || !strings.Contains(guest.stdout, "--- PASS: TestPOSIX/") {
+			t.Errorf("posixtest failed:\n%s%s", guest.stdout, guest.stderr)
+		}
 	})
 	t.Run("parallel renames", func(t *testing.T) {
 		nerdctl(t, "exec", id, "fscheck", "-dir", "/v", "-test.run", "ParallelRenames").prints("PASS")
