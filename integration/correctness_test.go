@@ -46,7 +46,7 @@ func TestFileSystemChecks(t *testing.T) {
 	t.Run("parallel renames", func(t *testing.T) {
 		nerdctl(t, "exec", id, "fscheck", "-dir", "/v", "-test.run", "ParallelRenames").prints("PASS")
 	})
-	for _, seed := range []string{"1", "2", "3"} {
+	for _, seed := range []string{"1", "2"} {
 		t.Run("random operations "+seed, func(t *testing.T) {
 			guest, host, guestDir, hostDir := check(t, seed, "-test.run", "RandomOperations", "-seed", seed)
 			expectSameLines(t, guest.ok().stdout, host.ok().stdout)

@@ -126,7 +126,12 @@ func TestHostChangesReachWatchers(t *testing.T) {
 		all.until("CREATE,ISDIR /v/settled")
 		sh(t, id, "touch /v/settled/usable").ok()
 		all.until("CLOSE_WRITE,CLOSE /v/settled/usable")
-		eventually(t, "the new one is watched", func() bool { return hostWatches(t) == 3 })
+		// The survey that finds this one has found the other.
+		must(t, os.Mkdir(project+"/brief", 0o755))
+		all.until("CREATE,ISDIR /v/brief")
+		eventually(t, "both are watched", func() bool { return hostWatches(t) == 4 })
+		must(t, os.Remove(project+"/brief"))
+		all.until("DELETE,ISDIR /v/brief")
 	})
 	t.Run("a tree is removed", func(t *testing.T) {
 		all.t = t

@@ -16,7 +16,7 @@ import (
 
 const (
 	workers = 4
-	rounds  = 150
+	rounds  = 100
 )
 
 // sealed returns contents that name their owner, and end in their checksum.

@@ -28,6 +28,7 @@ func (r *Relay) catchUp(id uint64, before, now interest, since time.Time) {
 	}
 	for name, nodes := range now.children {
 		if before.whole || len(before.children[name]) > 0 {
+			r.endWatches(nodes, before.children[name], since)
 			continue
 		}
 		at := entry{Dir: id, Name: name}
@@ -42,6 +43,18 @@ func (r *Relay) catchUp(id uint64, before, now interest, since time.Time) {
 		at := entry{Dir: id, Name: name}
 		for _, e := range r.changesTo(at, since) {
 			r.addMissed(since, e)
+		}
+	}
+}
+
+// endWatches tells the new watches among nodes if their files were removed before they were known.
+func (r *Relay) endWatches(nodes, known []uint64, since time.Time) {
+	for _, id := range nodes {
+		if slices.Contains(known, id) {
+			continue
+		}
+		if out, status := r.files.GetAttr(id); status.Ok() && out.Nlink == 0 {
+			r.addMissed(since, event{change: api.FileRemoved, isDir: out.IsDir(), at: elsewhere, ended: id})
 		}
 	}
 }

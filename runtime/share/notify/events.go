@@ -23,6 +23,8 @@ type event struct {
 	at, to entry
 	// cookie joins the halves of a move.
 	cookie uint32
+	// ended, if set, is a removed node whose own watch has not heard of that.
+	ended uint64
 }
 
 // queue holds the events that wait for their replay.

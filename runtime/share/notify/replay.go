@@ -1,6 +1,7 @@
 package notify
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 
@@ -55,7 +56,7 @@ func (r *Relay) replayOne(p *replay) error {
 	}
 	vacates := p.change == api.FileRemoved || p.change == api.FileMoved
 	if vacates {
-		p.left, p.replaced = r.departed(p.at), r.departed(p.to)
+		p.left, p.replaced = cmp.Or(p.ended, r.departed(p.at)), r.departed(p.to)
 	}
 	if p.change == api.FileMoved {
 		r.peek(p.to) // a node that has moved is watched at its new place
