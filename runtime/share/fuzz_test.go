@@ -38,9 +38,8 @@ func FuzzHandlers(f *testing.F) {
 		host := t.TempDir()
 		err := errors.Join(os.WriteFile(host+"/secret", []byte("SECRET"), 0o600), os.Mkdir(host+"/rw", 0o755), os.Symlink("../secret", host+"/rw/out"))
 		root, openErr := os.Open(host + "/rw")
-		defer root.Close()
-		descriptors, server, link := countDescriptors(t), exportfs.NewServer(64), agentlink.New()
-		if err := errors.Join(err, openErr, server.Export("rw", root, exportfs.Options{})); err != nil {
+		descriptors, server, link := countDescriptors(t)-1, exportfs.NewServer(64), agentlink.New()
+		if err := errors.Join(err, openErr, server.Export("rw", root, exportfs.Options{}), root.Close()); err != nil {
 			t.Fatal(err)
 		}
 		handle := lockwait.New(notify.New(server, link).Handle, link).Handle

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Command, as an exec's CommandLine, has the guest agent copy in place of a program
-// of the image. Nothing on Linux sets that field, so the right to run a command in
-// a pod does not reach it. The Args are [Send] PATH, or [Receive] PATH NAME.
+// Command is the CommandLine of an exec in which the guest agent copies. Nothing on
+// Linux sets that field, so the right to run a command in a pod does not reach it.
+// The Args are [Send] PATH, or [Receive] PATH NAME.
 const Command = "agentvm-copy"
 
 // What the guest is to do.

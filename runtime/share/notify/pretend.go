@@ -52,6 +52,9 @@ func (r *Relay) pretend(h wire.Header, request, reply [][]byte) (written int, ha
 
 // lookupBefore finds what a name led to before the event.
 func (r *Relay) lookupBefore(p *replay, at entry) (fuse.EntryOut, fuse.Status) {
+	if at == p.at {
+		p.looked.Store(true)
+	}
 	moved := p.change == api.FileMoved
 	switch {
 	case at == vanished:
@@ -61,7 +64,6 @@ func (r *Relay) lookupBefore(p *replay, at entry) (fuse.EntryOut, fuse.Status) {
 	case at == p.at && p.change == api.FileCreated:
 		return fuse.EntryOut{}, fuse.ENOENT
 	case at == p.at && (moved || p.change == api.FileRemoved):
-		p.looked.Store(true)
 		if out, ok := r.revive(p.left, p.isDir); ok {
 			return out, fuse.OK
 		}

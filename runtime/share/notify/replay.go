@@ -48,7 +48,7 @@ func (r *Relay) replayOne(p *replay) error {
 	if !ok || p.change == api.FileMoved && !toOK {
 		return nil // nothing in the directory is watched any more
 	}
-	if r.isGone(p.at.Dir) {
+	if p.gone != 0 || r.isGone(p.at.Dir) {
 		p.gone, path = p.at.Dir, vanished.Name+"/"+p.at.Name
 		if p.to.Dir == p.gone {
 			to = vanished.Name + "/" + p.to.Name
@@ -66,6 +66,10 @@ func (r *Relay) replayOne(p *replay) error {
 	r.replay.Store(p)
 	defer r.replay.Store(nil)
 	_, err := r.agent.Ask(api.ShareQuestion{Replay: &api.FileEvent{Change: p.change, IsDir: p.isDir, Path: []byte(path), To: []byte(to)}})
+	if err == nil && !p.looked.Load() && p.gone == 0 && r.isGone(p.at.Dir) {
+		// It went while the agent was on its way there.
+		return r.replayOne(&replay{event: p.event, ghost: p.ghost, gone: p.at.Dir})
+	}
 	if vacates {
 		if id, isDir := r.peek(p.at); id != 0 {
 			r.reappear(p.at, isDir)
@@ -104,4 +108,3 @@ func (r *Relay) departed(at entry) uint64 {
 	// Node ids grow, and an older file of that name has had its own event.
 	return slices.Max(append(slices.DeleteFunc(watched, func(id uint64) bool { return id == current }), 0))
 }
-
