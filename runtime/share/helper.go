@@ -23,6 +23,8 @@ type request struct {
 	Options exportfs.Options
 	Rules   *exportfs.Rules
 	Finish  bool
+	// Agent says that the descriptor leads to the guest agent instead.
+	Agent bool
 }
 
 // confinement lets the server act for any user in the trees that it is handed.
@@ -38,6 +40,7 @@ var confinement = jail.Confinement{
 		"getdents64", "getxattr", "linkat", "listxattr", "lseek", "mkdirat", "mknodat", "openat", "openat2", "pread64", "preadv",
 		"pwritev2", "readlinkat", "removexattr", "renameat2", "setfsgid", "setfsuid", "setxattr", "statx",
 		"symlinkat", "syncfs", "unlinkat", "utimensat",
+		"flock", "inotify_add_watch", "inotify_init1", "inotify_rm_watch",
 	},
 }
 
@@ -58,15 +61,18 @@ func serve() jail.Handler[request] {
 		logrus.Fatal(err)
 	}
 	server := exportfs.NewServer(int(min(limit.Cur, 1<<20)), audit.NewReporter(os.NewFile(auditFD, "audit")))
+	handle, agent := withAgent(server)
 	go func() {
 		// When QEMU hangs up, its end is the one that the shim should report.
-		if err := vhostuser.Serve(conn, queues, server.Handle); err != nil && !errors.Is(err, unix.ECONNRESET) {
+		if err := vhostuser.Serve(conn, queues, handle); err != nil && !errors.Is(err, unix.ECONNRESET) {
 			logrus.Fatal(err)
 		}
 	}()
 	return func(r request, files []*os.File) error {
 		defer fdpass.Close(files...)
 		switch {
+		case r.Agent:
+			return agent.Attach(files[0])
 		case len(files) > 0:
 			return server.Export(r.Name, files[0], append(files, nil)[1], r.Options)
 		case r.Rules != nil:
