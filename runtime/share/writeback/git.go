@@ -63,14 +63,16 @@ func (g *Guard) classifyForGit(file string, kind Kind) (class Class) {
 		class = Class{policy.GitProtection, configIsHarmless}
 	}
 	for _, dir := range above(file) {
-		if !g.isGitDir(dir) {
+		// The name is the cheaper to judge.
+		inside := g.classifyInGitDir(dir, strings.ToLower(file[len(dir)+1:]))
+		if inside.IsPlain() && kind != Link || !g.isGitDir(dir) {
 			continue
 		}
 		// git writes through links, so one in the place of a log or a ref can append to any file.
 		if kind == Link {
 			return always
 		}
-		class = stricter(class, g.classifyInGitDir(dir, strings.ToLower(file[len(dir)+1:])))
+		class = stricter(class, inside)
 	}
 	return class
 }

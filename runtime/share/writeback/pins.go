@@ -58,12 +58,18 @@ func (g *Guard) Forget() {
 func (g *Guard) pinsOver(file string) []pin {
 	pins := append([]pin(nil), g.pins.get("", g.pinsOfLinks)...)
 	for _, dir := range above(file) {
-		if g.git && g.host.Kind(dir+"/.git") != Absent {
-			pins = append(pins, g.pins.get(dir+"/.git", func() []pin { return g.pinsOfRepository(dir, dir+"/.git") })...)
-		}
-		if g.git && !isDotGit(dir) && g.isGitDir(dir) {
-			pins = append(pins, g.pins.get(dir, func() []pin { return g.pinsOfRepository(dir, dir) })...)
-		}
+		pins = append(pins, g.pins.get(dir, func() []pin { return g.pinsOfDir(dir) })...)
+	}
+	return pins
+}
+
+// pinsOfDir returns none unless it is a working tree's top, or a git directory by itself.
+func (g *Guard) pinsOfDir(dir string) (pins []pin) {
+	if g.git && g.host.Kind(dir+"/.git") != Absent {
+		pins = g.pinsOfRepository(dir, dir+"/.git")
+	}
+	if g.git && !isDotGit(dir) && g.isGitDir(dir) {
+		pins = append(pins, g.pinsOfRepository(dir, dir)...)
 	}
 	return pins
 }

@@ -1,0 +1,26 @@
+package exportfs
+
+import (
+	"os"
+	"testing"
+)
+
+// BenchmarkPolicy makes, finds and removes a file six directories down, with no rules and with all.
+func BenchmarkPolicy(b *testing.B) {
+	const deep = "node_modules/a/node_modules/b/lib/src"
+	for _, name := range []string{"rw", "project"} {
+		b.Run(name, func(b *testing.B) {
+			g := newGuest(b)
+			top := map[string]uint64{"rw": g.rw, "project": g.project()}[name]
+			must(b, os.MkdirAll(g.path(name+"/"+deep), 0o755))
+			dir := g.walk(top, deep)
+			for b.Loop() {
+				file, handle := g.create(dir, "index.js")
+				g.expect(0, opRelease, file, u64(handle, 0, 0))
+				g.walk(dir, "index.js")
+				g.expect(0, opUnlink, dir, text("index.js"))
+				_, _ = g.send(opForget, file, u64(2))
+			}
+		})
+	}
+}
