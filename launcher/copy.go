@@ -53,7 +53,9 @@ func (c *Client) CopyOut(ctx context.Context, job Copy, maxBytes int64) error {
 		return err
 	}
 	to := filecopy.Target{Name: filecopy.NameOf(job.Guest), Limit: &filecopy.Amount{Files: maxCopiedFiles, Bytes: maxBytes}}
+	target := filepath.Join(destination, to.Name)
 	if to.Dir, err = openDir(destination); isNoDirectory(err) {
+		target = destination
 		to.Name, to.OnlyDirectory = filepath.Base(destination), filecopy.MeansDirectory(job.Host)
 		to.Dir, err = openDir(filepath.Dir(destination))
 	}
@@ -61,6 +63,10 @@ func (c *Client) CopyOut(ctx context.Context, job Copy, maxBytes int64) error {
 		return err
 	}
 	defer unix.Close(to.Dir)
+	if source, ok := job.Sandbox.mountIn(target); ok {
+		return fmt.Errorf("the sandbox mounts %s, and a copy over that would get round `agentvm review`; copy to a new directory", source)
+	}
+	to.Strays = func(file string) { job.Warn(fmt.Sprintf("skipped %q, a link that leads out of the copy", file)) }
 	return c.runCopier(ctx, job, []string{filecopy.Send, job.Guest}, func(_ io.Writer, stdout io.Reader) error {
 		return filecopy.Unpack(bufio.NewReaderSize(stdout, 64<<10), to)
 	})

@@ -53,6 +53,17 @@ func (s *Sandbox) mounts(dir string) bool {
 	})
 }
 
+// mountIn returns a directory that the sandbox mounts, at or below dir.
+func (s *Sandbox) mountIn(dir string) (string, bool) {
+	for _, source := range s.Mounts {
+		resolved, err := filepath.EvalSymlinks(source + "/.")
+		if filepath.IsAbs(source) && err == nil && policy.Within(dir, resolved) {
+			return source, true
+		}
+	}
+	return "", false
+}
+
 // openDir opens a resolved path, and fails if a link has got into it since.
 func openDir(dir string) (int, error) {
 	fd, err := unix.Openat2(unix.AT_FDCWD, dir, &unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})

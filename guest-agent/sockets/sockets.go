@@ -74,7 +74,7 @@ func (s *service) accept(ctx context.Context, client api.SocketClient) (api.None
 	if err != nil {
 		return api.None{}, errors.Join(err, stream.Close())
 	}
-	go api.Join(stream, conn)
+	go api.JoinSocket(stream, conn)
 	return api.None{}, nil
 }
 

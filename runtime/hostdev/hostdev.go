@@ -57,6 +57,16 @@ type Device struct {
 	// Group and Functions are a PCI device's IOMMU group, and all that it holds.
 	Group     int
 	Functions []Function
+	// Instance tells an input device from a later one with its number.
+	Instance string
+}
+
+// CheckSame fails if the number has gone to another input device since it was inspected.
+func (d Device) CheckSame() error {
+	if now, _ := d.sysfs(); now != d.Instance {
+		return errors.New("it has been unplugged")
+	}
+	return nil
 }
 
 var errNoWay = errors.New("a VM can be given only block devices, /dev/input/event* and /dev/vfio/GROUP")
@@ -73,7 +83,7 @@ func Inspect(path string, n Number) (Device, error) {
 	}
 	switch name, subsystem := filepath.Base(dir), linkName(dir+"/subsystem"); {
 	case subsystem == "input" && strings.HasPrefix(name, "event"):
-		d.Kind = api.InputDevice
+		d.Kind, d.Instance = api.InputDevice, dir
 	case subsystem == "vfio":
 		d.Kind = api.PCIDevice
 		d.Group, d.Functions, err = readGroup(name)

@@ -15,6 +15,7 @@ import (
 // pluggedDevice stays with the VM until that ends, for any of the pod's containers that is passed it.
 type pluggedDevice struct {
 	number   hostdev.Number
+	instance string
 	readOnly bool
 	// slots has one for each PCI function that is in, or else one.
 	slots []api.Slot
@@ -22,9 +23,11 @@ type pluggedDevice struct {
 }
 
 func (s *Sandbox) plug(d hostDevice) ([]api.Slot, error) {
-	i := slices.IndexFunc(s.plugged, func(p *pluggedDevice) bool { return p.number == d.host.Number && (d.readOnly() || !p.readOnly) })
+	i := slices.IndexFunc(s.plugged, func(p *pluggedDevice) bool {
+		return p.number == d.host.Number && p.instance == d.host.Instance && (d.readOnly() || !p.readOnly)
+	})
 	if i < 0 {
-		i, s.plugged = len(s.plugged), append(s.plugged, &pluggedDevice{number: d.host.Number, readOnly: d.readOnly()})
+		i, s.plugged = len(s.plugged), append(s.plugged, &pluggedDevice{number: d.host.Number, instance: d.host.Instance, readOnly: d.readOnly()})
 	}
 	p := s.plugged[i]
 	if len(p.slots) == 0 {
@@ -43,6 +46,9 @@ func (s *Sandbox) plug(d hostDevice) ([]api.Slot, error) {
 
 func (p *pluggedDevice) plugNext(vm *vmm.VM, d hostdev.Device) (api.Slot, error) {
 	if d.Kind == api.InputDevice {
+		if err := d.CheckSame(); err != nil {
+			return 0, err
+		}
 		return vm.PlugInput(d)
 	}
 	if d.Kind == api.PCIDevice {

@@ -2,7 +2,7 @@
 //
 // The guest listens in a socket's place. The host asks it for one client at a time, and
 // joins that to a connection of its own. So the guest names nothing and starts nothing,
-// and its bytes are copied without being parsed. Descriptors are not carried.
+// and of its bytes only their lengths are read. Descriptors are not carried.
 package sockets
 
 import (
@@ -12,6 +12,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/containerd/log"
 
@@ -82,7 +83,12 @@ func (f *Forwarder) serve(life, granted context.Context, socket api.Socket, targ
 			warn(err)
 			refuse(stream)
 			<-f.streams
-			return
+			// The guest may only be short of memory or descriptors.
+			select {
+			case <-time.After(time.Second):
+			case <-granted.Done():
+			}
+			continue
 		}
 		go func() {
 			defer func() { <-f.streams }()
@@ -93,7 +99,7 @@ func (f *Forwarder) serve(life, granted context.Context, socket api.Socket, targ
 				return
 			}
 			defer context.AfterFunc(granted, func() { conn.Close() })()
-			api.Join(stream, conn)
+			api.JoinSocket(stream, conn)
 		}()
 	}
 }

@@ -77,6 +77,28 @@ func TestHostileStreams(t *testing.T) {
 	}
 }
 
+func TestACutStreamKeepsTheOldFile(t *testing.T) {
+	parent := t.TempDir()
+	dir, err := os.Open(parent)
+	if err := errors.Join(err, os.WriteFile(parent+"/file", []byte("kept"), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+	defer dir.Close()
+	err = Unpack(bytes.NewReader(stream(tar.Header{Name: ".", Size: 4096})[:1024]), Target{Dir: int(dir.Fd()), Name: "file"})
+	got, _ := os.ReadFile(parent + "/file")
+	if left, _ := os.ReadDir(parent); err == nil || string(got) != "kept" || len(left) != 1 {
+		t.Errorf("got %v, %q and %v", err, got, left)
+	}
+}
+
+func TestLinksThatLeadOut(t *testing.T) {
+	for target, want := range map[string]bool{"x": false, "./../b/x": false, "..": false, "../..": true, "/x": true, "up/..": true} {
+		if got := leadsOut("a/link", target); got != want {
+			t.Errorf("%s: got %v", target, got)
+		}
+	}
+}
+
 func FuzzUnpack(f *testing.F) {
 	for _, data := range hostile {
 		f.Add(data)

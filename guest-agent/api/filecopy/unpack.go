@@ -2,12 +2,14 @@ package filecopy
 
 import (
 	"archive/tar"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,6 +25,9 @@ type Target struct {
 	Owner *Owner
 	// Limit, if set, is the most that is taken.
 	Limit *Amount
+	// Strays, if set, hears of the links that lead out of the copy, which are then left out.
+	// A later copy to the same place would be steered by one.
+	Strays func(file string)
 }
 
 // Owner is a user and a group.
@@ -55,7 +60,9 @@ func Unpack(r io.Reader, to Target) error {
 			return at(header.Name, err)
 		}
 		total.Files, total.Bytes, allowance.N = total.Files+1, total.Bytes+header.Size, header.Size
-		if err := to.put(header, in); err != nil {
+		if to.Strays != nil && header.Typeflag == tar.TypeSymlink && leadsOut(header.Name, header.Linkname) {
+			to.Strays(header.Name)
+		} else if err := to.put(header, in); err != nil {
 			return at(header.Name, err)
 		}
 	}
@@ -70,12 +77,27 @@ func (to Target) admit(h *tar.Header, before Amount) error {
 		return errSpecial
 	case top && h.Typeflag != tar.TypeDir && (to.OnlyDirectory || to.Name == "."):
 		return errors.New("the source is no directory, and the destination names one")
+	case top && h.Typeflag == tar.TypeSymlink && to.Strays != nil:
+		return fmt.Errorf("it is a link to %q; copy that instead", h.Linkname)
 	case h.Size < 0 || to.Limit != nil && h.Size > to.Limit.Bytes-before.Bytes:
 		return ErrTooManyBytes
 	case to.Limit != nil && before.Files == to.Limit.Files:
 		return fmt.Errorf("the copy has more than %d files", before.Files)
 	}
 	return nil
+}
+
+// leadsOut allows .. only at the start of a link's target, where no other link comes before it.
+func leadsOut(link, target string) bool {
+	up, down := strings.Count(link, "/"), false
+	for name := range strings.SplitSeq(target, "/") {
+		if name != ".." {
+			down = down || name != "."
+		} else if up--; up < 0 || down {
+			return true
+		}
+	}
+	return path.IsAbs(target)
 }
 
 func (to Target) put(h *tar.Header, contents io.Reader) error {
@@ -93,22 +115,25 @@ func (to Target) put(h *tar.Header, contents io.Reader) error {
 		if h.Typeflag != tar.TypeReg {
 			return unix.EBUSY
 		}
-		return writeFile(dir, name, unix.O_TRUNC, mode, contents)
+		return writeFile(dir, name, 0, mode, contents)
 	}
-	// What has the name is never written through: it may be a link of either kind.
-	if err := unix.Unlinkat(dir, name, 0); err != nil && !errors.Is(err, unix.ENOENT) {
-		return err
-	}
+	// What has the name may be a link of either kind, and must outlast a copy that fails.
+	draft := ".agentvm-cp-" + rand.Text()
 	if h.Typeflag == tar.TypeReg {
-		err = writeFile(dir, name, unix.O_CREAT|unix.O_EXCL, mode, contents)
+		err = writeFile(dir, draft, unix.O_CREAT|unix.O_EXCL, mode, contents)
 	} else {
-		err = unix.Symlinkat(h.Linkname, dir, name)
+		err = unix.Symlinkat(h.Linkname, dir, draft)
+	}
+	if times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: h.ModTime.Unix()}}; err == nil {
+		err = errors.Join(unix.UtimesNanoAt(dir, draft, times, unix.AT_SYMLINK_NOFOLLOW), to.own(dir, draft))
+	}
+	if err == nil {
+		err = unix.Renameat(dir, draft, dir, name)
 	}
 	if err != nil {
-		return err
+		_ = unix.Unlinkat(dir, draft, 0) // it may never have been made
 	}
-	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: h.ModTime.Unix()}}
-	return errors.Join(unix.UtimesNanoAt(dir, name, times, unix.AT_SYMLINK_NOFOLLOW), to.own(dir, name))
+	return err
 }
 
 // isMounted finds a file that is a volume by itself. From outside the container's
@@ -139,7 +164,11 @@ func writeFile(dir int, name string, flags int, mode uint32, contents io.Reader)
 		return err
 	}
 	f := os.NewFile(uintptr(fd), name)
-	_, err = io.Copy(f, contents)
+	// It is cut only afterwards, since a mounted file can be its own source.
+	size, err := io.Copy(f, contents)
+	if err == nil && flags&unix.O_CREAT == 0 {
+		err = f.Truncate(size)
+	}
 	return errors.Join(err, f.Close())
 }
 

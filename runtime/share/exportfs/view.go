@@ -83,16 +83,36 @@ func (s *Server) MayList(id uint64) bool {
 	return true
 }
 
-// Hides reports whether a name is denied, or the server's own.
+// Hides reports whether what the host does to a name is nothing to the guest: it may be
+// denied, or the guest has its own version, or it is the server's own.
 func (s *Server) Hides(at Entry) (hidden bool) {
 	s.session.RLock()
 	defer s.session.RUnlock()
-	s.fs.withNode(at.Dir, func(dir *node, fd int) error {
+	e := s.exportOf(at.Dir)
+	if e == nil || e.rules.Load() == nil {
+		return false
+	}
+	if !s.fs.withNode(at.Dir, func(dir *node, fd int) error {
 		spot, err := spotAt(dir, fd, at.Name)
-		hidden = err == nil && spot.rules != nil && (spot.isDenied(spot.path) || strings.HasPrefix(at.Name, held.DraftPrefix))
-		return nil
-	})
+		hidden = err == nil && (spot.isDenied(spot.path) || spot.state != held.Untouched || strings.HasPrefix(at.Name, held.DraftPrefix))
+		return err
+	}).Ok() {
+		return !e.rules.Load().deny.IsEmpty()
+	}
 	return hidden
+}
+
+// InOneExport reports whether two nodes are.
+func (s *Server) InOneExport(a, b uint64) bool { return s.exportOf(a) == s.exportOf(b) }
+
+func (s *Server) exportOf(id uint64) *export {
+	t := s.fs.nodes
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byID[id]; n != nil {
+		return n.export
+	}
+	return nil
 }
 
 // Lookup is the guest's request of that name. The guest or Forget must take the node back.

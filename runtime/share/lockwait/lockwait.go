@@ -54,8 +54,13 @@ func (w *Waiters) Handle(request, reply [][]byte) (int, <-chan struct{}) {
 	switch wire.ReadHeader(request).Opcode {
 	case wire.SetLkW:
 		return w.lock(wire.Read(make([]byte, requestBytes), request), reply)
-	case wire.SetLk, wire.Release:
+	case wire.SetLk:
 		defer w.wake()
+	case wire.Release:
+		const releaseFlags = wire.HeaderBytes + 12
+		if start := wire.Read(make([]byte, releaseFlags+1), request); len(start) > releaseFlags && start[releaseFlags]&fuse.FUSE_RELEASE_FLOCK_UNLOCK != 0 {
+			defer w.wake()
+		}
 	default:
 	}
 	return w.next(request, reply), nil

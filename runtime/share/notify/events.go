@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/runtime/share/exportfs"
 )
 
 // maxQueued is what Linux allows an inotify queue by default.
@@ -50,10 +51,10 @@ func (q *queue) add(e event) {
 }
 
 // arrive completes the move that has the cookie, or adds one from elsewhere.
-func (q *queue) arrive(to entry, isDir bool, cookie uint32) {
+func (q *queue) arrive(to entry, isDir bool, cookie uint32, files *exportfs.Server) {
 	const lookBack = 16
 	for i := len(q.events) - 1; i >= max(len(q.events)-lookBack, 0); i-- {
-		if e := &q.events[i]; e.cookie == cookie && e.to == elsewhere {
+		if e := &q.events[i]; e.cookie == cookie && e.to == elsewhere && files.InOneExport(e.at.Dir, to.Dir) {
 			e.to = to
 			return
 		}
@@ -111,7 +112,7 @@ func (r *Relay) take(descriptor int32, mask, cookie uint32, name string) {
 		} else if kind == unix.IN_MOVED_FROM {
 			r.queue.add(event{change: api.FileMoved, isDir: isDir, at: at, to: elsewhere, cookie: cookie})
 		} else if kind == unix.IN_MOVED_TO {
-			r.queue.arrive(at, isDir, cookie)
+			r.queue.arrive(at, isDir, cookie, r.files)
 		}
 	}
 }

@@ -30,7 +30,8 @@ func (r *Relay) changedBy(h wire.Header, request [][]byte) []entry {
 	case wire.SetAttr, wire.Write, wire.SetXAttr, wire.RemoveXAttr, wire.Fallocate:
 		return r.entriesOf(h.Node)
 	case wire.Release:
-		if readBody(request).word(1)&unix.O_ACCMODE != unix.O_RDONLY {
+		// The handle 0 is a replay's.
+		if b := readBody(request); b.word(0) != 0 && b.word(1)&unix.O_ACCMODE != unix.O_RDONLY {
 			return r.entriesOf(h.Node)
 		}
 	case wire.CopyFileRange:

@@ -53,7 +53,7 @@ func (r *Relay) interests(watched []uint64) map[uint64]interest {
 			continue
 		}
 		if i := wanted[id]; isDir || at.Dir == fuse.FUSE_ROOT_ID {
-			i.whole = !isDir || r.byNode[id].whole || r.files.MayList(id)
+			i.whole = !isDir || r.byNode[id].whole || !r.files.Hides(at) && r.files.MayList(id)
 			wanted[id] = i
 		}
 		if i := wanted[at.Dir]; at.Dir != fuse.FUSE_ROOT_ID {
