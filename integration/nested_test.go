@@ -74,6 +74,11 @@ func TestConformanceNestedHost(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			begin(t)
 			console := bootNestedHost(t, c.kernelArgs, c.tests)
+			// QEMU 7.2's SVM can crash the host's kernel, which then faults on a GS base of zero.
+			if strings.Contains(console, "Kernel panic") && !strings.Contains(console, "--- FAIL") {
+				t.Log("the emulated host's own kernel crashed, so it is booted once more")
+				console = bootNestedHost(t, c.kernelArgs, c.tests)
+			}
 			wanted := []string{"accelerator: kvm", "\nPASS"}
 			for _, test := range c.passes {
 				wanted = append(wanted, "--- PASS: "+test+" ")

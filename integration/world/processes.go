@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/opencontainers/cgroups/systemd"
 )
 
 // Process is a process in the world.
@@ -110,5 +112,9 @@ func (w *World) Leftovers() []string {
 
 // cgroups returns those in which containers are put.
 func (w *World) cgroups() []string {
+	// Elsewhere those could only be of another world that is running.
+	if !systemd.IsRunningSystemd() {
+		return CgroupsBelow(w.Namespace)
+	}
 	return slices.Concat(CgroupsBelow(w.Namespace), CgroupsBelow("system.slice/nerdctl-*"), CgroupsBelow("system.slice/cri-containerd-*"))
 }
