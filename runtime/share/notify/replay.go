@@ -43,12 +43,7 @@ func (r *Relay) replayOne(p *replay) error {
 	if p.at.Name == "" {
 		p.at, _, _ = r.files.EntryOf(p.at.Dir) // without one there is no path either
 	}
-	for _, at := range []*entry{&p.at, &p.to} {
-		if r.files.Hides(*at) {
-			*at = elsewhere
-		}
-	}
-	if p.at == elsewhere && p.ended == 0 && (p.change != api.FileMoved || p.to == elsewhere) {
+	if !r.redact(&p.event) {
 		return nil
 	}
 	path, ok := r.files.PathOf(p.at)
@@ -84,6 +79,16 @@ func (r *Relay) replayOne(p *replay) error {
 		}
 	}
 	return err
+}
+
+// redact takes the hidden names out of an event, and reports whether anything is left to tell.
+func (r *Relay) redact(e *event) bool {
+	for _, at := range []*entry{&e.at, &e.to} {
+		if r.files.Hides(*at) {
+			*at = elsewhere
+		}
+	}
+	return e.at != elsewhere || e.ended != 0 || e.change == api.FileMoved && e.to != elsewhere
 }
 
 // vanished is where the agent finds a directory that has no name any more.
