@@ -67,9 +67,7 @@ func statAt(dir int, name string) (st unix.Statx_t, err error) {
 
 // openBeneath returns an O_PATH descriptor for a path in the export, with no link followed.
 func (e *export) openBeneath(file string) (int, error) {
-	return unix.Openat2(e.root.fd, "."+file, &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
-	})
+	return held.OpenBeneath(e.root.fd, "."+file, unix.O_PATH)
 }
 
 // visitor is given an entry's path below the walk's start, its directory and name, and its attributes.

@@ -31,7 +31,7 @@ type Version struct {
 
 // readVersion follows no link at all.
 func readVersion(dir *os.File, name string) (v Version, err error) {
-	fd, err := beneath(int(dir.Fd()), name, unix.O_PATH)
+	fd, err := OpenBeneath(int(dir.Fd()), name, unix.O_PATH)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return v, nil
 	} else if err != nil {
@@ -175,7 +175,7 @@ func (c Change) Apply() error {
 
 // openDir makes a directory again that the user has removed, to whom it looked empty.
 func openDir(top int, dir string) (int, error) {
-	fd, err := beneath(top, "."+dir, unix.O_PATH|unix.O_DIRECTORY)
+	fd, err := OpenBeneath(top, "."+dir, unix.O_PATH|unix.O_DIRECTORY)
 	if !errors.Is(err, unix.ENOENT) || dir == "/" {
 		return fd, err
 	}
@@ -188,7 +188,7 @@ func openDir(top int, dir string) (int, error) {
 	if err := errors.Join(unix.Fstat(parent, &owner), unix.Mkdirat(parent, path.Base(dir), 0o777)); err != nil {
 		return -1, err
 	}
-	if fd, err = beneath(parent, path.Base(dir), unix.O_PATH|unix.O_DIRECTORY); err == nil {
+	if fd, err = OpenBeneath(parent, path.Base(dir), unix.O_PATH|unix.O_DIRECTORY); err == nil {
 		_ = unix.Fchownat(fd, "", int(owner.Uid), int(owner.Gid), unix.AT_EMPTY_PATH) // as for a file
 	}
 	return fd, err

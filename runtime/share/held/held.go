@@ -64,8 +64,8 @@ func PathOf(name string) (file string) {
 	return file
 }
 
-// beneath follows no link. The tree is its project's owner's, and root may be the one who reviews it.
-func beneath(dir int, name string, flags uint64) (int, error) {
+// OpenBeneath follows no link. A tree is its project's owner's, and root may be the one who reviews it.
+func OpenBeneath(dir int, name string, flags uint64) (int, error) {
 	return unix.Openat2(dir, name, &unix.OpenHow{Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
 }
 
@@ -73,7 +73,7 @@ func (t *Tree) has(name string, flags uint64) bool {
 	if t == nil {
 		return false
 	}
-	fd, err := beneath(t.FD(), name, unix.O_PATH|flags)
+	fd, err := OpenBeneath(t.FD(), name, unix.O_PATH|flags)
 	return err == nil && unix.Close(fd) == nil
 }
 
@@ -97,7 +97,7 @@ func (t *Tree) List(dir string) (states map[string]State, below []string, err er
 	if !t.HasBelow(dir) {
 		return nil, nil, nil
 	}
-	fd, err := beneath(t.FD(), container(dir), unix.O_RDONLY|unix.O_DIRECTORY)
+	fd, err := OpenBeneath(t.FD(), container(dir), unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -165,7 +165,7 @@ func (t *Tree) Clear(file string) error {
 }
 
 func (t *Tree) unlink(name string, flags int) error {
-	dir, err := beneath(t.FD(), path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
+	dir, err := OpenBeneath(t.FD(), path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
 	if err == nil {
 		defer unix.Close(dir)
 		err = unix.Unlinkat(dir, path.Base(name), flags)

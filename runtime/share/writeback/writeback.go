@@ -77,20 +77,14 @@ func (g *Guard) Classify(file string, kind Kind) Class {
 	if g == nil || kind == Dir {
 		return Class{}
 	}
-	// A link in the place of a directory above a pattern would lead to files that it does not cover.
-	lower, inContainer := topName+strings.ToLower(file), g.destination+file
-	if s, ok := g.bundled.Find("/", lower); ok {
-		return Class{By: s.Name}
-	} else if s, ok := g.bundled.Ahead("/", lower); ok && kind == Link {
+	if s, ok := match(g.bundled, "/", topName+strings.ToLower(file), kind); ok {
 		return Class{By: s.Name}
 	}
 	own := g.own
 	if inPackage(file) {
 		own = g.inPackages
 	}
-	if s, ok := own.Find(g.destination, inContainer); ok {
-		return Class{By: s.Value}
-	} else if s, ok := own.Ahead(g.destination, inContainer); ok && kind == Link {
+	if s, ok := match(own, g.destination, g.destination+file, kind); ok {
 		return Class{By: s.Value}
 	}
 	onHost, class := g.top+file, Class{}
@@ -105,6 +99,14 @@ func (g *Guard) Classify(file string, kind Kind) Class {
 		}
 	}
 	return class
+}
+
+// match also covers a link in the place of a directory above a pattern, which would lead round it.
+func match(set *policy.PathSet, volume, file string, kind Kind) (policy.Setting, bool) {
+	if s, ok := set.Find(volume, file); ok || kind != Link {
+		return s, ok
+	}
+	return set.Ahead(volume, file)
 }
 
 // stricter returns a class that lets through only what both do.
