@@ -18,6 +18,7 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/guest-agent/boot"
 	"github.com/agentvm/agentvm/guest-agent/containers"
+	"github.com/agentvm/agentvm/guest-agent/listeners"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 	"github.com/agentvm/agentvm/guest-agent/streams"
 )
@@ -42,6 +43,17 @@ func run() error {
 	if err != nil {
 		return err
 	}
+	watcher, err := listeners.Watch()
+	if err != nil {
+		return err
+	}
+	children := reaper.Start()
+	if err := boot.AwaitSandbox(port, func() error { return nil }); err != nil {
+		return err
+	}
+	if err := boot.MountShare(); err != nil {
+		return err
+	}
 	session, err := yamux.Server(port, api.SessionConfig())
 	if err != nil {
 		return err
@@ -51,8 +63,8 @@ func run() error {
 		return err
 	}
 	accepted := streams.Accept(session)
-	tasks := containers.NewService(reaper.Start(), accepted)
+	tasks := containers.NewService(children, accepted)
 	server.Register(api.TaskService, tasks.Methods())
-	server.Register(api.SandboxService, sandboxMethods(accepted, tasks))
+	server.Register(api.SandboxService, sandboxMethods(accepted, tasks, watcher))
 	return errors.Join(errors.New("the host hung up"), server.Serve(context.Background(), accepted.Listener()))
 }

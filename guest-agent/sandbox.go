@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/containerd/ttrpc"
@@ -20,15 +19,13 @@ import (
 )
 
 // sandboxMethods returns the table of [api.SandboxService].
-func sandboxMethods(accepted *streams.Table, tasks *containers.Service) map[string]ttrpc.Method {
+func sandboxMethods(accepted *streams.Table, tasks *containers.Service, watcher *listeners.Watcher) map[string]ttrpc.Method {
 	var (
-		table   = map[string]ttrpc.Method{}
-		eth0    network.Network
-		watcher = sync.OnceValues(listeners.Watch)
+		table = map[string]ttrpc.Method{}
+		eth0  network.Network
 	)
 	api.SetUp.Serve(table, func(_ context.Context, s api.Sandbox) (api.None, error) {
-		_, err := watcher()
-		return api.None{}, errors.Join(err, boot.MountShare(), eth0.SetUp(s))
+		return api.None{}, eth0.SetUp(s)
 	})
 	api.SetAddressing.Serve(table, func(_ context.Context, a api.Addressing) (api.None, error) {
 		return api.None{}, eth0.SetAddressing(a)
@@ -37,13 +34,7 @@ func sandboxMethods(accepted *streams.Table, tasks *containers.Service) map[stri
 	api.SetTrust.Serve(table, tasks.SetTrust)
 	api.SetCPUs.Serve(table, func(_ context.Context, n int) (api.None, error) { return api.None{}, boot.SetCPUs(n) })
 	api.StepClock.Serve(table, func(_ context.Context, by time.Duration) (time.Time, error) { return boot.StepClock(by) })
-	api.AwaitListeners.Serve(table, func(ctx context.Context, known uint64) (api.Listeners, error) {
-		w, err := watcher()
-		if err != nil {
-			return api.Listeners{}, err
-		}
-		return w.Await(ctx, known)
-	})
+	api.AwaitListeners.Serve(table, watcher.Await)
 	api.Dial.Serve(table, func(ctx context.Context, c api.Connection) (api.None, error) {
 		stream, err := accepted.Take(ctx, c.Stream)
 		if err != nil {

@@ -119,12 +119,18 @@ func matching(pattern, what string) func(string) (string, error) {
 	}
 }
 
-func parseSwitch(s string) (string, error) {
+// ParseBool parses true or false.
+func ParseBool(s string) (bool, error) {
 	value, err := strconv.ParseBool(s)
 	if err != nil {
-		return "", fmt.Errorf("%.40q is not true or false", s)
+		return false, fmt.Errorf("%.40q is not true or false", s)
 	}
-	return strconv.FormatBool(value), nil
+	return value, nil
+}
+
+func parseSwitch(s string) (string, error) {
+	value, err := ParseBool(s)
+	return strconv.FormatBool(value), err
 }
 
 func parseClass(s string) (Class, error) {

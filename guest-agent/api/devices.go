@@ -19,6 +19,9 @@ const (
 // Slot numbers the PCIe root ports into which devices are plugged.
 type Slot int
 
+// ShareSlot takes the file server's device, and comes after any that a host's device can get.
+const ShareSlot Slot = 32
+
 // Address returns the port's device and function on the root bus. Those below are QEMU's to give out.
 func (s Slot) Address() string { return fmt.Sprintf("%02x.%d", 0x10+int(s)/8, s%8) }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/guest-agent/devices"
 )
 
 // maxOpenFiles is the limit of a container whose spec sets none.
@@ -48,8 +49,13 @@ func leaveInitramfsRoot() error {
 	return errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/"))
 }
 
-// MountShare mounts the file server's root.
-func MountShare() error { return Mount(api.ShareTag, api.ShareDir, "virtiofs", 0, "") }
+// MountShare mounts the file server's root, whose device the host has plugged in.
+func MountShare() error {
+	if err := devices.Settle(api.ShareSlot); err != nil {
+		return fmt.Errorf("find the share's device: %w", err)
+	}
+	return Mount(api.ShareTag, api.ShareDir, "virtiofs", 0, "")
+}
 
 // Mount makes the directory target, and mounts on it.
 func Mount(source, target, fstype string, flags uintptr, data string) error {

@@ -64,7 +64,7 @@ func find(d api.Device) (nodes []specs.LinuxDevice, ready bool) {
 	}
 	if d.Kind == api.PCIDevice {
 		// It has no nodes if the kernel has no driver for it.
-		ready = settle(d.Slot) == nil
+		ready = Settle(d.Slot) == nil
 		return nodesBelow(dir), ready
 	}
 	nodes = slices.DeleteFunc(nodesBelow(dir), func(n specs.LinuxDevice) bool {

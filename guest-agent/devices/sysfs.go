@@ -23,9 +23,9 @@ func plugged(slot api.Slot) (string, bool) {
 	return dirs[0], true
 }
 
-// settle returns when the kernel has offered the device in a slot to its drivers.
+// Settle returns when the kernel has offered the device in a slot to its drivers.
 // A rescan takes the lock that hot-plug holds until then.
-func settle(slot api.Slot) error { return os.WriteFile(portDir(slot)+"/rescan", []byte("1"), 0) }
+func Settle(slot api.Slot) error { return os.WriteFile(portDir(slot)+"/rescan", []byte("1"), 0) }
 
 // nodesBelow returns the nodes that drivers have made for a device, each before its children.
 func nodesBelow(dir string) (nodes []specs.LinuxDevice) {

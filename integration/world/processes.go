@@ -35,13 +35,22 @@ func (p Process) Field(file, name string) string {
 	return strings.Join(strings.Fields(match[1]), " ")
 }
 
-// GuestMemoryFiles returns the files that hold a QEMU's guest: its boot memory, then the rest.
+var guestMemoryFile = regexp.MustCompile(`^/memfd:(guest-memory|memory-backend)`)
+
+func inode(path string) uint64 {
+	var st syscall.Stat_t
+	_ = syscall.Stat(path, &st) // its process may have ended
+	return st.Ino
+}
+
+// GuestMemoryFiles returns the files that hold a QEMU's guest.
 func (p Process) GuestMemoryFiles() []string {
 	var files []string
+	seen := map[uint64]bool{}
 	for fd := range 64 {
 		path := fmt.Sprintf("/proc/%d/fd/%d", p.Pid, fd)
-		if target, _ := os.Readlink(path); strings.HasPrefix(target, "/memfd:memory-backend") {
-			files = append(files, path)
+		if target, _ := os.Readlink(path); guestMemoryFile.MatchString(target) && !seen[inode(path)] {
+			files, seen[inode(path)] = append(files, path), true
 		}
 	}
 	return files

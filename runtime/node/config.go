@@ -47,6 +47,9 @@ type Config struct {
 	QEMU, Kernel, Image string
 	// Modules are loaded into the guest's kernel, in this order.
 	Modules []string
+	// Templates says whether guests start as copies of one that has booted, which TemplateDir keeps.
+	Templates   bool
+	TemplateDir string
 	// HeldDir keeps the changes to projects that wait for review.
 	HeldDir string
 	Audit   audit.Config
@@ -77,6 +80,8 @@ func Parse(path string, data []byte) (Config, error) {
 		Resources:   policy.Resources{CPUs: 1, Memory: 2 * policy.GiB},
 		BootTimeout: policy.Duration(45 * time.Second),
 		DiskSize:    64 * policy.GiB,
+		Templates:   true,
+		TemplateDir: "/var/cache/agentvm/templates",
 		HeldDir:     "/var/lib/agentvm/held",
 		Audit:       audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB},
 	}.With(path, data)
@@ -96,6 +101,8 @@ func (c Config) With(name string, data []byte) (Config, error) {
 		into("vm.kernel", &c.Kernel, parsePath),
 		into("vm.image", &c.Image, parsePath),
 		each("vm.modules", &c.Modules, parsePath),
+		into("templates.enabled", &c.Templates, policy.ParseBool),
+		into("templates.dir", &c.TemplateDir, parsePath),
 		into("held.dir", &c.HeldDir, parsePath),
 		into("audit.dir", &c.Audit.Dir, parsePath),
 		into("audit.run_size", &c.Audit.RunSize, policy.ParseSpace),

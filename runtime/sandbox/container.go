@@ -114,6 +114,7 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	}
 	c.Streams, err = c.Init.Create(ctx, inGuest, streams)
 	c.inGuest = err == nil
+	c.sandbox.timeline.step("create")
 	return err
 }
 
@@ -122,7 +123,11 @@ func (c *Container) Start(ctx context.Context) error {
 	if err := c.sandbox.network.refresh(c.sandbox.life); err != nil {
 		return c.sandbox.Explain(err)
 	}
-	return c.sandbox.Explain(c.Init.Start(ctx))
+	if err := c.Init.Start(ctx); err != nil {
+		return c.sandbox.Explain(err)
+	}
+	c.sandbox.timeline.end(ctx, "start")
+	return nil
 }
 
 // Update changes the container's limits, and the VM's size with them.

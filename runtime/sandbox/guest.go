@@ -21,6 +21,15 @@ func (s *Sandbox) untilBootDeadline(ctx context.Context) (context.Context, conte
 
 // awaitGuest waits for the guest to come up, and prepares it.
 func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
+	select {
+	case <-s.vmStarted:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if s.vm == nil {
+		return guest.ErrLost
+	}
+	caller := ctx
 	ctx, cancel := s.untilBootDeadline(ctx)
 	defer cancel()
 	_, err := guest.Await(ctx, s.agent, api.SetUp, settings)
@@ -28,12 +37,16 @@ func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
 		err = s.agent.SyncClock(ctx)
 	}
 	if err != nil {
+		if caller.Err() == nil && (ctx.Err() != nil || errors.Is(err, guest.ErrLost)) {
+			_ = s.vm.Disown() // the next start finds out again
+		}
 		if !errors.Is(err, guest.ErrLost) {
 			s.Fail(errors.Join(err, s.vm.Console()))
 		}
 		return err
 	}
 	s.up = true
+	s.timeline.step("guest")
 	s.parts.Go(s.joinShareToAgent)
 	s.every(clockInterval, func() { _ = s.agent.SyncClock(s.life) }) // the next round tries again
 	return nil

@@ -6,12 +6,11 @@
 //	 │        │ then waits for the guest                    │
 //	 └────────┴── any part ends ────────────────────────────┘
 //
-// The guest boots while the hooks set up the network. No part is restarted: when
+// The VM starts while the hooks set up the network. No part is restarted: when
 // one ends, all do.
 package sandbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +32,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/secrets"
 	"github.com/agentvm/agentvm/runtime/share"
 	"github.com/agentvm/agentvm/runtime/sockets"
+	"github.com/agentvm/agentvm/runtime/template"
 	"github.com/agentvm/agentvm/runtime/vmm"
 )
 
@@ -68,9 +68,12 @@ type Sandbox struct {
 	// parts counts what is running, each of which stops when life ends.
 	parts sync.WaitGroup
 
-	vm    *vmm.VM
-	share *share.Server
-	agent *guest.Agent
+	// vm is set, unless it failed to start, when vmStarted is closed.
+	vm        *vmm.VM
+	vmStarted chan struct{}
+	timeline  timeline
+	share     *share.Server
+	agent     *guest.Agent
 
 	// link is the gateway's end of the guest's network card. The first container
 	// brings the network namespace, and then the gateway takes it.
@@ -98,7 +101,8 @@ type Sandbox struct {
 
 // Boot starts a VM for the pod whose first container is b, and does not wait for it.
 func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, error) {
-	s := &Sandbox{node: config, annotations: b.Spec.Annotations, writable: writableTrees{}, inPod: b.InPod()}
+	s := &Sandbox{node: config, annotations: b.Spec.Annotations, writable: writableTrees{}, inPod: b.InPod(), vmStarted: make(chan struct{})}
+	s.timeline.begin()
 	s.mirrors.problems, s.secretGuard.shown = map[*secrets.Mirror]string{}, map[place]showing{}
 	s.nameGuard = nameGuard{believed: map[place]string{}, writable: map[place]string{}}
 	if b.Pod() != b.ID {
@@ -146,14 +150,14 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 }
 
 func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {
-	var shareSocket *os.File
-	defer func() { fdpass.Close(shareSocket, vm.Share, vm.Network, vm.Control) }()
-	if s.link, vm.Network, err = fdpass.Pair(); err != nil {
+	shareSocket, err := s.makeSockets(&vm)
+	defer shareSocket.Close()
+	if err != nil {
+		fdpass.Close(vm.Share, vm.Network, vm.Control)
 		return err
 	}
-	if shareSocket, vm.Share, err = fdpass.Pair(); err != nil {
-		return err
-	}
+	s.timeline.step("policy")
+	s.parts.Go(func() { s.startVM(vm) })
 	reports, err := s.receiveDecisions()
 	if err == nil {
 		s.share, err = share.Start(ctx, shareSocket, reports)
@@ -162,30 +166,49 @@ func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {
 		return err
 	}
 	s.supervise(s.share.Done(), s.share.Err, s.share.Finish)
+	return nil
+}
 
+// makeSockets gives QEMU its ends, and returns the file server's.
+func (s *Sandbox) makeSockets(vm *vmm.Config) (shareSocket *os.File, err error) {
+	if s.link, vm.Network, err = fdpass.Pair(); err != nil {
+		return nil, err
+	}
 	control, theirs, err := fdpass.ConnPair()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	vm.Control = theirs
+	if err := guest.Greet(control, vm.Resources.CPUs); err != nil {
+		return nil, errors.Join(err, control.Close())
+	}
 	if s.agent, err = guest.Connect(control); err != nil {
-		return err
+		return nil, err
 	}
 	s.parts.Go(func() {
 		<-s.life.Done()
 		s.agent.Close()
 	})
+	shareSocket, vm.Share, err = fdpass.Pair()
+	return shareSocket, err
+}
 
-	ctx, cancel := s.untilBootDeadline(ctx)
+// startVM takes QEMU's ends of the sockets.
+func (s *Sandbox) startVM(config vmm.Config) {
+	defer close(s.vmStarted)
+	defer fdpass.Close(config.Share, config.Network, config.Control)
+	if config.Step = s.timeline.step; s.node.Templates {
+		config.Templates = template.Store(s.node.TemplateDir)
+	}
+	ctx, cancel := s.untilBootDeadline(s.life)
 	defer cancel()
-	// QEMU would wait for ever for a file server that has died.
-	defer context.AfterFunc(s.life, cancel)()
-	if s.vm, err = vmm.Start(ctx, vm); err != nil {
-		return cmp.Or(context.Cause(s.life), err)
+	var err error
+	if s.vm, err = vmm.Start(ctx, config); err != nil {
+		s.Fail(err)
+		return
 	}
 	// The connection ends with QEMU too.
 	s.supervise(s.agent.Done(), func() error { return s.vm.Explain(s.agent.Err()) }, s.vm.Stop)
-	return nil
 }
 
 // supervise ties a part's life to the sandbox's.
@@ -218,6 +241,9 @@ func (s *Sandbox) every(interval time.Duration, f func()) {
 
 // Fail stops the sandbox, and logs why.
 func (s *Sandbox) Fail(cause error) {
+	if s.life.Err() != nil {
+		return
+	}
 	if s.end(cause); errors.Is(context.Cause(s.life), cause) {
 		log.G(s.life).WithError(cause).Error("the sandbox has failed")
 	}

@@ -3,6 +3,7 @@ package vmm
 import (
 	"fmt"
 
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/node"
 )
 
@@ -18,14 +19,27 @@ func (c Config) machineArgs() []string {
 	return append(args, "-accel", "kvm", "-cpu", "host,-vmx,-svm,pmu=off")
 }
 
-// kernelArgs skips probes for hardware that the machine lacks. A reboot is a
+// archKernelArgs skips probes for hardware that the machine lacks. A reboot is a
 // triple fault, which needs no device.
-func (c Config) kernelArgs() string {
-	args := "console=ttyS0 reboot=t no_timer_check tsc=reliable pci=lastbus=0"
-	if c.Accelerator == node.TCG {
-		// An emulated guest reads the host's counter and nothing tells it the rate.
-		// Its own measurement fails on a busy host, and its clock then races.
-		args += fmt.Sprintf(" tsc_early_khz=%d", tscKHz())
+const archKernelArgs = "console=ttyS0 reboot=t no_timer_check tsc=reliable pci=lastbus=0"
+
+// clockArgs tells an emulated guest the rate of the host's counter, which it reads.
+// Its own measurement fails on a busy host, and its clock then races.
+func (c Config) clockArgs() string {
+	if c.Accelerator != node.TCG {
+		return ""
 	}
-	return args
+	return fmt.Sprintf(" tsc_early_khz=%d", tscKHz())
+}
+
+const (
+	// QEMU puts the image just below the firmware's tables, at the top of memory.
+	firmwareBytes = 160 << 10
+	hugePage      = 2 * policy.MiB
+)
+
+// banksFor expects the descriptors in whole huge pages below the image. The guest tells whether they are.
+func banksFor(boot, image policy.Size) banks {
+	above, descriptors := min(image+firmwareBytes, boot/2).RoundUp(hugePage), boot/64
+	return banks{boot - descriptors - above, descriptors, above}
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/runtime/hostdev"
 )
 
 // The descriptors that QEMU inherits.
@@ -15,38 +16,51 @@ const (
 	controlFD
 	shareFD
 	networkFD
+	firstBankFD
 )
 
 // args returns QEMU's command line. Only numbers and constants go into options:
 // sockets are descriptors, and the guest's files have fixed names in the jail.
-func (c Config) args() []string {
+func (m machine) args(commonDescriptors bool) []string {
 	return slices.Concat([]string{
-		c.Files.QEMU,
+		m.Files.QEMU,
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
 		"-nodefaults", "-no-user-config", "-display", "none",
 		// Wait for the monitor, and end when the guest does.
 		"-S", "-no-reboot",
 		"-chardev", socket("monitor", monitorFD) + ",server=on,wait=off", "-mon", "monitor,mode=control",
-	}, c.machineArgs(), c.memoryArgs(), []string{
+	}, m.machineArgs(), m.memoryArgs(commonDescriptors), []string{
 		// Emulation cannot hot-plug CPUs, so all are there and the spare ones are offline.
-		"-smp", strconv.Itoa(c.Limit.CPUs),
+		"-smp", strconv.Itoa(m.Limit.CPUs),
 		"-kernel", jailKernel, "-initrd", jailImage,
-		"-append", fmt.Sprintf("%s quiet panic=-1 maxcpus=%d %s", c.kernelArgs(), c.Resources.CPUs, memoryKernelArgs),
 		"-chardev", socket("console", consoleFD), "-serial", "chardev:console",
 
 		"-device", "virtio-serial-pci,max_ports=2",
 		"-chardev", socket("control", controlFD),
 		"-device", "virtserialport,chardev=control,name=" + api.ControlPort,
 
+		// QEMU neither saves nor loads a VM that has the share's device, so that is plugged in.
 		"-chardev", socket("share", shareFD),
-		"-device", "vhost-user-fs-pci,chardev=share,queue-size=1024,tag=" + api.ShareTag,
+		"-device", rootPort(api.ShareSlot, hostdev.Windows{Plain: leastWindow, Prefetchable: leastWindow}),
 
 		"-netdev", fmt.Sprintf("socket,id=net,fd=%d", networkFD),
 		"-device", fmt.Sprintf("virtio-net-pci,netdev=net,romfile=,mac=%s,host_mtu=%d", api.GuestMAC, api.MTU),
 
 		"-device", "virtio-rng-pci",
 		"-device", "virtio-balloon-pci,free-page-reporting=on",
-	}, c.Slots.args())
+	}, m.Slots.args())
 }
 
 func socket(id string, fd int) string { return fmt.Sprintf("socket,id=%s,fd=%d", id, fd) }
+
+func (m machine) kernelArgs() string { return archKernelArgs + " quiet panic=-1 " + memoryKernelArgs }
+
+// shareOptions are the arguments of device_add for the share.
+type shareOptions struct {
+	deviceOptions
+	Chardev   string `json:"chardev"`
+	Tag       string `json:"tag"`
+	QueueSize int    `json:"queue-size"`
+}
+
+var shareDevice = shareOptions{deviceOptions{Driver: "vhost-user-fs-pci", Bus: slotID(api.ShareSlot)}, "share", api.ShareTag, 1024}

@@ -22,8 +22,9 @@ var systemPaths = []string{
 	"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives", "/sys/kernel/mm/transparent_hugepage/hpage_pmd_size",
 }
 
-// confinement shows QEMU its own installation, read-only, and no other file.
-func (c Config) confinement() jail.Confinement {
+// confinement shows QEMU its own installation, read-only, and no other file. It can only
+// take its memory by a path, which is what its own descriptors are shown for.
+func (c Config) confinement(args []string) jail.Confinement {
 	needed := slices.Clone(systemPaths)
 	// A QEMU with a prefix of its own keeps the rest beside its bin directory.
 	if prefix := filepath.Dir(filepath.Dir(c.Files.QEMU)); !slices.Contains(needed, prefix) {
@@ -42,5 +43,5 @@ func (c Config) confinement() jail.Confinement {
 	if c.Accelerator == node.KVM {
 		devices = append(devices, node.KVMDevice)
 	}
-	return jail.Confinement{User: jail.OwnUser(), Binds: binds, Devices: devices, LateDevices: len(c.Slots) > 0, Exec: c.args()}
+	return jail.Confinement{User: jail.OwnUser(), Binds: binds, Devices: devices, LateDevices: len(c.Slots) > 0, OwnDescriptors: true, Exec: args}
 }

@@ -1,47 +1,90 @@
 package vmm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math/bits"
 	"time"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/memfile"
+	"github.com/agentvm/agentvm/runtime/template"
 )
 
 const (
-	// maxBootMemory is what a guest has before it plugs in the rest, through virtio-mem.
-	maxBootMemory = 256 * policy.MiB
+	// maxBootMemory is the most that a guest has before it plugs in the rest, through virtio-mem.
+	maxBootMemory = 2 * policy.GiB
 	// Linux plugs memory in pieces of plugUnit, within whole sections.
 	plugUnit    = 4 * policy.MiB
 	sectionSize = 128 * policy.MiB
 
 	memoryDevice = "memory"
 	memoryPath   = "/machine/peripheral/" + memoryDevice
+
+	// memoryLabel is what /proc calls a bank's file.
+	memoryLabel = "guest-memory"
 )
 
 // memoryKernelArgs has plugged memory used at once, and as much of it as is safe
 // kept free of what could not be moved out again. Only free runs of 2 MiB would
 // go back to the host by default, and order 4 is 64 KiB. The address range that
 // is kept for plugging would make Linux set 64 MiB aside for bounce buffers.
+// Banks are NUMA nodes only because QEMU has no other way to join files.
 const memoryKernelArgs = "memhp_default_state=online memory_hotplug.online_policy=auto-movable " +
-	"page_reporting.page_reporting_order=4 swiotlb=noforce"
+	"page_reporting.page_reporting_order=4 swiotlb=noforce numa=off"
 
-func (c Config) bootMemory() policy.Size { return min(c.Resources.Memory, maxBootMemory) }
-
-// memoryArgs shares all memory, because the file server maps it.
-func (c Config) memoryArgs() []string {
-	boot := c.bootMemory()
-	pluggable := max(c.Limit.Memory-boot, sectionSize).RoundUp(sectionSize)
-	return []string{
-		"-m", fmt.Sprintf("%s,maxmem=%s", boot, boot+pluggable),
-		"-object", fmt.Sprintf("memory-backend-memfd,id=boot,size=%s,share=on", boot),
-		"-machine", "memory-backend=boot",
-		"-object", fmt.Sprintf("memory-backend-memfd,id=pluggable,size=%s,share=on,reserve=off", pluggable),
-		"-device", fmt.Sprintf("virtio-mem-pci,id=%s,memdev=pluggable,requested-size=%d", memoryDevice, toPlug(c.Resources.Memory, boot)),
-	}
+// bootMemory is a power of two, so that guests of many sizes have few templates.
+func (c Config) bootMemory() policy.Size {
+	return min(1<<(bits.Len64(uint64(c.Resources.Memory))-1), maxBootMemory)
 }
 
-func toPlug(total, boot policy.Size) int64 { return int64(max(total-boot, 0).RoundUp(plugUnit)) }
+// banks are the sizes of the files that boot memory consists of, by rising address.
+//
+// The middle one is where Linux is expected to describe its pages, which takes 1/64 of
+// memory. That is the same in every copy of a template until a page is used, and no device
+// ever touches it. So copies can map it copy-on-write, where the file server needs the rest shared.
+type banks [3]policy.Size
+
+const descriptorBank = 1
+
+func (b banks) descriptors() (start, end uint64) { return uint64(b[0]), uint64(b[0] + b[1]) }
+
+// newMemory returns empty files for the banks.
+func (b banks) newMemory() (memory []template.Part, err error) {
+	for _, size := range b {
+		file, err := memfile.Sized(memoryLabel, int64(size))
+		if err != nil {
+			template.CloseParts(memory)
+			return nil, err
+		}
+		memory = append(memory, template.Part{File: file})
+	}
+	return memory, nil
+}
+
+// memoryArgs maps the bank of descriptors copy-on-write if it is common to several VMs.
+func (m machine) memoryArgs(common bool) []string {
+	boot := m.bootMemory()
+	pluggable := max(m.Limit.Memory-boot, sectionSize).RoundUp(sectionSize)
+	args := []string{
+		"-m", fmt.Sprintf("%s,maxmem=%s", boot, boot+pluggable),
+		"-object", fmt.Sprintf("memory-backend-memfd,id=pluggable,size=%s,share=on,reserve=off", pluggable),
+		"-device", fmt.Sprintf("virtio-mem-pci,id=%s,memdev=pluggable", memoryDevice),
+	}
+	for i, size := range m.banks {
+		share := "on"
+		if common && i == descriptorBank {
+			share = "off"
+		}
+		node := fmt.Sprintf("node,memdev=bank%d", i)
+		if i == 0 {
+			node += fmt.Sprintf(",cpus=0-%d", m.Limit.CPUs-1)
+		}
+		args = append(args, "-object", fmt.Sprintf("memory-backend-file,id=bank%d,size=%d,mem-path=/proc/self/fd/%d,share=%s", i, size, firstBankFD+i, share), "-numa", node)
+	}
+	return args
+}
 
 type deviceProperty struct {
 	Path     string `json:"path"`
@@ -49,22 +92,48 @@ type deviceProperty struct {
 	Value    *int64 `json:"value,omitempty"`
 }
 
+// amount is what the balloon is told, and tells.
+type amount struct {
+	Value  policy.Size `json:"value,omitempty"`
+	Actual policy.Size `json:"actual,omitempty"`
+}
+
 // SetMemory returns when the guest has at least that much. A guest that has more
-// gives it up as it can.
+// gives it up as it can. Calls must not run concurrently.
 func (vm *VM) SetMemory(ctx context.Context, total policy.Size) error {
-	want := toPlug(total, vm.bootMemory)
-	if _, err := execute[struct{}](vm.monitor, "qom-set", deviceProperty{memoryPath, "requested-size", &want}); err != nil {
-		return fmt.Errorf("resize the VM's memory: %w", err)
+	if total == vm.memory {
+		return nil
+	}
+	vm.memory = 0
+	if err := vm.askForMemory(total); err != nil {
+		return err
 	}
 	for {
-		plugged, err := execute[int64](vm.monitor, "qom-get", deviceProperty{Path: memoryPath, Property: "size"})
-		if err != nil || plugged >= want {
-			return err
+		plugged, plugErr := execute[policy.Size](vm.monitor, "qom-get", deviceProperty{Path: memoryPath, Property: "size"})
+		boot, err := execute[amount](vm.monitor, "query-balloon", struct{}{})
+		if err := cmp.Or(plugErr, err); err != nil {
+			return fmt.Errorf("ask for the size of the VM's memory: %w", err)
+		}
+		if boot.Actual >= min(total, vm.bootMemory) && plugged >= total-vm.bootMemory {
+			vm.memory = total
+			return nil
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("the guest took %s of the %s of memory that it was given: %w", vm.bootMemory+policy.Size(plugged), total, context.Cause(ctx))
-		case <-time.After(10 * time.Millisecond):
+			return fmt.Errorf("the guest took %s of the %s of memory that it was given: %w", boot.Actual+plugged, total, context.Cause(ctx))
+		case <-time.After(5 * time.Millisecond):
 		}
 	}
+}
+
+// askForMemory plugs in what is above boot memory, and has the balloon take what is to go of that.
+func (vm *VM) askForMemory(total policy.Size) error {
+	plug := int64(max(total-vm.bootMemory, 0).RoundUp(plugUnit))
+	if err := cmp.Or(
+		vm.command("qom-set", deviceProperty{memoryPath, "requested-size", &plug}),
+		vm.command("balloon", amount{Value: min(total, vm.bootMemory)}),
+	); err != nil {
+		return fmt.Errorf("resize the VM's memory: %w", err)
+	}
+	return nil
 }

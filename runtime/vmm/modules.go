@@ -10,7 +10,18 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/policy"
 )
+
+// imageSize is near enough that of the image with its modules.
+func (c Config) imageSize() (size policy.Size) {
+	for _, path := range append([]string{c.Files.Image}, c.Files.Modules...) {
+		if info, err := os.Stat(path); err == nil {
+			size += policy.Size(info.Size())
+		}
+	}
+	return size
+}
 
 // packModules writes a copy of the guest's image with the node's modules added, and
 // returns its path. They cannot come later, since the control port's driver may be one.

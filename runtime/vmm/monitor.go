@@ -35,9 +35,11 @@ func (v Version) Check() error {
 // monitor is the QMP connection.
 type monitor struct {
 	qmp *qmp.SocketMonitor
-	// halted is set when QEMU stopped the guest's CPUs by itself.
-	halted atomic.Bool
-	close  func()
+	// running is set while the guest's CPUs should run, and halted when QEMU then stopped them by itself.
+	running, halted atomic.Bool
+	// migrated tells whether saving or loading has worked.
+	migrated chan bool
+	close    func()
 }
 
 // listenMonitor returns a monitor, and the listening socket in whose backlog it
@@ -64,12 +66,12 @@ func listenMonitor(dir string) (*monitor, *os.File, error) {
 		socket.Close()
 		return nil, nil, err
 	}
-	return &monitor{qmp: conn, close: sync.OnceFunc(func() { _ = conn.Disconnect() })}, socket, nil
+	return &monitor{qmp: conn, migrated: make(chan bool, 1), close: sync.OnceFunc(func() { _ = conn.Disconnect() })}, socket, nil
 }
 
-// run lets the guest boot. If QEMU halts it later, as it does on a KVM
-// emulation failure, run calls onHalt: nothing else would ever happen.
-func (m *monitor) run(onHalt func()) error {
+// connect waits for QEMU. If that halts the guest later, as it does on a KVM
+// emulation failure, onHalt is called: nothing else would ever happen.
+func (m *monitor) connect(onHalt func()) error {
 	if err := m.qmp.Connect(); err != nil {
 		return errors.New("QEMU did not start")
 	}
@@ -82,15 +84,24 @@ func (m *monitor) run(onHalt func()) error {
 	}
 	go func() {
 		for event := range events {
-			if event.Event == "STOP" && !m.halted.Swap(true) {
+			switch status := event.Data["status"]; {
+			case event.Event == "STOP" && m.running.Load() && !m.halted.Swap(true):
 				go onHalt()
+			case event.Event == "MIGRATION" && (status == "completed" || status == "failed") && len(m.migrated) == 0:
+				m.migrated <- status == "completed"
 			}
 		}
 	}()
-	if _, err := execute[struct{}](m, "cont", struct{}{}); err != nil {
-		return fmt.Errorf("QEMU did not run the guest: %w", err)
-	}
 	return nil
+}
+
+// giveFile hands QEMU a descriptor, which a later command can name.
+func (m *monitor) giveFile(name string, file *os.File) error {
+	command, err := json.Marshal(qmp.Command{Execute: "getfd", Args: map[string]string{"fdname": name}})
+	if err == nil {
+		_, err = m.qmp.RunWithFile(command, file)
+	}
+	return err
 }
 
 // execute runs a command, and returns its result.

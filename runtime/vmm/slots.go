@@ -46,12 +46,15 @@ func window(size uint64) uint64 { return 2 << bits.Len64(max(size, leastWindow)-
 
 func slotID(slot api.Slot) string { return fmt.Sprintf("slot%d", slot) }
 
-// args keeps no I/O ports, which PCIe devices must do without, and of which there are few.
+// rootPort keeps no I/O ports, which PCIe devices must do without, and of which there are few.
+func rootPort(slot api.Slot, w hostdev.Windows) string {
+	return fmt.Sprintf("pcie-root-port,id=%s,addr=%s,multifunction=on,chassis=%d,io-reserve=0,mem-reserve=%d,pref64-reserve=%d",
+		slotID(slot), slot.Address(), slot+1, w.Plain, w.Prefetchable)
+}
+
 func (slots Slots) args() (args []string) {
 	for i, w := range slots {
-		slot := api.Slot(i)
-		args = append(args, "-device", fmt.Sprintf("pcie-root-port,id=%s,addr=%s,multifunction=on,chassis=%d,io-reserve=0,mem-reserve=%d,pref64-reserve=%d",
-			slotID(slot), slot.Address(), i+1, w.Plain, w.Prefetchable))
+		args = append(args, "-device", rootPort(api.Slot(i), w))
 	}
 	return args
 }

@@ -1,8 +1,11 @@
 // Package vmm runs a sandbox's QEMU: its command line, its jail and its monitor.
-// It knows nothing of what runs in the guest.
+//
+// A VM starts as a copy of a template, which is a guest that was saved when it had
+// booted. Beyond greeting one for that, the package knows nothing of what runs in it.
 package vmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +25,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/node"
 	"github.com/agentvm/agentvm/runtime/printable"
+	"github.com/agentvm/agentvm/runtime/template"
 )
 
 const role jail.Role[struct{}] = "QEMU"
@@ -41,6 +46,16 @@ type Config struct {
 	// Control, Share and Network are QEMU's ends of the sockets to the shim, the
 	// file server and the gateway.
 	Control, Share, Network *os.File
+	// Templates is empty if the guest is to boot.
+	Templates template.Store
+	// Step is told the name of each part of the start as it ends.
+	Step func(string)
+}
+
+// machine is a Config with what follows from it.
+type machine struct {
+	Config
+	banks banks
 }
 
 // VM is a running QEMU.
@@ -48,44 +63,82 @@ type VM struct {
 	process *jail.Process[struct{}]
 	monitor *monitor
 	bay     bay
-	// bootMemory is the part of the memory that cannot be unplugged.
-	bootMemory policy.Size
-	console    printable.Tail
+	// template is nil for a guest that has booted by itself.
+	template *template.Template
+	// bootMemory is the part of the memory that cannot be unplugged, and memory is what SetMemory last reached.
+	bootMemory, memory policy.Size
+	stop               func()
+	console            printable.Tail
 	// panicLine is kept apart, because the backtrace after it can fill console.
 	panicLine atomic.Pointer[string]
 	// consoleDone is closed when console holds all that the guest printed.
 	consoleDone chan struct{}
 }
 
-// Start starts QEMU, and returns when the guest has begun to boot.
+// Start starts QEMU, and returns when the guest runs. The guest is given its memory meanwhile,
+// which SetMemory waits for.
 func Start(ctx context.Context, c Config) (*VM, error) {
-	if len(c.Files.Modules) > 0 {
-		image, err := c.packModules()
+	vm, err := machine{c, banksFor(c.bootMemory(), c.imageSize())}.load(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, vm.process.Stop)()
+	if err = vm.command("device_add", shareDevice); err == nil {
+		err = vm.run()
+	}
+	if err == nil && c.Resources.Memory != vm.memory {
+		vm.memory, err = 0, vm.askForMemory(c.Resources.Memory)
+	}
+	if err != nil {
+		return nil, vm.explainStart(ctx, err)
+	}
+	c.Step("restore")
+	return vm, nil
+}
+
+func (vm *VM) run() error {
+	vm.monitor.running.Store(true)
+	if err := vm.command("cont", struct{}{}); err != nil {
+		return fmt.Errorf("run the guest: %w", err)
+	}
+	return nil
+}
+
+// launchToBoot launches a guest that starts from its kernel's first instruction.
+func (m machine) launchToBoot(ctx context.Context, memory []template.Part) (*VM, error) {
+	if len(m.Files.Modules) > 0 {
+		image, err := m.packModules()
 		defer os.Remove(image)
 		if err != nil {
 			return nil, err
 		}
-		c.Files.Image = image
+		m.Files.Image = image
 	}
-	monitor, monitorSocket, err := listenMonitor(c.Dir)
+	return m.launch(ctx, memory, "-append", m.kernelArgs()+m.clockArgs())
+}
+
+// launch returns when QEMU waits for its first command.
+func (m machine) launch(ctx context.Context, memory []template.Part, extra ...string) (*VM, error) {
+	monitor, monitorSocket, err := listenMonitor(m.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("make QEMU's monitor socket: %w", err)
 	}
-	vm := &VM{monitor: monitor, bootMemory: c.bootMemory(), consoleDone: make(chan struct{})}
-	err = vm.spawn(ctx, c, monitorSocket)
+	vm := &VM{monitor: monitor, bootMemory: m.bootMemory(), memory: m.bootMemory(), consoleDone: make(chan struct{})}
+	vm.stop = sync.OnceFunc(vm.tearDown)
+	err = vm.spawn(ctx, m.Config, append(m.args(memory[descriptorBank].Common), extra...), monitorSocket, memory)
 	monitorSocket.Close()
 	if err != nil {
 		monitor.close()
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, vm.process.Stop)()
-	if err := monitor.run(vm.process.Stop); err != nil {
-		return nil, vm.Explain(errors.Join(context.Cause(ctx), err))
+	if err := monitor.connect(vm.process.Stop); err != nil {
+		return nil, vm.explainStart(ctx, err)
 	}
 	return vm, nil
 }
 
-func (vm *VM) spawn(ctx context.Context, c Config, monitorSocket *os.File) error {
+func (vm *VM) spawn(ctx context.Context, c Config, args []string, monitorSocket *os.File, memory []template.Part) error {
 	console, theirs, err := fdpass.ConnPair()
 	if err != nil {
 		return err
@@ -103,8 +156,12 @@ func (vm *VM) spawn(ctx context.Context, c Config, monitorSocket *os.File) error
 		_, _ = io.Copy(&vm.console, console) // ends with QEMU
 	}()
 	// The order is that of the descriptor numbers in args.go.
-	confinement := c.confinement()
-	vm.process, err = role.Start(ctx, confinement, jail.Network{}, monitorSocket, theirs, c.Control, c.Share, c.Network)
+	files := []*os.File{monitorSocket, theirs, c.Control, c.Share, c.Network}
+	for _, bank := range memory {
+		files = append(files, bank.File)
+	}
+	confinement := c.confinement(args)
+	vm.process, err = role.Start(ctx, confinement, jail.Network{}, files...)
 	if err != nil || !confinement.LateDevices {
 		return err
 	}
@@ -121,8 +178,11 @@ func (vm *VM) Done() <-chan struct{} { return vm.process.Done() }
 
 // Stop kills QEMU and waits for it. The guest holds no data that it has not
 // handed to the file server, so there is nothing to shut down.
-func (vm *VM) Stop() {
+func (vm *VM) Stop() { vm.stop() }
+
+func (vm *VM) tearDown() {
 	vm.process.Stop()
+	vm.template.Close()
 	vm.monitor.close()
 	vm.bay.dev.Close()
 }
@@ -141,6 +201,11 @@ func (vm *VM) Explain(cause error) error {
 	vm.Stop()
 	<-vm.consoleDone
 	return errors.Join(cause, vm.Console())
+}
+
+// explainStart is Explain for a VM that is stopped when ctx ends.
+func (vm *VM) explainStart(ctx context.Context, err error) error {
+	return vm.Explain(cmp.Or(context.Cause(ctx), err))
 }
 
 // Console returns the last lines of the guest's console, as part of an error.

@@ -29,6 +29,10 @@ func mapMemory(payload []byte, files []*os.File) (memory, error) {
 	var m memory
 	for i, f := range files {
 		r, err := mapRegion(payload[8+i*regionBytes:], f)
+		// QEMU before 8.2 also lists a frozen file that it maps copy-on-write. No buffer can be there.
+		if errors.Is(err, unix.EPERM) {
+			continue
+		}
 		if err != nil {
 			m.unmap()
 			return nil, fmt.Errorf("memory region %d: %w", i, err)

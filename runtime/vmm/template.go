@@ -1,0 +1,211 @@
+package vmm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/containerd/log"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/runtime/fdpass"
+	"github.com/agentvm/agentvm/runtime/memfile"
+	"github.com/agentvm/agentvm/runtime/node"
+	"github.com/agentvm/agentvm/runtime/template"
+)
+
+// A template's parts are the banks of memory, and then the state of the devices.
+const statePart = len(banks{})
+
+// load returns a VM whose CPUs have yet to run: a copy of a template if it can.
+func (m machine) load(ctx context.Context) (*VM, error) {
+	if m.Templates == "" {
+		return m.coldVM(ctx)
+	}
+	key, err := m.key()
+	if err != nil {
+		return nil, err
+	}
+	for range 2 {
+		t, err := m.Templates.Get(ctx, key, func() ([]template.Part, error) { return m.makeTemplate(ctx) })
+		if errors.Is(err, template.ErrStore) || errors.Is(err, errUnsaveable) {
+			log.G(ctx).WithError(err).Warn("booting without a template, which is slower")
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+		vm, err := m.restore(ctx, t)
+		if err == nil {
+			return vm, nil
+		}
+		if ctx.Err() != nil {
+			t.Close()
+			return nil, err
+		}
+		log.G(ctx).WithError(errors.Join(err, t.Discard())).Warn("discarding the template")
+		t.Close()
+	}
+	return m.coldVM(ctx)
+}
+
+// key covers all that a saved guest depends on. QEMU's libraries and firmware are left to
+// its own checks, and the host's kernel and clock rate to the id of the host's boot.
+func (m machine) key() (template.Key, error) {
+	host, err := node.Identity()
+	if err != nil {
+		return "", err
+	}
+	facts := append(m.args(false), host, m.kernelArgs(), strconv.Itoa(m.Resources.CPUs))
+	for _, path := range slices.Concat([]string{"/proc/self/exe", m.Files.QEMU, m.Files.Kernel, m.Files.Image}, m.Files.Modules) {
+		info, err := os.Stat(path)
+		if err != nil {
+			return "", err
+		}
+		st := info.Sys().(*syscall.Stat_t)
+		facts = append(facts, fmt.Sprint(st.Dev, st.Ino, st.Size, st.Mtim, st.Ctim))
+	}
+	return template.KeyOf(facts...), nil
+}
+
+func (m machine) coldVM(ctx context.Context) (*VM, error) {
+	memory, err := m.banks.newMemory()
+	if err != nil {
+		return nil, err
+	}
+	defer template.CloseParts(memory)
+	return m.launchToBoot(ctx, memory)
+}
+
+var errUnsaveable = errors.New("QEMU cannot save the guest")
+
+// makeTemplate boots a guest that belongs to no sandbox. It has no files, no network and no workload.
+func (m machine) makeTemplate(ctx context.Context) (_ []template.Part, err error) {
+	control, theirs, err := fdpass.ConnPair()
+	if err != nil {
+		return nil, err
+	}
+	defer control.Close()
+	unread, link, err := fdpass.Pair()
+	defer fdpass.Close(theirs, unread, link)
+	if err != nil {
+		return nil, err
+	}
+	m.Control, m.Network, m.Share = theirs, link, unread
+	parts, err := m.banks.newMemory()
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			template.CloseParts(parts)
+		}
+	}()
+	vm, err := m.launchToBoot(ctx, parts)
+	if err != nil {
+		return nil, err
+	}
+	defer vm.Stop()
+	defer context.AfterFunc(ctx, vm.process.Stop)()
+	theirs.Close()
+
+	greeting := api.Greeting{Template: true, CPUs: uint32(m.Resources.CPUs)}
+	greeting.Start, greeting.End = m.banks.descriptors()
+	var ready api.Readiness
+	if err = errors.Join(api.Send(control, greeting), vm.run()); err == nil {
+		if ready, err = api.Receive[api.Readiness](control); err != nil {
+			err = errors.New("lost the connection to the guest")
+		}
+	}
+	if err != nil {
+		return nil, vm.explainStart(ctx, err)
+	}
+	state, err := vm.save()
+	if err != nil {
+		return nil, errors.Join(errUnsaveable, context.Cause(ctx), err)
+	}
+	parts[descriptorBank].Common = ready.Reserved
+	log.G(ctx).WithField("common descriptors", ready.Reserved).Info("made a template")
+	return append(parts, template.Part{File: state}), nil
+}
+
+// save stops the guest for good, and returns the state of its devices.
+func (vm *VM) save() (*os.File, error) {
+	state, err := memfile.New("device-state")
+	if err != nil {
+		return nil, err
+	}
+	vm.monitor.running.Store(false)
+	if err = vm.command("stop", struct{}{}); err == nil {
+		err = vm.migrate("migrate", state)
+	}
+	if err != nil {
+		state.Close()
+		return nil, err
+	}
+	return state, nil
+}
+
+// restore takes the template if it succeeds. QEMU starts while its memory is filled.
+func (m machine) restore(ctx context.Context, t *template.Template) (*VM, error) {
+	filled := make(chan error, 1)
+	go func() { filled <- t.Fill() }()
+	vm, err := m.launch(ctx, t.Parts[:statePart], "-incoming", "defer")
+	if fillErr := <-filled; err != nil || fillErr != nil {
+		if err == nil {
+			vm.Stop()
+		}
+		return nil, errors.Join(err, fillErr)
+	}
+	m.Step("QEMU")
+	defer context.AfterFunc(ctx, vm.process.Stop)()
+	state := t.Parts[statePart].File
+	defer state.Close()
+	if err := vm.migrate("migrate-incoming", state); err != nil {
+		return nil, vm.explainStart(ctx, err)
+	}
+	vm.template = t
+	return vm, nil
+}
+
+// Disown removes the template of a guest that has not come up, in case that is the cause.
+func (vm *VM) Disown() error {
+	if vm.template == nil {
+		return nil
+	}
+	return vm.template.Discard()
+}
+
+type capabilities struct {
+	Capabilities []capability `json:"capabilities"`
+}
+
+type capability struct {
+	Capability string `json:"capability"`
+	State      bool   `json:"state"`
+}
+
+// migrate saves or loads all of a VM but its memory, which is in files already.
+func (vm *VM) migrate(command string, state *os.File) error {
+	if err := vm.command("migrate-set-capabilities", capabilities{[]capability{{"x-ignore-shared", true}, {"events", true}}}); err != nil {
+		return err
+	}
+	if err := vm.monitor.giveFile("state", state); err != nil {
+		return err
+	}
+	if err := vm.command(command, map[string]string{"uri": "fd:state"}); err != nil {
+		return err
+	}
+	select {
+	case ok := <-vm.monitor.migrated:
+		if ok {
+			return nil
+		}
+	case <-vm.Done():
+	}
+	return fmt.Errorf("QEMU's %s failed", command)
+}
