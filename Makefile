@@ -53,9 +53,9 @@ conformance: packages build installer tools test-tools conformance-tools ## run 
 fuzz: ## run each fuzz target for FUZZTIME
 	scripts/fuzz $(or $(FUZZTIME),20s)
 
-bench: packages build tools test-tools ## measure start time, memory, the gateway and rule matching
+bench: packages build tools test-tools ## measure speed and memory; TABLES='start exec' picks some
 	@$(GO_BUILD) -o $(OUT)/bench ./integration/bench
-	@scripts/as-root $(OUT)/bench
+	@scripts/as-root $(OUT)/bench $(TABLES)
 
 build: binaries kernel image ## fill _output/bin and _output/share/agentvm
 

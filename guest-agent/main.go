@@ -19,6 +19,7 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/boot"
 	"github.com/agentvm/agentvm/guest-agent/containers"
 	"github.com/agentvm/agentvm/guest-agent/listeners"
+	"github.com/agentvm/agentvm/guest-agent/network"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 	"github.com/agentvm/agentvm/guest-agent/streams"
 )
@@ -35,36 +36,33 @@ func main() {
 	_ = unix.Reboot(unix.LINUX_REBOOT_CMD_RESTART)
 }
 
+// run does all that it can before the guest is saved as a template.
 func run() error {
 	if err := boot.Prepare(); err != nil {
 		return err
 	}
-	port, err := boot.OpenControlPort()
-	if err != nil {
+	port, portErr := boot.OpenControlPort()
+	watcher, watchErr := listeners.Watch()
+	server, serverErr := ttrpc.NewServer()
+	if err := errors.Join(portErr, watchErr, serverErr, network.RaiseLoopback(), containers.Prepare()); err != nil {
 		return err
 	}
-	watcher, err := listeners.Watch()
-	if err != nil {
-		return err
-	}
-	children := reaper.Start()
-	if err := boot.AwaitSandbox(port, func() error { return nil }); err != nil {
+	accepted := streams.New()
+	tasks := containers.NewService(reaper.Start(), accepted)
+	server.Register(api.TaskService, tasks.Methods())
+	server.Register(api.SandboxService, sandboxMethods(accepted, tasks, watcher))
+	config := api.SessionConfig()
+
+	if err := boot.AwaitSandbox(port, rehearse); err != nil {
 		return err
 	}
 	if err := boot.MountShare(); err != nil {
 		return err
 	}
-	session, err := yamux.Server(port, api.SessionConfig())
+	session, err := yamux.Server(port, config)
 	if err != nil {
 		return err
 	}
-	server, err := ttrpc.NewServer()
-	if err != nil {
-		return err
-	}
-	accepted := streams.Accept(session)
-	tasks := containers.NewService(children, accepted)
-	server.Register(api.TaskService, tasks.Methods())
-	server.Register(api.SandboxService, sandboxMethods(accepted, tasks, watcher))
+	accepted.Accept(session)
 	return errors.Join(errors.New("the host hung up"), server.Serve(context.Background(), accepted.Listener()))
 }

@@ -30,7 +30,7 @@ func sandboxMethods(accepted *streams.Table, tasks *containers.Service, watcher 
 	api.SetAddressing.Serve(table, func(_ context.Context, a api.Addressing) (api.None, error) {
 		return api.None{}, eth0.SetAddressing(a)
 	})
-	api.SetFilter.Serve(table, func(_ context.Context, f api.Filter) (api.None, error) { return api.None{}, network.SetFilter(f) })
+	api.SetFilter.Serve(table, func(_ context.Context, f api.Filter) (api.None, error) { return api.None{}, eth0.SetFilter(f) })
 	api.SetTrust.Serve(table, tasks.SetTrust)
 	api.SetCPUs.Serve(table, func(_ context.Context, n int) (api.None, error) { return api.None{}, boot.SetCPUs(n) })
 	api.StepClock.Serve(table, func(_ context.Context, by time.Duration) (time.Time, error) { return boot.StepClock(by) })

@@ -25,7 +25,7 @@ func TestHelpersAreJailed(t *testing.T) {
 		capabilities string
 		files        []string
 	}{
-		qemuProcess:    {false, none, []string{"bin", "dev", "etc", "guest", "lib", "lib64", "sys", "usr"}},
+		qemuProcess:    {false, none, []string{"bin", "dev", "etc", "guest", "lib", "lib64", "proc", "sys", "usr"}},
 		gatewayProcess: {false, none, nil},
 		shareProcess:   {true, fileCapabilities, []string{"proc"}},
 		holderProcess:  {false, none, []string{"bin", "dev", "etc", "mnt", "proc", "root", "sys", "tmp", "v", "var"}},

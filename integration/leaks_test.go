@@ -18,8 +18,8 @@ import (
 func guestMemory(t *testing.T) []byte {
 	t.Helper()
 	var memory []byte
-	for _, path := range process(t, qemuProcess).GuestMemoryFiles() {
-		file, err := os.Open(path)
+	for _, bank := range process(t, qemuProcess).GuestMemoryFiles() {
+		file, err := os.Open(bank.Path)
 		must(t, err)
 		defer file.Close()
 		// A hole is memory that has never been written, or has been given back.

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -122,10 +123,10 @@ func TestHostDetailsStayOutOfTheGuest(t *testing.T) {
 	volume := filepath.Join(t.TempDir(), "host-path-canary-77aa")
 	must(t, os.Mkdir(volume, 0o755))
 	box(t, agentvm, "-v", volume+":/v", "-e", "GIVEN=given-canary-3c9d", "--annotation", "x=annotation-canary-e04b", "-m", "64m", busybox)
-	// At this size all of the guest's memory is in the first file.
-	memory := process(t, qemuProcess).GuestMemoryFiles()[0]
-	execute(t, nil, "grep", "-qa", "given-canary-3c9d", memory).ok()
-	if r := execute(t, nil, "grep", "-aoE", "(launcher|host-path|annotation)-canary-", memory); r.status != 1 {
-		t.Errorf("found in the guest's memory: %s", r)
+	memory := guestMemory(t)
+	for canary, want := range map[string]bool{"given-canary-3c9d": true, "launcher-canary-": false, "host-path-canary-": false, "annotation-canary-": false} {
+		if bytes.Contains(memory, []byte(canary)) != want {
+			t.Errorf("%q is in the guest's memory: %v", canary, !want)
+		}
 	}
 }

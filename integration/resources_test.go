@@ -108,7 +108,8 @@ func TestSizeWithoutLimits(t *testing.T) {
 		{"vm.memory = '512M'", annotation("resources.memory", "1G"), 1024},
 	} {
 		must(t, w.SetNodeConfig(c.config))
-		if got := number(t, run(t, c.flag, busybox, "sh", "-c", printMemTotal)); got > c.mebibytes || got < c.mebibytes-40 {
+		// The total leaves out the kernel, and its descriptors of pages.
+		if got := number(t, run(t, c.flag, busybox, "sh", "-c", printMemTotal)); got > c.mebibytes || got < c.mebibytes-c.mebibytes/64-24 {
 			t.Errorf("with %q and %s the guest has %d MiB, want nearly %d", c.config, c.flag, got, c.mebibytes)
 		}
 	}

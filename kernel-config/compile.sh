@@ -29,3 +29,15 @@ make -j"$(nproc)" vmlinux | while read -r step _; do
 	if [[ $step == CC ]] && ((++files % 100 == 0)); then echo "kernel: $files files"; fi
 done
 strip -o "$output" vmlinux
+
+# A third of the code is padding around the entry points. As zeros, it takes no memory in a restored guest.
+symbols=$(nm vmlinux)
+address() { awk -v name="$1" '$3 == name { print "0x" substr($1, 9) }' <<<"$symbols"; }
+shift=$((0x$(objdump -h "$output" | awk '$2 == ".text" { print $6 }') - $(address _stext)))
+for gap in "__static_call_text_end __entry_text_start" "__entry_text_end _etext"; do
+	first=$((($(address "${gap% *}") + shift) / 4096 + 1)) end=$((($(address "${gap#* }") + shift) / 4096))
+	# It is left alone unless it holds nothing but int3.
+	if ((end > first)) && [[ $(dd if="$output" bs=4K skip=$first count=$((end - first)) status=none | tr -d '\314' | wc -c) == 0 ]]; then
+		dd if=/dev/zero of="$output" bs=4K seek=$first count=$((end - first)) conv=notrunc status=none
+	fi
+done

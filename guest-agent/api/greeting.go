@@ -5,6 +5,9 @@ import (
 	"io"
 )
 
+// Banks is how many files a guest's boot memory consists of.
+const Banks = 5
+
 // Greeting is what the host sends ahead of the yamux session. A guest that becomes
 // a template gets one for that, and each of its copies gets another.
 type Greeting struct {
@@ -12,17 +15,17 @@ type Greeting struct {
 	Template bool
 	// CPUs is how many are to be online.
 	CPUs uint32
-	// Start and End are physical addresses, which a [Readiness] is about.
-	Start, End uint64
+	// Banks are the parts of the guest's memory that a [Readiness] is about.
+	Banks [Banks]struct{ Start, End uint64 }
 	// Seed starts the kernel's random numbers afresh.
 	Seed [32]byte
 }
 
 // Readiness says that a guest can be saved.
 type Readiness struct {
-	// Reserved is set if the kernel has set the greeting's whole range aside for good,
-	// so that none of it will ever be handed to a device.
-	Reserved bool
+	// Reserved is set for each bank that the kernel has set aside for good, so that none
+	// of it will ever be a device's buffer.
+	Reserved [Banks]bool
 }
 
 // Send writes a message of the exchange ahead of the session.

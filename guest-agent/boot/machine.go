@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,6 +20,7 @@ func SetCPUs(n int) error {
 		}
 		err := os.WriteFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/online", cpu), []byte(state), 0)
 		if errors.Is(err, fs.ErrNotExist) && cpu >= n {
+			runtime.GOMAXPROCS(n)
 			return nil
 		}
 		if err != nil {

@@ -32,7 +32,10 @@ func AwaitSandbox(port io.ReadWriter, rehearse func() error) error {
 		if !greeting.Template {
 			return reseed(greeting.Seed)
 		}
-		ready := api.Readiness{Reserved: isReserved(greeting.Start, greeting.End)}
+		var ready api.Readiness
+		for i, bank := range greeting.Banks {
+			ready.Reserved[i] = bank.End > bank.Start && isReserved(bank.Start, bank.End)
+		}
 		if err := errors.Join(rehearse(), tidy(), api.Send(port, ready)); err != nil {
 			return fmt.Errorf("become a template: %w", err)
 		}

@@ -1,6 +1,7 @@
 package containers
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,7 +18,9 @@ import (
 // bundle is a container's directory in the guest.
 type bundle string
 
-func bundleOf(container string) bundle { return bundle(filepath.Join("/run/containers", container)) }
+const bundleDir = "/run/containers"
+
+func bundleOf(container string) bundle { return bundle(filepath.Join(bundleDir, container)) }
 
 func (b bundle) path(name string) string { return filepath.Join(string(b), name) }
 
@@ -27,6 +30,7 @@ func (b bundle) write(spec *specs.Spec) error {
 		return err
 	}
 	spec.Linux.CgroupsPath = cgroupOf(filepath.Base(string(b))).name()
+	spec.Linux.Personality = cmp.Or(spec.Linux.Personality, &specs.LinuxPersonality{Domain: specs.PerLinux})
 	if err := errors.Join(b.coverReadOnlyRoot(spec.Root), applyNetworkSysctls(spec.Linux.Sysctl)); err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@ package containers
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io/fs"
 	"math"
 	"os"
@@ -20,6 +21,13 @@ type cgroup string
 
 func cgroupOf(container string) cgroup {
 	return cgroup(filepath.Join(cgroupRoot, "containers", container))
+}
+
+// prepareCgroups makes the containers' parent, and passes every controller down to them.
+func prepareCgroups() error {
+	root, parent := cgroup(cgroupRoot), cgroupOf("")
+	all := "+" + strings.Join(strings.Fields(root.read("cgroup.controllers")), " +")
+	return errors.Join(root.write("cgroup.subtree_control", all), os.Mkdir(string(parent), 0o755), parent.write("cgroup.subtree_control", all))
 }
 
 // name is the cgroup as a spec gives it.
@@ -78,6 +86,9 @@ func parseCount(text string) uint64 {
 func (c cgroup) await(ctx context.Context, file string, done func(counters) bool) error {
 	if done(c.counters(file)) {
 		return nil
+	}
+	if err := ctx.Err(); err != nil {
+		return err
 	}
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"time"
 
 	task "github.com/containerd/containerd/api/runtime/task/v3"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -41,6 +42,9 @@ func (s *Service) update(_ context.Context, r *task.UpdateTaskRequest) (*emptypb
 	return &emptypb.Empty{}, s.crun.run(nil, "update", "--resources", path, r.ID)
 }
 
+// watchDelay keeps the watch for OOM kills out of the way of a start. One in that time is told late.
+const watchDelay = 250 * time.Millisecond
+
 // CountOOMKills serves [api.CountOOMKills].
 func (s *Service) CountOOMKills(ctx context.Context, q api.OOMQuery) (count uint64, err error) {
 	p, err := s.get(q.Container, "")
@@ -49,6 +53,13 @@ func (s *Service) CountOOMKills(ctx context.Context, q api.OOMQuery) (count uint
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if q.Above != nil {
+		select {
+		case <-p.Done():
+			cancel()
+		case <-time.After(watchDelay):
+		}
+	}
 	go func() {
 		select {
 		case <-p.Done():

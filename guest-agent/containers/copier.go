@@ -23,14 +23,7 @@ func (s *Service) spawnCopier(stdio *[3]*os.File, spec *specs.Process, container
 		return nil, err
 	}
 	argv := append([]string{filecopy.Command, fmt.Sprintf("/proc/%d/root", first.Pid), fmt.Sprint(spec.User.UID), fmt.Sprint(spec.User.GID)}, spec.Args...)
-	return s.crun.reaper.Launch(func() (int, error) {
-		p, err := os.StartProcess("/proc/self/exe", argv, &os.ProcAttr{Files: stdio[:]})
-		if err != nil {
-			return 0, err
-		}
-		pid := p.Pid
-		return pid, p.Release()
-	})
+	return s.crun.reaper.Run("/proc/self/exe", argv, stdio[:])
 }
 
 // DispatchCopier returns at once, unless this process was started to copy.

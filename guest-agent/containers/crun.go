@@ -6,8 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 )
@@ -15,7 +19,23 @@ import (
 const (
 	crunPath   = "/bin/crun"
 	scratchDir = "/run"
+	stateDir   = "/run/crun"
 )
+
+// Prepare does once what each start of a container would otherwise do.
+func Prepare() error {
+	// crun starts itself a second time, from a copy, unless its own file is read-only.
+	if err := errors.Join(unix.Mount(crunPath, crunPath, "", unix.MS_BIND, ""), unix.Mount("", crunPath, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")); err != nil {
+		return fmt.Errorf("make crun read-only: %w", err)
+	}
+	// An emulator translates code anew at each address that it is loaded at, which took half of an exec.
+	// So crun is always at the same one. It then gives a container the spec's personality.
+	const noRandomAddresses = 0x0040000
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_PERSONALITY, noRandomAddresses, 0, 0); errno != 0 {
+		return os.NewSyscallError("personality", errno)
+	}
+	return errors.Join(os.Mkdir(stateDir, 0o700), os.Mkdir(bundleDir, 0o700), prepareCgroups())
+}
 
 // crun runs the program of that name.
 type crun struct{ reaper *reaper.Reaper }
@@ -39,15 +59,7 @@ func (c crun) run(stdio *[3]*os.File, args ...string) error {
 		return err
 	}
 	defer os.Remove(log)
-	process, err := c.reaper.Launch(func() (int, error) {
-		argv := append([]string{crunPath, "--cgroup-manager=cgroupfs", "--log-format=json", "--log", log}, args...)
-		p, err := os.StartProcess(crunPath, argv, &os.ProcAttr{Files: files})
-		if err != nil {
-			return 0, err
-		}
-		pid := p.Pid
-		return pid, p.Release()
-	})
+	process, err := c.reaper.Run(crunPath, append([]string{crunPath, "--root", stateDir, "--cgroup-manager=cgroupfs", "--log-format=json", "--log", log}, args...), files)
 	if err != nil {
 		return err
 	}
@@ -55,6 +67,24 @@ func (c crun) run(stdio *[3]*os.File, args ...string) error {
 		return failure(log, status)
 	}
 	return nil
+}
+
+// start does all that `crun start` does for a container without hooks, in a fraction of the time.
+func (crun) start(container string) error {
+	path := filepath.Join(stateDir, container, "exec.fifo")
+	fifo, err := unix.Open(path, unix.O_WRONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENXIO) {
+		return errors.New("the container has ended")
+	}
+	if err != nil {
+		return &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fifo)
+	if err := unix.Unlink(path); err != nil {
+		return &os.PathError{Op: "remove", Path: path, Err: err}
+	}
+	_, err = unix.Write(fifo, []byte{0})
+	return os.NewSyscallError("start the container", err)
 }
 
 // spawn runs a crun command that leaves a process behind, and returns that process.

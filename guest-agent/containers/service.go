@@ -105,7 +105,7 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 }
 
 func (s *Service) start(_ context.Context, r *task.StartRequest) (*task.StartResponse, error) {
-	return &task.StartResponse{}, s.crun.run(nil, "start", r.ID)
+	return &task.StartResponse{}, s.crun.start(r.ID)
 }
 
 func (s *Service) exec(ctx context.Context, r *task.ExecProcessRequest) (*emptypb.Empty, error) {

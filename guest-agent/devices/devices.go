@@ -58,14 +58,14 @@ func await(ctx context.Context, d api.Device) ([]specs.LinuxDevice, error) {
 }
 
 func find(d api.Device) (nodes []specs.LinuxDevice, ready bool) {
+	settled := Settle(d.Slot) == nil
 	dir, ok := plugged(d.Slot)
 	if !ok {
 		return nil, false
 	}
 	if d.Kind == api.PCIDevice {
 		// It has no nodes if the kernel has no driver for it.
-		ready = Settle(d.Slot) == nil
-		return nodesBelow(dir), ready
+		return nodesBelow(dir), settled
 	}
 	nodes = slices.DeleteFunc(nodesBelow(dir), func(n specs.LinuxDevice) bool {
 		return d.Kind == api.InputDevice && !strings.HasPrefix(n.Path, "/dev/input/event")

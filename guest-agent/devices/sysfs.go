@@ -23,8 +23,8 @@ func plugged(slot api.Slot) (string, bool) {
 	return dirs[0], true
 }
 
-// Settle returns when the kernel has offered the device in a slot to its drivers.
-// A rescan takes the lock that hot-plug holds until then.
+// Settle has the kernel find the device in a slot, and offer it to its drivers. The kernel
+// is not told of hot-plug, since running the firmware's code for that takes longer.
 func Settle(slot api.Slot) error { return os.WriteFile(portDir(slot)+"/rescan", []byte("1"), 0) }
 
 // nodesBelow returns the nodes that drivers have made for a device, each before its children.

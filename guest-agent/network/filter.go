@@ -33,8 +33,8 @@ var families = []family{
 	{nftables.TableFamilyIPv6, 24, net.IPv6len, unix.IPPROTO_ICMPV6, 128, 4},
 }
 
-// SetFilter replaces the tables called agentvm, in one step.
-func SetFilter(f api.Filter) error {
+// installFilter replaces the tables called agentvm, in one step.
+func installFilter(f api.Filter) error {
 	// The kernel answers each rule, and all answers must fit.
 	conn, err := nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error {
 		return errors.Join(c.SetReadBuffer(socketBuffer), c.SetWriteBuffer(socketBuffer))

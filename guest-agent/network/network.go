@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -15,47 +16,80 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/api"
 )
 
-// Network is the guest's one interface. Its methods must not run concurrently.
+// Network is the guest's one interface. SetUp comes before its other methods.
 type Network struct {
+	mu sync.Mutex
 	// relaysDNS is set when the guest needs an IPv4 address to reach api.Resolver from.
 	relaysDNS bool
 	addresses []netip.Prefix
+	// raised is set once the link is up. Until then nothing can leave, and filter waits.
+	raised bool
+	filter *api.Filter
 }
 
-// SetUp raises the interfaces, and routes everything to the gateway.
-func (n *Network) SetUp(s api.Sandbox) error {
+// RaiseLoopback needs nothing from the host.
+func RaiseLoopback() error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}); err != nil {
 		return fmt.Errorf("raise lo: %w", err)
 	}
+	return nil
+}
+
+// SetUp routes everything to the gateway.
+func (n *Network) SetUp(s api.Sandbox) error {
 	for _, addr := range s.LoopbackResolvers {
 		if err := relayDNS(addr); err != nil {
 			return fmt.Errorf("relay DNS from %s: %w", addr, err)
 		}
 		n.relaysDNS = true
 	}
-	if s.Filter != nil {
-		if err := SetFilter(*s.Filter); err != nil {
-			return err
+	n.filter = s.Filter
+	return n.SetAddressing(s.Addressing)
+}
+
+// SetFilter replaces the guest's egress rules.
+func (n *Network) SetFilter(f api.Filter) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if !n.raised {
+		n.filter = &f
+		return nil
+	}
+	return installFilter(f)
+}
+
+// raise returns the link, which is up and filtered.
+func (n *Network) raise() (netlink.Link, error) {
+	if n.filter != nil {
+		if err := installFilter(*n.filter); err != nil {
+			return nil, err
 		}
 	}
-	return n.SetAddressing(s.Addressing)
+	n.raised, n.filter = true, nil
+	link, err := netlink.LinkByName("eth0")
+	if err != nil {
+		return nil, fmt.Errorf("find eth0: %w", err)
+	}
+	// The gateway takes every frame, whoever it is addressed to.
+	if err := errors.Join(netlink.LinkSetARPOff(link), netlink.LinkSetUp(link)); err != nil {
+		return nil, fmt.Errorf("raise eth0: %w", err)
+	}
+	return link, nil
 }
 
 // SetAddressing leaves alone what a privileged container has added.
 func (n *Network) SetAddressing(a api.Addressing) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	if len(a.Addresses)+len(n.addresses) == 0 {
 		return nil
 	}
 	if n.relaysDNS && !slices.ContainsFunc(a.Addresses, func(p netip.Prefix) bool { return p.Addr().Is4() }) {
 		a.Addresses = append(a.Addresses, api.Placeholder4)
 	}
-	link, err := netlink.LinkByName("eth0")
+	link, err := n.raise()
 	if err != nil {
-		return fmt.Errorf("find eth0: %w", err)
-	}
-	// The gateway takes every frame, whoever it is addressed to.
-	if err := errors.Join(netlink.LinkSetARPOff(link), netlink.LinkSetUp(link)); err != nil {
-		return fmt.Errorf("raise eth0: %w", err)
+		return err
 	}
 	for _, prefix := range n.addresses {
 		if !slices.Contains(a.Addresses, prefix) {

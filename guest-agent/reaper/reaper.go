@@ -5,7 +5,9 @@ package reaper
 import (
 	"os"
 	"os/signal"
+	"runtime"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -61,6 +63,16 @@ func (r *Reaper) reap() {
 			r.early[pid] = status
 		}
 	}
+}
+
+// Run starts a program. A file that is nil is closed in it.
+func (r *Reaper) Run(path string, argv []string, files []*os.File) (*Process, error) {
+	attributes := &syscall.ProcAttr{}
+	for _, f := range files {
+		attributes.Files = append(attributes.Files, f.Fd())
+	}
+	defer runtime.KeepAlive(files)
+	return r.Launch(func() (int, error) { return syscall.ForkExec(path, argv, attributes) })
 }
 
 // Launch returns the process whose pid launch returns.

@@ -21,9 +21,12 @@ type Table struct {
 	slots map[uint32]chan *yamux.Stream
 }
 
+// New returns a table that can be used once Accept has been called.
+func New() *Table { return &Table{slots: map[uint32]chan *yamux.Stream{}} }
+
 // Accept collects the streams of a session until it ends.
-func Accept(session *yamux.Session) *Table {
-	t := &Table{session: session, slots: map[uint32]chan *yamux.Stream{}}
+func (t *Table) Accept(session *yamux.Session) {
+	t.session = session
 	go func() {
 		for {
 			stream, err := session.AcceptStream()
@@ -33,7 +36,6 @@ func Accept(session *yamux.Session) *Table {
 			t.slot(stream.StreamID()) <- stream
 		}
 	}()
-	return t
 }
 
 func (t *Table) slot(id uint32) chan *yamux.Stream {

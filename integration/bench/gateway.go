@@ -14,10 +14,7 @@ import (
 	"github.com/agentvm/agentvm/policy/compile"
 )
 
-const (
-	toolsImage = "images.test/tools:latest"
-	flows      = 2000
-)
+const flows = 2000
 
 // secretFlags make api.test a host that is inspected and scrubbed. other.test is passed through.
 var secretFlags = []string{
@@ -27,9 +24,6 @@ var secretFlags = []string{
 
 // printGatewayMemory gives each load a sandbox of its own, and prints the most that its gateway ever held.
 func printGatewayMemory(ctx context.Context, w *world.World, table io.Writer) error {
-	if err := w.Import(ctx, world.ImageSpec{Name: toolsImage, Programs: []string{"curl", "probe"}}); err != nil {
-		return err
-	}
 	defer w.Internet.Host("api.test", http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		if world.Pages(out, r); r.URL.Path == "/stream" {
 			_ = http.NewResponseController(out).Flush()

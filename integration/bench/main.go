@@ -1,79 +1,78 @@
 // The benchmarks that `make bench` prints. Each figure is measured beside its
-// baseline, in one run.
+// baseline, in one run. Arguments name the tables that are wanted.
 package main
 
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"runtime"
 	"slices"
 	"text/tabwriter"
-	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/agentvm/agentvm/integration/world"
-	"github.com/agentvm/agentvm/policy/compile"
 )
 
 const (
-	runc   = "io.containerd.runc.v2"
-	rounds = 11
-	// settleTime lets a guest finish booting, and hand back its free pages.
-	settleTime = 10 * time.Second
+	rounds     = 11
+	toolsImage = "images.test/tools:latest"
 )
+
+type table struct {
+	name  string
+	print func(context.Context, *world.World, io.Writer) error
+}
+
+var tables = []table{
+	{"start", printStart},
+	{"nerdctl", printNerdctl},
+	{"exec", printExec},
+	{"density", printDensity},
+	{"files", printFiles},
+	{"network", printNetwork},
+	{"stdio", printStdio},
+	{"gateway", printGatewayMemory},
+	{"matching", printMatching},
+}
 
 func main() {
 	world.Enter()
-	if err := run(context.Background()); err != nil {
+	if err := run(context.Background(), os.Args[1:]); err != nil {
 		logrus.Fatal(err)
 	}
 }
 
-func run(ctx context.Context) error {
+func run(ctx context.Context, wanted []string) error {
+	var names []string
+	for _, t := range tables {
+		names = append(names, t.name)
+	}
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("there is no table %q among %q", name, names)
+		}
+	}
 	w, err := world.Start(ctx)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("accelerator %s, %d cores, default settings\n\n", w.Accelerator, runtime.NumCPU())
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
-	defer table.Flush()
-	if err := printStartTimes(ctx, table); err != nil {
+	if err := w.Import(ctx, world.ImageSpec{Name: toolsImage, Programs: []string{"curl", "git", "probe"}}); err != nil {
 		return err
 	}
-	fmt.Fprintln(table)
-	if err := printIdleMemory(ctx, w, table); err != nil {
-		return err
-	}
-	fmt.Fprintln(table)
-	if err := printGatewayMemory(ctx, w, table); err != nil {
-		return err
-	}
-	fmt.Fprintln(table)
-	return printMatching(table)
-}
-
-func printStartTimes(ctx context.Context, table *tabwriter.Writer) error {
-	runtimes := []string{runc, compile.Runtime}
-	times := map[string][]float64{}
-	// The runtimes take turns, so that both meet the same load. The first round warms caches.
-	for round := range rounds + 1 {
-		for _, name := range runtimes {
-			start := time.Now()
-			if _, err := world.Run(ctx, "ctr", "run", "--rm", "--runtime", name, world.Image, "bench", "true"); err != nil {
-				return err
-			}
-			if round > 0 {
-				times[name] = append(times[name], time.Since(start).Seconds())
-			}
+	fmt.Printf("accelerator %s, %d cores, default settings; medians, with the least and the most\n", w.Accelerator, runtime.NumCPU())
+	for _, t := range tables {
+		if len(wanted) > 0 && !slices.Contains(wanted, t.name) {
+			continue
 		}
-	}
-	fmt.Fprintf(table, "ctr run --rm ... true\tmedian of %d\trange\tagainst runc\n", rounds)
-	for _, name := range runtimes {
-		t := times[name]
-		slices.Sort(t)
-		fmt.Fprintf(table, "%s\t%.2f s\t%.2f to %.2f\t%.1f times\n", name, t[rounds/2], t[0], t[rounds-1], t[rounds/2]/times[runc][rounds/2])
+		fmt.Println()
+		out := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
+		err := t.print(ctx, w, out)
+		if _ = out.Flush(); err != nil {
+			return fmt.Errorf("%s: %w", t.name, err)
+		}
 	}
 	return nil
 }

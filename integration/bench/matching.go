@@ -1,19 +1,21 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/netip"
 	"slices"
 	"time"
 
+	"github.com/agentvm/agentvm/integration/world"
 	"github.com/agentvm/agentvm/policy"
 )
 
 const fewRules, manyRules = 10, 10_000
 
 // printMatching times verdicts that no rule decides, so that every kind is looked at.
-func printMatching(table io.Writer) error {
+func printMatching(_ context.Context, _ *world.World, table io.Writer) error {
 	fmt.Fprintf(table, "one verdict, median of %d\t%d rules\t%d rules\tratio\n", rounds, fewRules, manyRules)
 	name, err := policy.ParseName("a.b.unlisted.test")
 	destination := policy.Destination{Name: name, Addr: netip.MustParseAddrPort("203.0.113.1:443"), Class: policy.Public}

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/opencontainers/cgroups/systemd"
 )
@@ -35,22 +36,35 @@ func (p Process) Field(file, name string) string {
 	return strings.Join(strings.Fields(match[1]), " ")
 }
 
-var guestMemoryFile = regexp.MustCompile(`^/memfd:(guest-memory|memory-backend)`)
-
-func inode(path string) uint64 {
-	var st syscall.Stat_t
-	_ = syscall.Stat(path, &st) // its process may have ended
-	return st.Ino
+// RunTime returns how long the process's live threads have been on a processor.
+func (p Process) RunTime() (sum time.Duration) {
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.Pid))
+	for _, thread := range threads {
+		var nanoseconds time.Duration
+		_, _ = fmt.Sscan(p.Read("task/"+thread.Name()+"/schedstat"), &nanoseconds) // it may have ended
+		sum += nanoseconds
+	}
+	return sum
 }
 
-// GuestMemoryFiles returns the files that hold a QEMU's guest.
-func (p Process) GuestMemoryFiles() []string {
-	var files []string
-	seen := map[uint64]bool{}
+// MemoryFile holds some of a guest's memory.
+type MemoryFile struct {
+	Path  string
+	Inode uint64
+	// Bytes is how much the host has given to it.
+	Bytes int64
+}
+
+var guestMemoryFile = regexp.MustCompile(`^/memfd:(guest-memory|memory-backend)`)
+
+// GuestMemoryFiles returns those of a QEMU.
+func (p Process) GuestMemoryFiles() (files []MemoryFile) {
 	for fd := range 64 {
 		path := fmt.Sprintf("/proc/%d/fd/%d", p.Pid, fd)
-		if target, _ := os.Readlink(path); guestMemoryFile.MatchString(target) && !seen[inode(path)] {
-			files, seen[inode(path)] = append(files, path), true
+		var st syscall.Stat_t
+		if target, _ := os.Readlink(path); guestMemoryFile.MatchString(target) && syscall.Stat(path, &st) == nil &&
+			!slices.ContainsFunc(files, func(f MemoryFile) bool { return f.Inode == st.Ino }) {
+			files = append(files, MemoryFile{path, st.Ino, st.Blocks * 512})
 		}
 	}
 	return files
@@ -58,11 +72,8 @@ func (p Process) GuestMemoryFiles() []string {
 
 // GuestMemory returns how many bytes the host has given to those files.
 func (p Process) GuestMemory() (bytes int64) {
-	for _, path := range p.GuestMemoryFiles() {
-		var st syscall.Stat_t
-		if syscall.Stat(path, &st) == nil {
-			bytes += st.Blocks * 512
-		}
+	for _, file := range p.GuestMemoryFiles() {
+		bytes += file.Bytes
 	}
 	return bytes
 }

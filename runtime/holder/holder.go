@@ -8,6 +8,8 @@ package holder
 import (
 	"context"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/agentvm/agentvm/runtime/jail"
 )
 
@@ -17,9 +19,15 @@ const role jail.Role[struct{}] = "agentvm-holder"
 type Holder = jail.Process[struct{}]
 
 // Dispatch runs the holder if this process was started as one.
-func Dispatch() { role.Dispatch(nil) }
+func Dispatch() {
+	role.Dispatch(func() jail.Handler[struct{}] {
+		// A host can forbid programs that are in no file.
+		logrus.WithError(becomeWaiter()).Debug("the holder stays as it is")
+		return nil
+	})
+}
 
 // Start starts a holder rooted at rootfs.
 func Start(ctx context.Context, rootfs string, network jail.Network) (*Holder, error) {
-	return role.Start(ctx, jail.Confinement{User: jail.OwnUser(), Root: rootfs}, network)
+	return role.Start(ctx, jail.Confinement{User: jail.OwnUser(), Root: rootfs, Syscalls: waiterSyscalls}, network)
 }

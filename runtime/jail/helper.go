@@ -19,7 +19,7 @@ type Handler[R any] func(request R, files []*os.File) error
 
 // Dispatch returns at once unless this process was started in the role. If it
 // was, Dispatch confines it, serves requests until the parent is gone, and
-// exits. newHandler runs confined, and is nil for a role without requests.
+// exits. newHandler runs confined. It is nil for a role that has Exec, and returns nil for one without requests.
 func (role Role[R]) Dispatch(newHandler func() Handler[R]) {
 	if os.Args[0] != string(role) {
 		return
@@ -55,14 +55,14 @@ func (role Role[R]) serve(newHandler func() Handler[R]) error {
 	if len(c.Exec) > 0 {
 		return fmt.Errorf("run %s: %w", c.Exec[0], unix.Exec(c.Exec[0], c.Exec, nil))
 	}
-	handle := func(R, []*os.File) error { return errors.New("takes no requests") }
-	if newHandler != nil {
-		handle = newHandler()
-	}
+	handle := newHandler()
 	for {
 		request, files, err := receive[R](conn, maxRequest)
 		if err != nil {
 			return err
+		}
+		if handle == nil {
+			return errors.New("takes no requests")
 		}
 		if err := answer(conn, handle(request, files)); err != nil {
 			return err
@@ -92,6 +92,9 @@ func (c Confinement) enter() error {
 	}
 	if err := c.dropPrivileges(); err != nil {
 		return fmt.Errorf("drop privileges: %w", err)
+	}
+	if c.SmallPages {
+		_ = unix.Prctl(unix.PR_SET_THP_DISABLE, 1, 0, 0, 0) // it only saves memory
 	}
 	if len(c.Exec) > 0 {
 		return nil

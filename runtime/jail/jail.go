@@ -30,6 +30,9 @@ type Confinement struct {
 	// OwnDescriptors mounts /proc/self/fd, and nothing else of /proc.
 	OwnDescriptors bool
 
+	// SmallPages turns transparent huge pages off.
+	SmallPages bool
+
 	// Syscalls are allowed besides those that the Go runtime needs.
 	Syscalls []string
 	// InternetSockets allows IPv4 and IPv6 sockets to be made.

@@ -17,6 +17,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/layers"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share"
@@ -30,6 +31,8 @@ type view struct {
 	destination string
 	// holds is set for a directory in which changes can be held.
 	holds bool
+	// templates is the pattern for the node's, if it shows any of them.
+	templates string
 }
 
 // exportUnderPolicy returns the volume's path in the guest.
@@ -75,11 +78,23 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 	if store := s.node.HeldDir; policy.Within(hostPath, store) && len(o.Protections) > 0 && !v.ReadOnly {
 		return o, nil, fmt.Errorf("it holds %s, where the sandbox could change what waits for review", store)
 	}
-	shown = &view{places[0], v.Destination, info.IsDir() && !isOwn && len(o.Protections)+len(files.Hold) > 0}
+	shown = &view{places[0], v.Destination, info.IsDir() && !isOwn && len(o.Protections)+len(files.Hold) > 0, s.templatesIn(hostPath, v.Destination)}
 	if !slices.Contains(s.views, *shown) {
 		s.views = append(s.views, *shown)
 	}
 	return o, shown, nil
+}
+
+// templatesIn returns the pattern that covers the node's templates in a volume, or nothing.
+// A guest that could change one would run in every later sandbox, so no policy allows it.
+func (s *Sandbox) templatesIn(hostPath, destination string) string {
+	switch store := layers.Resolve(s.node.TemplateDir); {
+	case policy.Within(hostPath, store):
+		return policy.QuotePattern(path.Join(destination, strings.TrimPrefix(store, hostPath)))
+	case policy.Within(store, hostPath):
+		return policy.QuotePattern(destination)
+	}
+	return ""
 }
 
 // rulesOf returns the patterns that cover a view's files, under any of their paths.
@@ -103,7 +118,11 @@ func (s *Sandbox) rulesOf(v view) exportfs.Rules {
 	for _, dir := range files.Execute {
 		programs = append(programs, policy.QuotePattern(dir))
 	}
-	return exportfs.Rules{Deny: through(files.Deny), Protect: through(files.Protect), Hold: through(files.Hold), NoExec: len(programs) > 0, Execute: through(programs)}
+	protected := through(files.Protect)
+	if v.templates != "" {
+		protected = append(protected, v.templates)
+	}
+	return exportfs.Rules{Deny: through(files.Deny), Protect: protected, Hold: through(files.Hold), NoExec: len(programs) > 0, Execute: through(programs)}
 }
 
 // through returns the patterns that cover in v what one covers in another view of the same files.

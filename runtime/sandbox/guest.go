@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
@@ -13,6 +14,9 @@ import (
 // clockInterval is how long the guest's clock can stay wrong, after the host's
 // has been set or has slept.
 const clockInterval = 10 * time.Second
+
+// settleTime is longer than a start takes.
+const settleTime = 5 * time.Second
 
 func (s *Sandbox) untilBootDeadline(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeoutCause(ctx, time.Duration(s.node.BootTimeout),
@@ -48,6 +52,8 @@ func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
 	s.up = true
 	s.timeline.step("guest")
 	s.parts.Go(s.joinShareToAgent)
+	// A start leaves garbage, and an idle shim would never collect it.
+	time.AfterFunc(settleTime, debug.FreeOSMemory)
 	s.every(clockInterval, func() { _ = s.agent.SyncClock(s.life) }) // the next round tries again
 	return nil
 }

@@ -117,6 +117,18 @@ func (z sizer) size(containers []limits, ceiling policy.Size) policy.Resources {
 	}
 }
 
+// leastReach is what any VM can grow to. QEMU spends 1 MiB for each 10 GiB of it, used or not.
+const leastReach = 64 * policy.GiB
+
+// reach returns the most that a VM which starts at a size can grow to.
+func (z sizer) reach(first policy.Resources) policy.Resources {
+	memory := leastReach
+	for memory < 2*max(first.Memory, z.unlimited.Memory) {
+		memory *= 2
+	}
+	return policy.Resources{CPUs: z.most.CPUs, Memory: min(memory, z.most.Memory)}
+}
+
 func roundUp(cpus float64) int { return int(min(math.Ceil(cpus), policy.MaxCPUs)) }
 
 // withOverhead adds room for the guest's kernel and agent, so that a container

@@ -2,7 +2,6 @@ package template
 
 import (
 	"crypto/rand"
-	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -21,10 +20,8 @@ const (
 	lenderPatience = 200 * time.Millisecond
 )
 
-// offerPrefix tells a part from that of an earlier template with the same key.
-func (t *Template) offerPrefix(e entry) string {
-	return fmt.Sprintf("%08x%08x-", e.Sum, t.entries[len(t.entries)-1].Sum)
-}
+// offerPrefix tells a part from the others, and from that of an earlier template with the same key.
+func offerPrefix(e entry) string { return e.ID + "-" }
 
 // borrow returns nil if nobody lends the part.
 func (t *Template) borrow(e entry) *os.File {
@@ -39,13 +36,16 @@ func (t *Template) borrow(e entry) *os.File {
 		if time.Now().After(deadline) {
 			break
 		}
+		if !strings.HasPrefix(name, offerPrefix(e)) {
+			continue
+		}
 		conn, err := net.DialUnix("unix", nil, socketIn(dir, name))
 		if err != nil {
 			_ = os.Remove(socketIn(dir, name).Name) // its lender was killed
 			continue
 		}
 		var files []*os.File
-		if strings.HasPrefix(name, t.offerPrefix(e)) && conn.SetDeadline(deadline) == nil {
+		if conn.SetDeadline(deadline) == nil {
 			files, _ = fdpass.Read(conn, make([]byte, 1)) // the next may have it
 		}
 		if conn.Close(); len(files) > 0 {
@@ -74,7 +74,7 @@ func (t *Template) lend(e entry, part *os.File) *offer {
 	if err != nil {
 		return nil
 	}
-	listener, err := net.ListenUnix("unix", socketIn(dir, t.offerPrefix(e)+rand.Text()))
+	listener, err := net.ListenUnix("unix", socketIn(dir, offerPrefix(e)+rand.Text()))
 	if err != nil {
 		dir.Close()
 		return nil

@@ -3,6 +3,7 @@ package template
 import (
 	"bufio"
 	"bytes"
+	"crypto/rand"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -35,9 +36,10 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // entry is the index's record of a part.
 type entry struct {
-	Label  string
-	Size   int64
-	Common bool
+	// ID is random.
+	ID, Label string
+	Size      int64
+	Common    bool
 	// At is where its pages start in the template's file.
 	At      int64
 	Extents []extent
@@ -58,7 +60,7 @@ func write(to io.Writer, parts []Part) error {
 		if err != nil {
 			return err
 		}
-		e := entry{Label: p.File.Name(), Size: info.Size(), Common: p.Common, At: at}
+		e := entry{ID: rand.Text(), Label: p.File.Name(), Size: info.Size(), Common: p.Common, At: at}
 		if err := eachPage(p.File, func(start int64, page []byte) {
 			if n := len(e.Extents); n == 0 || e.Extents[n-1].End != start {
 				e.Extents = append(e.Extents, extent{start, start})

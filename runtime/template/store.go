@@ -134,6 +134,7 @@ func (s Store) save(key Key, parts []Part) error {
 	if err := errors.Join(write(f, parts), f.Close()); err != nil {
 		return err
 	}
+	_ = os.RemoveAll(s.path(key, offersSuffix)) // they are of no use, and no harm
 	return os.Rename(draft, s.path(key, templateSuffix))
 }
 

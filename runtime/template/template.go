@@ -1,9 +1,12 @@
 package template
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/agentvm/agentvm/runtime/memfile"
 )
@@ -11,9 +14,13 @@ import (
 // Part is one of a template's files.
 type Part struct {
 	File *os.File
-	// Common is set on at most one part. Those who use it at the same time get one
-	// frozen file between them, where each gets its own copy of the others.
+	// Common has those who use the template at the same time get one frozen file
+	// between them, and not a copy each.
 	Common bool
+
+	// borrowed is set if a common part is another user's, and so full.
+	borrowed bool
+	offer    *offer
 }
 
 // CloseParts closes their files.
@@ -32,9 +39,6 @@ type Template struct {
 	key     Key
 	file    *os.File
 	entries []entry
-	// borrowed is set if the common part is another user's, and so full.
-	borrowed bool
-	offer    *offer
 }
 
 func (s Store) open(key Key) (_ *Template, err error) {
@@ -54,7 +58,7 @@ func (s Store) open(key Key) (_ *Template, err error) {
 		part := Part{Common: e.Common}
 		if e.Common {
 			part.File = t.borrow(e)
-			t.borrowed = part.File != nil
+			part.borrowed = part.File != nil
 		}
 		if part.File == nil {
 			if part.File, err = memfile.Sized(e.Label, e.Size); err != nil {
@@ -69,22 +73,23 @@ func (s Store) open(key Key) (_ *Template, err error) {
 
 // Fill gives the parts their contents, and checks them.
 func (t *Template) Fill() error {
+	var parts errgroup.Group
 	for i, e := range t.entries {
-		file := t.Parts[i].File
-		if !e.Common || !t.borrowed {
-			if err := e.copyOut(file, t.file); err != nil {
-				return err
-			}
-		}
-		if e.Common && !t.borrowed {
-			if err := memfile.Freeze(file); err != nil {
-				return err
-			}
-		}
-		if e.Common {
-			t.offer = t.lend(e, file)
+		parts.Go(func() error { return t.fill(e, &t.Parts[i]) })
+	}
+	return parts.Wait()
+}
+
+func (t *Template) fill(e entry, p *Part) error {
+	if !e.Common {
+		return e.copyOut(p.File, t.file)
+	}
+	if !p.borrowed {
+		if err := cmp.Or(e.copyOut(p.File, t.file), memfile.Freeze(p.File)); err != nil {
+			return err
 		}
 	}
+	p.offer = t.lend(e, p.File)
 	return nil
 }
 
@@ -101,11 +106,14 @@ func (t *Template) Discard() error {
 	return nil
 }
 
-// Close closes the parts, and stops lending the common one. It does nothing to nil.
+// Close closes the parts, and stops lending the common ones. It does nothing to nil.
 func (t *Template) Close() {
 	if t != nil {
-		t.offer.close()
-		CloseParts(t.Parts)
+		for _, p := range t.Parts {
+			p.offer.close()
+		}
+		// Freeing a guest's memory takes a while, for which nobody need wait.
+		go CloseParts(t.Parts)
 		t.file.Close()
 	}
 }

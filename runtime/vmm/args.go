@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/runtime/hostdev"
+	"github.com/agentvm/agentvm/runtime/node"
 )
 
 // The descriptors that QEMU inherits.
@@ -21,7 +22,7 @@ const (
 
 // args returns QEMU's command line. Only numbers and constants go into options:
 // sockets are descriptors, and the guest's files have fixed names in the jail.
-func (m machine) args(commonDescriptors bool) []string {
+func (m machine) args(common [api.Banks]bool) []string {
 	return slices.Concat([]string{
 		m.Files.QEMU,
 		"-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny",
@@ -29,7 +30,7 @@ func (m machine) args(commonDescriptors bool) []string {
 		// Wait for the monitor, and end when the guest does.
 		"-S", "-no-reboot",
 		"-chardev", socket("monitor", monitorFD) + ",server=on,wait=off", "-mon", "monitor,mode=control",
-	}, m.machineArgs(), m.memoryArgs(commonDescriptors), []string{
+	}, m.machineArgs(), m.memoryArgs(common), []string{
 		// Emulation cannot hot-plug CPUs, so all are there and the spare ones are offline.
 		"-smp", strconv.Itoa(m.Limit.CPUs),
 		"-kernel", jailKernel, "-initrd", jailImage,
@@ -64,3 +65,10 @@ type shareOptions struct {
 }
 
 var shareDevice = shareOptions{deviceOptions{Driver: "vhost-user-fs-pci", Bus: slotID(api.ShareSlot)}, "share", api.ShareTag, 1024}
+
+// BareArgs are QEMU's arguments for the same processor and chipset, with only a console. They are the benchmarks' baseline.
+func BareArgs(accelerator node.Accelerator, kernel, image string) []string {
+	c := Config{Accelerator: accelerator}
+	return append(c.machineArgs(), "-nodefaults", "-display", "none", "-no-reboot", "-serial", "null",
+		"-kernel", kernel, "-initrd", image, "-append", archKernelArgs+" quiet panic=-1"+c.clockArgs())
+}

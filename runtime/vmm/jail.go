@@ -43,5 +43,9 @@ func (c Config) confinement(args []string) jail.Confinement {
 	if c.Accelerator == node.KVM {
 		devices = append(devices, node.KVMDevice)
 	}
-	return jail.Confinement{User: jail.OwnUser(), Binds: binds, Devices: devices, LateDevices: len(c.Slots) > 0, OwnDescriptors: true, Exec: args}
+	return jail.Confinement{
+		User: jail.OwnUser(), Binds: binds, Devices: devices, LateDevices: len(c.Slots) > 0, OwnDescriptors: true, Exec: args,
+		// An emulator starts no quicker with huge pages, and leaves several nearly empty.
+		SmallPages: c.Accelerator == node.TCG,
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"math/bits"
 	"time"
 
+	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/memfile"
 	"github.com/agentvm/agentvm/runtime/template"
@@ -39,21 +40,34 @@ func (c Config) bootMemory() policy.Size {
 	return min(1<<(bits.Len64(uint64(c.Resources.Memory))-1), maxBootMemory)
 }
 
-// banks are the sizes of the files that boot memory consists of, by rising address.
-//
-// The middle one is where Linux is expected to describe its pages, which takes 1/64 of
-// memory. That is the same in every copy of a template until a page is used, and no device
-// ever touches it. So copies can map it copy-on-write, where the file server needs the rest shared.
-type banks [3]policy.Size
+// bank is one of the files that boot memory consists of. The file server needs them shared
+// with QEMU, so that each VM has its own copy of a template's. But some parts of memory are
+// never a device's buffer and hardly change, and VMs can map one file for those copy-on-write.
+type bank struct {
+	size policy.Size
+	// mayBeCommon is set where such a part is expected. The guest tells whether it is there.
+	mayBeCommon bool
+}
 
-const descriptorBank = 1
+// banks go by rising address.
+type banks [api.Banks]bank
 
-func (b banks) descriptors() (start, end uint64) { return uint64(b[0]), uint64(b[0] + b[1]) }
+// question returns a greeting that asks about the banks that may be common.
+func (b banks) question() (greeting api.Greeting) {
+	var start uint64
+	for i, bank := range b {
+		if bank.mayBeCommon {
+			greeting.Banks[i].Start, greeting.Banks[i].End = start, start+uint64(bank.size)
+		}
+		start += uint64(bank.size)
+	}
+	return greeting
+}
 
 // newMemory returns empty files for the banks.
 func (b banks) newMemory() (memory []template.Part, err error) {
-	for _, size := range b {
-		file, err := memfile.Sized(memoryLabel, int64(size))
+	for _, bank := range b {
+		file, err := memfile.Sized(memoryLabel, int64(bank.size))
 		if err != nil {
 			template.CloseParts(memory)
 			return nil, err
@@ -63,8 +77,8 @@ func (b banks) newMemory() (memory []template.Part, err error) {
 	return memory, nil
 }
 
-// memoryArgs maps the bank of descriptors copy-on-write if it is common to several VMs.
-func (m machine) memoryArgs(common bool) []string {
+// memoryArgs takes which banks are common to several VMs.
+func (m machine) memoryArgs(common [api.Banks]bool) []string {
 	boot := m.bootMemory()
 	pluggable := max(m.Limit.Memory-boot, sectionSize).RoundUp(sectionSize)
 	args := []string{
@@ -72,16 +86,16 @@ func (m machine) memoryArgs(common bool) []string {
 		"-object", fmt.Sprintf("memory-backend-memfd,id=pluggable,size=%s,share=on,reserve=off", pluggable),
 		"-device", fmt.Sprintf("virtio-mem-pci,id=%s,memdev=pluggable", memoryDevice),
 	}
-	for i, size := range m.banks {
+	for i, bank := range m.banks {
 		share := "on"
-		if common && i == descriptorBank {
+		if common[i] {
 			share = "off"
 		}
 		node := fmt.Sprintf("node,memdev=bank%d", i)
 		if i == 0 {
 			node += fmt.Sprintf(",cpus=0-%d", m.Limit.CPUs-1)
 		}
-		args = append(args, "-object", fmt.Sprintf("memory-backend-file,id=bank%d,size=%d,mem-path=/proc/self/fd/%d,share=%s", i, size, firstBankFD+i, share), "-numa", node)
+		args = append(args, "-object", fmt.Sprintf("memory-backend-file,id=bank%d,size=%d,mem-path=/proc/self/fd/%d,share=%s", i, bank.size, firstBankFD+i, share), "-numa", node)
 	}
 	return args
 }
@@ -103,6 +117,9 @@ type amount struct {
 func (vm *VM) SetMemory(ctx context.Context, total policy.Size) error {
 	if total == vm.memory {
 		return nil
+	}
+	if total > vm.mostMemory {
+		return fmt.Errorf("the VM can grow to %s of memory, and would need %s; start it again with the new limits", vm.mostMemory, total)
 	}
 	vm.memory = 0
 	if err := vm.askForMemory(total); err != nil {

@@ -21,8 +21,6 @@ type bay struct {
 	dev   *jail.Dev
 	slots Slots
 	taken map[api.Slot]bool
-	// mostMemory is what the guest can grow to.
-	mostMemory policy.Size
 }
 
 // deviceOptions are the arguments of device_add.
@@ -97,7 +95,7 @@ const lockedSlack = policy.GiB
 func (vm *VM) PlugFunction(d hostdev.Device, f hostdev.Function) (api.Slot, error) {
 	return vm.plug(f.Windows, func(slot api.Slot) error {
 		// The device may write anywhere in the guest's memory, so VFIO pins it all.
-		most := uint64(vm.bay.mostMemory + lockedSlack)
+		most := uint64(vm.mostMemory + lockedSlack)
 		if err := unix.Prlimit(vm.process.Pid(), unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: most, Max: most}, nil); err != nil {
 			return fmt.Errorf("let QEMU lock the guest's memory, which takes CAP_SYS_RESOURCE: %w", err)
 		}

@@ -19,7 +19,7 @@ import (
 )
 
 // A template's parts are the banks of memory, and then the state of the devices.
-const statePart = len(banks{})
+const statePart = api.Banks
 
 // load returns a VM whose CPUs have yet to run: a copy of a template if it can.
 func (m machine) load(ctx context.Context) (*VM, error) {
@@ -60,7 +60,7 @@ func (m machine) key() (template.Key, error) {
 	if err != nil {
 		return "", err
 	}
-	facts := append(m.args(false), host, m.kernelArgs(), strconv.Itoa(m.Resources.CPUs))
+	facts := append(m.args([api.Banks]bool{}), host, m.kernelArgs(), strconv.Itoa(m.Resources.CPUs))
 	for _, path := range slices.Concat([]string{"/proc/self/exe", m.Files.QEMU, m.Files.Kernel, m.Files.Image}, m.Files.Modules) {
 		info, err := os.Stat(path)
 		if err != nil {
@@ -113,8 +113,8 @@ func (m machine) makeTemplate(ctx context.Context) (_ []template.Part, err error
 	defer context.AfterFunc(ctx, vm.process.Stop)()
 	theirs.Close()
 
-	greeting := api.Greeting{Template: true, CPUs: uint32(m.Resources.CPUs)}
-	greeting.Start, greeting.End = m.banks.descriptors()
+	greeting := m.banks.question()
+	greeting.Template, greeting.CPUs = true, uint32(m.Resources.CPUs)
 	var ready api.Readiness
 	if err = errors.Join(api.Send(control, greeting), vm.run()); err == nil {
 		if ready, err = api.Receive[api.Readiness](control); err != nil {
@@ -128,8 +128,10 @@ func (m machine) makeTemplate(ctx context.Context) (_ []template.Part, err error
 	if err != nil {
 		return nil, errors.Join(errUnsaveable, context.Cause(ctx), err)
 	}
-	parts[descriptorBank].Common = ready.Reserved
-	log.G(ctx).WithField("common descriptors", ready.Reserved).Info("made a template")
+	for i, bank := range m.banks {
+		parts[i].Common = bank.mayBeCommon && ready.Reserved[i]
+	}
+	log.G(ctx).WithField("common banks", ready.Reserved).Info("made a template")
 	return append(parts, template.Part{File: state}), nil
 }
 

@@ -67,8 +67,10 @@ type VM struct {
 	template *template.Template
 	// bootMemory is the part of the memory that cannot be unplugged, and memory is what SetMemory last reached.
 	bootMemory, memory policy.Size
-	stop               func()
-	console            printable.Tail
+	// mostMemory is what the guest can grow to.
+	mostMemory policy.Size
+	stop       func()
+	console    printable.Tail
 	// panicLine is kept apart, because the backtrace after it can fill console.
 	panicLine atomic.Pointer[string]
 	// consoleDone is closed when console holds all that the guest printed.
@@ -78,7 +80,7 @@ type VM struct {
 // Start starts QEMU, and returns when the guest runs. The guest is given its memory meanwhile,
 // which SetMemory waits for.
 func Start(ctx context.Context, c Config) (*VM, error) {
-	vm, err := machine{c, banksFor(c.bootMemory(), c.imageSize())}.load(ctx)
+	vm, err := machine{c, c.layOut()}.load(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -123,9 +125,13 @@ func (m machine) launch(ctx context.Context, memory []template.Part, extra ...st
 	if err != nil {
 		return nil, fmt.Errorf("make QEMU's monitor socket: %w", err)
 	}
-	vm := &VM{monitor: monitor, bootMemory: m.bootMemory(), memory: m.bootMemory(), consoleDone: make(chan struct{})}
+	vm := &VM{monitor: monitor, bootMemory: m.bootMemory(), memory: m.bootMemory(), mostMemory: m.Limit.Memory, consoleDone: make(chan struct{})}
+	var common [api.Banks]bool
+	for i, bank := range memory {
+		common[i] = bank.Common
+	}
 	vm.stop = sync.OnceFunc(vm.tearDown)
-	err = vm.spawn(ctx, m.Config, append(m.args(memory[descriptorBank].Common), extra...), monitorSocket, memory)
+	err = vm.spawn(ctx, m.Config, append(m.args(common), extra...), monitorSocket, memory)
 	monitorSocket.Close()
 	if err != nil {
 		monitor.close()
@@ -165,7 +171,7 @@ func (vm *VM) spawn(ctx context.Context, c Config, args []string, monitorSocket 
 	if err != nil || !confinement.LateDevices {
 		return err
 	}
-	vm.bay = bay{slots: c.Slots, taken: map[api.Slot]bool{}, mostMemory: c.Limit.Memory}
+	vm.bay = bay{slots: c.Slots, taken: map[api.Slot]bool{}}
 	if vm.bay.dev, err = vm.process.OpenDev(confinement); err != nil {
 		vm.process.Stop()
 		return errors.Join(err, vm.process.Err())

@@ -1,0 +1,21 @@
+package holder
+
+import "debug/elf"
+
+const waiterMachine = elf.EM_X86_64
+
+// waiterCode blocks the signals, since the first process of a namespace would otherwise never get them.
+var waiterCode = [...]byte{
+	0x68, 0x07, 0x40, 0x00, 0x00, // push  the set of SIGHUP, SIGINT, SIGQUIT and SIGTERM
+	0x31, 0xff, //                   xor   edi, edi (SIG_BLOCK)
+	0x48, 0x89, 0xe6, //             mov   rsi, rsp
+	0x31, 0xd2, //                   xor   edx, edx
+	0x6a, 0x08, 0x41, 0x5a, //       mov   r10, the size of a set
+	0x6a, 0x0e, 0x58, 0x0f, 0x05, // rt_sigprocmask
+	0x48, 0x89, 0xe7, //             mov   rdi, rsp
+	0x31, 0xf6, //                   xor   esi, esi
+	0xb8, 0x80, 0x00, 0x00, 0x00, 0x0f, 0x05, // rt_sigtimedwait
+	0x83, 0xf8, 0xfc, 0x74, 0xf4, //             again after EINTR
+	0x89, 0xc7, //                               mov edi, eax
+	0xb8, 0xe7, 0x00, 0x00, 0x00, 0x0f, 0x05, // exit_group
+}
