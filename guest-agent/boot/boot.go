@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -49,12 +50,22 @@ func leaveInitramfsRoot() error {
 	return errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/"))
 }
 
+// readAheadKiB is four times the default, so that a long read takes fewer requests.
+const readAheadKiB = "512"
+
 // MountShare mounts the file server's root, whose device the host has plugged in.
 func MountShare() error {
 	if err := devices.Settle(api.ShareSlot); err != nil {
 		return fmt.Errorf("find the share's device: %w", err)
 	}
-	return Mount(api.ShareTag, api.ShareDir, "virtiofs", 0, "")
+	if err := Mount(api.ShareTag, api.ShareDir, "virtiofs", 0, ""); err != nil {
+		return err
+	}
+	var root unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, api.ShareDir, unix.AT_STATX_DONT_SYNC, 0, &root); err != nil {
+		return os.NewSyscallError("statx", err)
+	}
+	return os.WriteFile("/sys/class/bdi/0:"+strconv.Itoa(int(root.Dev_minor))+"/read_ahead_kb", []byte(readAheadKiB), 0)
 }
 
 // Mount makes the directory target, and mounts on it.

@@ -7,7 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 
 	"github.com/agentvm/agentvm/integration/world"
 	"github.com/agentvm/agentvm/runtime/fdpass"
@@ -46,24 +48,40 @@ func emptyBoot(ctx context.Context, w *world.World) (contender, error) {
 	return contender{name: "bare QEMU to an empty init", run: command(ctx, argv[0], argv[1:]...)}, nil
 }
 
-// shellInit waits for the port to be connected, before which a shell would read the end of its input.
+// unpackTools returns a directory with the files of the tools image.
+func unpackTools(ctx context.Context) (string, error) {
+	dir, err := os.MkdirTemp("", "tools")
+	if err != nil {
+		return "", err
+	}
+	return dir, command(ctx, "sh", "-ec", `mkdir "$0.mount"; ctr images mount "$1" "$0.mount"; cp -a "$0.mount/." "$0"; ctr images unmount --rm "$0.mount"`, dir, toolsImage)()
+}
+
+// shellInit leaves one processor and a cgroup, as a container has. It waits for the port
+// to be connected, before which a shell would read the end of its input.
 const shellInit = `#!/bin/sh
 export PATH=/usr/local/bin:/bin
 mkdir -p /dev /proc /sys
 mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys; mkdir /dev/shm
+for cpu in /sys/devices/system/cpu/cpu[1-9]*/online; do echo 0 > $cpu; done
+mount -t cgroup2 cgroup /sys/fs/cgroup; cd /sys/fs/cgroup; mkdir shell; echo +cpu +memory > cgroup.subtree_control; echo 1 > shell/cgroup.procs; cd /
 sleep 1
-exec sh <> /dev/vport0p1 >&0 2>&0
+exec sh <> "$(echo /dev/vport*p1)" >&0 2>&0
 `
 
 // bareShell boots a guest of a sandbox's default size, with the tools image as its root. files
 // are QEMU's descriptors 4 and up, which args can use.
 func bareShell(ctx context.Context, w *world.World, name string, args []string, files ...*os.File) (*shell, error) {
-	image, err := packImage(ctx, `mkdir "$0.mount"; ctr images mount "$1" "$0.mount"; cp -a "$0.mount/." .; ctr images unmount --rm "$0.mount"
-		printf %s "$2" > init; chmod +x init`, toolsImage, shellInit)
+	root, err := unpackTools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	image, err := packImage(ctx, `cp -a "$1/." .; printf %s "$2" > init; chmod +x init`, root, shellInit)
 	if err != nil {
 		return nil, err
 	}
 	argv, err := bareQEMU(w, image, append([]string{
+		"-smp", strconv.Itoa(runtime.NumCPU()), "-device", "virtio-balloon-pci,free-page-reporting=on",
 		"-m", "2G", "-object", "memory-backend-memfd,id=ram,size=2G,share=on", "-machine", "memory-backend=ram",
 		"-device", "virtio-serial-pci", "-chardev", "socket,id=shell,fd=3", "-device", "virtserialport,chardev=shell",
 	}, args...)...)

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	trackedFiles, packedFiles = 20_000, 2_000
-	fileRounds                = 5
+	trackedFiles, packedFiles = 4_000, 300
+	fileRounds                = 3
 	secondHalf                = "/project/second"
 )
 
@@ -76,9 +76,13 @@ func printFiles(ctx context.Context, w *world.World, out io.Writer) error {
 	if err := errors.Join(theirsErr, oursErr); err != nil {
 		return err
 	}
+	root, err := unpackTools(ctx)
+	if err != nil {
+		return err
+	}
 	// It holds a descriptor for each file that the guest knows, and a host may allow no more than 20,000.
 	var devices []string
-	for tag, dir := range map[string]string{"volume": theirs, "half": theirs + secondHalf} {
+	for tag, dir := range map[string]string{"root": root, "volume": theirs, "half": theirs + secondHalf} {
 		server, args, err := serveWithVirtiofsd(ctx, tag, dir)
 		if err != nil {
 			return err
@@ -91,8 +95,13 @@ func printFiles(ctx context.Context, w *world.World, out io.Writer) error {
 		return err
 	}
 	defer baseline.close()
-	if err := baseline.expect("mkdir /v; mount -t virtiofs volume /v; mount -t virtiofs half /v"+secondHalf, "")(); err != nil {
+	// Like a container, it has its programs from the server too.
+	if _, err := fmt.Fprintf(baseline.in, "mount -t virtiofs root /mnt; cd /mnt; mkdir v dev; mount -t devtmpfs dev dev; "+
+		"mount -t virtiofs volume v; mount -t virtiofs half v%s; echo; exec chroot . sh\n", secondHalf); err != nil {
 		return err
+	}
+	if line, err := baseline.out.ReadString('\n'); line != "\n" {
+		return errors.Join(err, fmt.Errorf("mount the baseline's files: %s", line))
 	}
 	sandbox, err := sandboxShell(ctx, append([]string{"-v", ours + ":/v"}, filePolicy...)...)
 	if err != nil {

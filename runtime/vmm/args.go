@@ -54,7 +54,7 @@ func (m machine) args(common [api.Banks]bool) []string {
 
 func socket(id string, fd int) string { return fmt.Sprintf("socket,id=%s,fd=%d", id, fd) }
 
-func (m machine) kernelArgs() string { return archKernelArgs + " quiet panic=-1 " + memoryKernelArgs }
+func (Config) kernelArgs() string { return archKernelArgs + " quiet panic=-1 " + memoryKernelArgs }
 
 // shareOptions are the arguments of device_add for the share.
 type shareOptions struct {
@@ -70,5 +70,5 @@ var shareDevice = shareOptions{deviceOptions{Driver: "vhost-user-fs-pci", Bus: s
 func BareArgs(accelerator node.Accelerator, kernel, image string) []string {
 	c := Config{Accelerator: accelerator}
 	return append(c.machineArgs(), "-nodefaults", "-display", "none", "-no-reboot", "-serial", "null",
-		"-kernel", kernel, "-initrd", image, "-append", archKernelArgs+" quiet panic=-1"+c.clockArgs())
+		"-kernel", kernel, "-initrd", image, "-append", c.kernelArgs()+c.clockArgs())
 }

@@ -73,6 +73,7 @@ func (fs *fileSystem) fillAttr(n *node, fd int, out *fuse.AttrOut) error {
 		return err
 	}
 	out.Attr = fs.attr(n.export, &st)
+	fs.nodes.tell(n, stampOf(&st))
 	// A file that is mounted by itself has no name whose lookup would refresh it.
 	if n != n.export.root || n.kind == unix.S_IFDIR {
 		out.SetTimeout(cacheTime)
@@ -104,12 +105,31 @@ func (fs *fileSystem) setAttr(n *node, fd int, in *fuse.SetAttrIn) error {
 		return err
 	}
 	// A change of owner clears set-ID bits, and one of size sets the times.
-	for _, set := range []func(*node, int, *fuse.SetAttrIn) error{setOwner, setMode, fs.setSize, setTimes} {
+	for _, set := range []func(*node, int, *fuse.SetAttrIn) error{revokeSetID, setOwner, setMode, fs.setSize, setTimes} {
 		if err := set(n, fd, in); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// revokeSetID is for a user who may not keep those bits. Before such a user's write, the guest
+// sends a request that sets nothing.
+func revokeSetID(n *node, fd int, in *fuse.SetAttrIn) error {
+	const idle = fuse.FATTR_FH | fuse.FATTR_LOCKOWNER | fuse.FATTR_CTIME
+	if n.kind != unix.S_IFREG || in.Valid&fuse.FATTR_KILL_SUIDGID == 0 && in.Valid&^idle != 0 {
+		return nil
+	}
+	st, err := statFD(fd)
+	// Without the group's leave to run it, the set-group-ID bit grants nothing.
+	revoked := st.Mode & unix.S_ISUID
+	if st.Mode&unix.S_IXGRP != 0 {
+		revoked |= st.Mode & unix.S_ISGID
+	}
+	if err != nil || revoked == 0 {
+		return err
+	}
+	return unix.Chmod(paths.OfFD(fd), uint32(st.Mode&^unix.S_IFMT&^revoked))
 }
 
 func setOwner(n *node, fd int, in *fuse.SetAttrIn) error {

@@ -1,6 +1,10 @@
 package exportfs
 
-import "golang.org/x/sys/unix"
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
 
 // maxDepth bounds the walk to an evicted node. Moves on the host can leave the
 // recorded locations in a loop.
@@ -95,8 +99,36 @@ func (t *nodeTable) unpinLocked(n *node) {
 		return
 	}
 	n.idle = t.idle.PushBack(n)
+	if !t.sweeping && n.keepsSpace() {
+		t.sweeping = true
+		time.AfterFunc(sweepDelay, t.sweep)
+	}
 	if t.idle.Len() > t.maxIdle {
 		t.evict(t.idle.Front().Value.(*node))
+	}
+}
+
+// sweepDelay is how long a file that the guest has only looked at keeps its space when the host removes it.
+const sweepDelay = 5 * time.Second
+
+func (n *node) keepsSpace() bool {
+	return n.kind == unix.S_IFREG && n.export.HostPath != "" && !n.orphan && !n.watched
+}
+
+func (t *nodeTable) sweep() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sweeping = false
+	t.evictIdle((*node).keepsSpace)
+}
+
+// evictIdle needs mu.
+func (t *nodeTable) evictIdle(match func(*node) bool) {
+	for element := t.idle.Front(); element != nil; {
+		n := element.Value.(*node)
+		if element = element.Next(); match(n) {
+			t.evict(n)
+		}
 	}
 }
 

@@ -24,11 +24,11 @@ func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, 
 		if err != nil {
 			return err
 		}
-		err = fs.enter(s, out, s.open)
+		err = fs.enter(s, in.Pid, out, s.open)
 		if isAbsent(err) && s.state == held.Written {
 			// It has just been given to the host.
 			if s, err = spotAt(dir, fd, name); err == nil {
-				err = fs.enter(s, out, s.open)
+				err = fs.enter(s, in.Pid, out, s.open)
 			}
 		}
 		return err
@@ -49,7 +49,7 @@ func (fs *fileSystem) lookupExport(name string, out *fuse.EntryOut) fuse.Status 
 }
 
 // enter makes the file that open returns known to the guest.
-func (fs *fileSystem) enter(s spot, out *fuse.EntryOut, open func() (int, unix.Statx_t, error)) error {
+func (fs *fileSystem) enter(s spot, thread uint32, out *fuse.EntryOut, open func() (int, unix.Statx_t, error)) error {
 	fs.nodes.moves.RLock()
 	defer fs.nodes.moves.RUnlock()
 	fd, st, err := open()
@@ -61,10 +61,7 @@ func (fs *fileSystem) enter(s spot, out *fuse.EntryOut, open func() (int, unix.S
 		return err
 	}
 	out.NodeId, out.Attr = n.id, fs.attr(n.export, &st)
-	out.SetAttrTimeout(cacheTime)
-	if n.kind == unix.S_IFDIR {
-		out.SetEntryTimeout(cacheTime)
-	}
+	fs.setTimeouts(n, &st, thread, out)
 	return nil
 }
 
@@ -108,7 +105,7 @@ func (fs *fileSystem) makeEntry(in *fuse.InHeader, name string, kind uint16, cos
 		if s.state != held.Untouched {
 			s.state = s.export.held.State(s.path)
 		}
-		return fs.enter(s, out, s.open)
+		return fs.enter(s, in.Pid, out, s.open)
 	})
 }
 
@@ -213,7 +210,7 @@ func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out 
 				n.export.quota.add(-entryCost)
 				return err
 			}
-			return fs.enter(s, out, s.open)
+			return fs.enter(s, in.Pid, out, s.open)
 		})
 	})
 }

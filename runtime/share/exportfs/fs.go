@@ -14,7 +14,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -62,6 +61,7 @@ type fileSystem struct {
 	nodes   *nodeTable
 	handles *handleTable
 	inodes  inodeNumbers
+	retries retries
 	// layout is held from a check of a path to the change that it allows, and for writing
 	// while an entry changes, which can change how another path is judged.
 	layout   sync.RWMutex
@@ -79,11 +79,6 @@ func (fs *fileSystem) lockLayout(e *export) func() {
 	fs.layout.Lock()
 	return fs.layout.Unlock
 }
-
-// cacheTime is how long the guest may trust a directory's name, and attributes.
-// virtio-fs cannot invalidate them, so the name of any other file is looked up
-// each time it is used. That also refreshes its attributes.
-const cacheTime = time.Second
 
 // withNode calls f with the O_PATH descriptor of a node.
 func (fs *fileSystem) withNode(id uint64, f func(n *node, fd int) error) fuse.Status {

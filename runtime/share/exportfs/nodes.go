@@ -75,8 +75,10 @@ type node struct {
 	idle *list.Element
 	// cached is the change time of the contents that the guest may have cached.
 	cached unix.StatxTimestamp
-	// orphan is set if it may have no name.
-	orphan bool
+	// told is what the guest last heard of it.
+	told stamp
+	// orphan is set if it may have no name, and watched once the guest has asked for its events.
+	orphan, watched bool
 }
 
 // nodeTable holds the nodes, and keeps their descriptors within a budget.
@@ -94,6 +96,8 @@ type nodeTable struct {
 	lastID  uint64
 	idle    list.List // of *node, least recently used first
 	maxIdle int
+	// sweeping is set while a sweep is due.
+	sweeping bool
 }
 
 func newNodeTable(maxIdle int) *nodeTable {
@@ -129,12 +133,7 @@ func (t *nodeTable) removeExport(name string) *export {
 	}
 	delete(t.exports, name)
 	e.removed = true
-	for element := t.idle.Front(); element != nil; {
-		n := element.Value.(*node)
-		if element = element.Next(); n.export == e {
-			t.evict(n)
-		}
-	}
+	t.evictIdle(func(n *node) bool { return n.export == e })
 	t.unpinLocked(e.root)
 	return e
 }

@@ -2,7 +2,6 @@ package exportfs
 
 import (
 	"errors"
-	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -25,11 +24,15 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if err := n.admitOpen(fd, flags); err != nil {
 			return err
 		}
+		keep, err := fs.checkOpen(n, fd, in.Pid)
+		if err != nil {
+			return err
+		}
 		file, err := openFile(n, fd, access)
 		if err != nil {
 			return err
 		}
-		if fs.unchangedSinceLastOpen(n, file) {
+		if keep {
 			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 		}
 		if access == unix.O_RDONLY {
@@ -87,23 +90,6 @@ func dropSetID(n *node, fd int) error {
 	return unix.Chmod(paths.OfFD(fd), n.export.permitted(uint32(st.Mode)))
 }
 
-// settleTime is longer than the coarsest tick of any file system's timestamps.
-const settleTime = 2 * time.Second
-
-// unchangedSinceLastOpen reports whether the guest may keep the pages it has.
-func (fs *fileSystem) unchangedSinceLastOpen(n *node, fd int) bool {
-	st, err := statFD(fd)
-	// Another change within the same tick would not show.
-	settled := err == nil && time.Since(time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))) > settleTime
-	fs.nodes.mu.Lock()
-	defer fs.nodes.mu.Unlock()
-	unchanged := settled && n.cached == st.Ctime
-	if n.cached = (unix.StatxTimestamp{}); settled {
-		n.cached = st.Ctime
-	}
-	return unchanged
-}
-
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	return fs.changeEntry(in.NodeId, name, func(s spot) error {
 		err := fs.createFile(s, unix.O_CREAT|unix.O_EXCL, in, out)
@@ -138,12 +124,12 @@ func (fs *fileSystem) createFile(s spot, flags int, in *fuse.CreateIn, out *fuse
 		return err
 	}
 	// The name may lead elsewhere by now.
-	err = fs.enter(s, &out.EntryOut, func() (int, unix.Statx_t, error) { return openPath(unix.AT_FDCWD, paths.OfFD(file), 0) })
+	err = fs.enter(s, in.Pid, &out.EntryOut, func() (int, unix.Statx_t, error) { return openPath(unix.AT_FDCWD, paths.OfFD(file), 0) })
 	if err != nil {
 		closeFD(file)
 		return err
 	}
-	if s.name == "." {
+	if fs.retries.take(in.Pid); s.name == "." {
 		s.parent.export.quota.add(-entryCost)
 		if st, err := statFD(file); err == nil {
 			fs.nodes.creditWhenGone(s.parent.export, nil, &st)

@@ -22,9 +22,13 @@ type where struct {
 }
 
 func readlink(dir int, name string) (string, error) {
-	target := make([]byte, unix.PathMax)
-	n, err := unix.Readlinkat(dir, name, target)
-	return string(target[:max(n, 0)]), err
+	// Most are short, and every request under a rule needs one.
+	for size := 256; ; size = unix.PathMax {
+		target := make([]byte, size)
+		if n, err := unix.Readlinkat(dir, name, target); n < size || size == unix.PathMax {
+			return string(target[:max(n, 0)]), err
+		}
+	}
 }
 
 // pathOf asks the kernel, which knows of every rename, the host's too. The path is only ever judged, and never opened.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/share/held"
+	"github.com/agentvm/agentvm/runtime/share/wire"
 )
 
 // The opcodes that go-fuse does not handle in full.
@@ -51,11 +52,12 @@ func NewServer(descriptors int, reporter *audit.Reporter) *Server {
 	return &Server{fs: fs, protocol: fuse.NewProtocolServer(fs, &fuse.MountOptions{
 		MaxWrite:      maxTransfer,
 		MaxBackground: 64,
-		// Its entries would expire at once. See cacheTime.
+		// Its entries would expire before they are used. See nameTime.
 		DisableReadDirPlus:   true,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_NO_OPEN_SUPPORT,
 		// Record locks stay in the guest, with the shared mappings that they guard.
-		ExtraCapabilities: fuse.CAP_FLOCK_LOCKS,
+		// Unless the server takes privileges away, the guest asks before each write whether a file has any.
+		ExtraCapabilities: fuse.CAP_FLOCK_LOCKS | fuse.CAP_HANDLE_KILLPRIV_V2,
 		// It reports each malformed request, at whatever rate a guest sends them.
 		Logger: log.New(io.Discard, "", 0),
 		PanicHandler: func(cause any) fuse.Status {
@@ -143,6 +145,11 @@ func (s *Server) Handle(request, reply [][]byte) int {
 	n, status := s.protocol.HandleRequest(append([][]byte{header}, rest...), reply)
 	if !status.Ok() {
 		return writeStatus(reply, header, status)
+	}
+	var answer [wire.ReplyHeaderBytes]byte
+	// The guest could have changed that by now, which would only make its own files less fresh.
+	if wire.Read(answer[:], reply); n > 0 && wire.StatusOf(answer) == fuse.Status(unix.ESTALE) {
+		s.fs.retries.add(wire.ReadHeader([][]byte{header}).Thread)
 	}
 	return n
 }

@@ -63,11 +63,16 @@ func (s *Server) PathOf(at Entry) (path string, ok bool) {
 	return strings.Join(names, "/"), ok
 }
 
-// WithDescriptor calls f with the O_PATH descriptor of a node. f must not call the server.
+// WithDescriptor calls f with the O_PATH descriptor of a node that is to be watched. f must not call the server.
 func (s *Server) WithDescriptor(id uint64, f func(fd int) error) fuse.Status {
 	s.session.RLock()
 	defer s.session.RUnlock()
-	return s.fs.withNode(id, func(_ *node, fd int) error { return f(fd) })
+	return s.fs.withNode(id, func(n *node, fd int) error {
+		s.fs.nodes.mu.Lock()
+		n.watched = true
+		s.fs.nodes.mu.Unlock()
+		return f(fd)
+	})
 }
 
 // MayList reports whether the guest could learn the names in a directory.

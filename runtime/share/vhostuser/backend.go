@@ -130,7 +130,7 @@ func (b *backend) handleQueue(m *message) (reply []byte, err error) {
 		q.size = value
 	case setVringBase:
 		if q.next != uint16(value) {
-			q.next, q.unanswered = uint16(value), nil
+			q.next, q.due = uint16(value), nil
 		}
 	case setVringAddr:
 		if len(m.payload) < 32 {
@@ -138,14 +138,17 @@ func (b *backend) handleQueue(m *message) (reply []byte, err error) {
 		}
 		q.addresses = ringAddresses{table: le.Uint64(m.payload[8:]), used: le.Uint64(m.payload[16:]), available: le.Uint64(m.payload[24:])}
 	case setVringCall:
-		replace(&q.call, m.takeFile())
+		err = replace(&q.call, m.takeFile())
 	case setVringKick:
-		if replace(&q.kick, m.takeFile()); q.kick == nil {
-			return nil, errors.New("a queue without a kick descriptor is not supported")
+		if err = replace(&q.kick, m.takeFile()); err == nil && q.kick == nil {
+			err = errors.New("a queue without a kick descriptor is not supported")
 		}
 	default: // getVringBase
-		replace(&q.kick, nil)
+		err = replace(&q.kick, nil)
 		reply = le.AppendUint32(le.AppendUint32(nil, uint32(index)), uint32(q.next))
+	}
+	if err != nil {
+		return nil, err
 	}
 	return reply, q.resume(b.memory)
 }
@@ -171,15 +174,17 @@ func (b *backend) setMemory(m *message) error {
 func (b *backend) reset() {
 	for _, q := range b.queues {
 		q.pause()
-		replace(&q.kick, nil)
-		replace(&q.call, nil)
-		q.unanswered = nil
+		q.kick.close()
+		q.call.close()
+		q.kick, q.call, q.due = nil, nil, nil
 	}
 	b.memory.unmap()
 	b.memory = nil
 }
 
-func replace(slot **os.File, f *os.File) {
-	fdpass.Close(*slot)
-	*slot = f
+// replace takes f, which may be nil.
+func replace(slot **eventFD, f *os.File) (err error) {
+	(*slot).close()
+	*slot, err = adopt(f)
+	return err
 }

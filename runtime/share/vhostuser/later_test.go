@@ -47,3 +47,27 @@ func TestChainsThatArePutOffAreBounded(t *testing.T) {
 		t.Errorf("got %v, want %v", err, errOverfull)
 	}
 }
+
+func TestSlowRequestsHoldUpNoOther(t *testing.T) {
+	entered, release := make(chan struct{}), make(chan struct{})
+	f := startWith(t, func(_, _ [][]byte) (int, <-chan struct{}) {
+		entered <- struct{}{}
+		<-release
+		return 0, nil
+	})
+	// One by one, and then several with one kick.
+	f.offer(1, descriptor(buffersAt, 4, 0, 0))
+	<-entered
+	f.offer(2)
+	<-entered
+	f.offer(ringSize)
+	for range ringSize - 2 {
+		<-entered
+	}
+	close(release)
+	f.conn.Close()
+	must(t, <-f.served)
+	if used := loadIndex(f.ram[usedAt:]); used != ringSize {
+		t.Errorf("%d requests were answered", used)
+	}
+}

@@ -1,9 +1,6 @@
 package vhostuser
 
 import (
-	"errors"
-	"fmt"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,17 +16,15 @@ type queue struct {
 
 	size       uint32
 	addresses  ringAddresses
-	kick, call *os.File
-	// next is the position of the first request that has not been taken.
+	kick, call *eventFD
+	// run is nil while it is paused.
+	run *run
+
+	mu sync.Mutex
+	// next is the position of the first request that has not been taken. Guarded by mu.
 	next uint16
-
-	pausing atomic.Bool
-	running sync.WaitGroup
-
-	// unanswered holds the heads of the chains that were put off when the queue
-	// paused. mu guards it while the queue is pausing.
-	mu         sync.Mutex
-	unanswered []uint16
+	// due holds the heads of the chains that were put off, and are to be tried again. Guarded by mu.
+	due []uint16
 }
 
 // resume serves the ring if the front end has started it. The queue must be paused.
@@ -41,103 +36,135 @@ func (q *queue) resume(m memory) error {
 	if err != nil {
 		return err
 	}
-	// Without deadlines a read could not be interrupted.
-	if err := q.kick.SetReadDeadline(time.Time{}); err != nil {
-		return fmt.Errorf("kick descriptor: %w", err)
+	bell, err := newBell(q.kick)
+	if err != nil {
+		return err
 	}
-	q.pausing.Store(false)
-	q.running.Go(func() {
-		if err := q.serve(r); err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-			q.fail(err)
-		}
-	})
+	q.run = &run{queue: q, ring: r, bell: bell, over: make(chan struct{}), workers: 1}
+	q.run.inHand.Store(int32(len(q.due)))
+	q.run.running.Go(q.run.work)
 	return nil
 }
 
 // pause returns when nothing touches the ring or its buffers any more.
 func (q *queue) pause() {
-	q.pausing.Store(true)
-	if q.kick != nil {
-		_ = q.kick.SetReadDeadline(time.Unix(1, 0)) // resume saw it work
+	if r := q.run; r != nil {
+		close(r.over)
+		r.bell.wakeAll()
+		r.running.Wait()
+		r.bell.close()
+		q.run = nil
 	}
-	q.running.Wait()
-}
-
-func (q *queue) serve(r *ring) error {
-	run := &run{queue: q, ring: r, slots: make(chan struct{}, maxConcurrent), over: make(chan struct{})}
-	defer close(run.over)
-	// The guest's memory may have moved since these were taken.
-	heads := q.unanswered
-	q.unanswered = nil
-	for _, head := range heads {
-		c := &chain{head: head}
-		if err := r.follow(c); err != nil {
-			return err
-		}
-		run.start(c)
-	}
-	counter := make([]byte, 8)
-	for !q.pausing.Load() {
-		c, err := r.peek(q.next)
-		if err != nil {
-			return err
-		}
-		if c == nil {
-			if _, err := q.kick.Read(counter); err != nil {
-				return err
-			}
-			continue
-		}
-		if run.inHand.Load() >= int32(r.size) {
-			return errOverfull
-		}
-		q.next++
-		run.start(c)
-	}
-	return nil
 }
 
 // run is a queue's time between two pauses.
+//
+// The thread that a kick wakes serves the request itself, since waking another would take longer
+// than most requests do. So that a slow one holds up no other, one more is always waiting.
 type run struct {
 	*queue
-	ring  *ring
-	slots chan struct{}
-	over  chan struct{}
+	ring    *ring
+	bell    *bell
+	over    chan struct{}
+	running sync.WaitGroup
 	// inHand counts the chains that are being served, or wait to be again.
 	inHand atomic.Int32
+	// idle counts the workers that wait for the bell.
+	idle      atomic.Int32
+	workers   int // guarded by mu
+	signalDue atomic.Bool
 }
 
-func (r *run) start(c *chain) {
-	r.inHand.Add(1)
-	r.slots <- struct{}{}
-	r.running.Go(func() {
-		for again := r.attempt(c); again != nil; again = r.attempt(c) {
-			select {
-			case <-again:
-				r.slots <- struct{}{}
-			case <-r.over:
-				r.mu.Lock()
-				defer r.mu.Unlock()
-				r.unanswered = append(r.unanswered, c.head)
-				return
-			}
+func (r *run) work() {
+	for c := new(chain); ; {
+		select {
+		case <-r.over:
+			return
+		default:
 		}
-	})
+		taken, err := r.take(c)
+		if err == nil && !taken {
+			r.idle.Add(1)
+			err = r.bell.wait()
+			r.idle.Add(-1)
+		}
+		if err != nil {
+			r.fail(err)
+			return
+		}
+		if taken {
+			r.attempt(c)
+		}
+	}
 }
 
-// attempt gives back the slot that its caller took.
-func (r *run) attempt(c *chain) (again <-chan struct{}) {
-	defer func() { <-r.slots }()
+// take fills c with the next chain, if there is one, and sees to it that another worker is there for the rest.
+func (r *run) take(c *chain) (bool, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch offered := r.ring.offered(r.next); {
+	case len(r.due) > 0:
+		c.head, r.due = r.due[0], r.due[1:]
+	case offered == 0:
+		return false, nil
+	case offered > r.ring.size || r.inHand.Add(1) > int32(r.ring.size):
+		return false, errOverfull
+	default:
+		c.head = r.ring.headAt(r.next)
+		r.next++
+	}
+	if r.idle.Load() == 0 && r.workers < maxConcurrent {
+		r.workers++
+		r.running.Go(r.work)
+	} else if len(r.due) > 0 || r.ring.offered(r.next) > 0 {
+		r.bell.wakeOne()
+	}
+	return true, r.ring.follow(c)
+}
+
+func (r *run) attempt(c *chain) {
 	written, again := r.handler(c.request, c.reply)
 	if again != nil {
-		return again
+		r.putOff(c.head, again)
+		return
 	}
 	r.inHand.Add(-1)
 	r.ring.complete(c, written)
+	if len(c.reply) == 0 {
+		r.signalSoon()
+		return
+	}
 	// A guest's wish for no interrupt is not heeded. QEMU 7.2 drops the memory
 	// barriers of one emulated CPU, and the guest would then miss a reply.
-	if r.call != nil {
-		_, _ = r.call.Write(le.AppendUint64(nil, 1)) // fails only when QEMU is gone
+	r.call.signal()
+}
+
+// signalDelay is for chains without a reply. The guest waits for those only to free them.
+const signalDelay = 20 * time.Millisecond
+
+func (r *run) signalSoon() {
+	if !r.signalDue.Swap(true) {
+		r.running.Go(func() {
+			select {
+			case <-time.After(signalDelay):
+			case <-r.over:
+			}
+			r.signalDue.Store(false)
+			r.call.signal()
+		})
 	}
-	return nil
+}
+
+// putOff keeps only the head, since the guest's memory may move meanwhile.
+func (r *run) putOff(head uint16, again <-chan struct{}) {
+	r.running.Go(func() {
+		select {
+		case <-again:
+		case <-r.over:
+		}
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.due = append(r.due, head)
+		r.bell.wakeOne()
+	})
 }

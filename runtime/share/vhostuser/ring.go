@@ -63,22 +63,15 @@ type chain struct {
 	request, reply [][]byte
 }
 
-// peek returns the chain at position next, or nil if the guest has offered no more.
-func (r *ring) peek(next uint16) (*chain, error) {
-	index := loadIndex(r.available)
-	if index == next {
-		return nil, nil
-	}
-	if index-next > r.size {
-		return nil, errOverfull
-	}
-	c := &chain{head: le.Uint16(r.available[4+2*(next%r.size):])}
-	return c, r.follow(c)
-}
+// offered returns how many chains the guest says there are from position next on.
+func (r *ring) offered(next uint16) uint16 { return loadIndex(r.available) - next }
+
+func (r *ring) headAt(position uint16) uint16 { return le.Uint16(r.available[4+2*(position%r.size):]) }
 
 // follow collects the buffers of the chain that starts at c.head.
 func (r *ring) follow(c *chain) (err error) {
 	var requestBytes, replyBytes uint64
+	c.request, c.reply = c.request[:0], c.reply[:0]
 	table, index, indirect := r.table, int(c.head), false
 	for range maxChainLength {
 		if (index+1)*descriptorBytes > len(table) {

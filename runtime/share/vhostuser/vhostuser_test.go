@@ -176,8 +176,8 @@ func FuzzRing(f *testing.F) {
 		r, err := newRing(m, ringAddresses{available: availableAt, used: usedAt}, ringSize)
 		must(t, err)
 		for next := range uint16(ringSize) {
-			c, err := r.peek(next)
-			if c == nil || err != nil {
+			c := &chain{head: r.headAt(next)}
+			if r.offered(next) == 0 || r.follow(c) != nil {
 				return
 			}
 			if n := len(slices.Concat(slices.Concat(c.request, c.reply)...)); n > 2*MaxChainBytes {
