@@ -52,6 +52,8 @@ func run() error {
 	server.Register(api.TaskService, tasks.Methods())
 	server.Register(api.SandboxService, sandboxMethods(accepted, tasks, watcher))
 	config := api.SessionConfig()
+	// The host keeps the least window, since a guest could fill hundreds of them.
+	config.MaxStreamWindowSize = 2 * api.BulkBytes
 
 	if err := boot.AwaitSandbox(port, rehearse); err != nil {
 		return err

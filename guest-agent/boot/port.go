@@ -14,10 +14,11 @@ import (
 
 // OpenControlPort opens the serial port to the shim. QEMU announces the port,
 // its name and its being connected one after another, with no event for the last.
-func OpenControlPort() (*os.File, error) {
+func OpenControlPort() (*Port, error) {
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		if port := openIfConnected(findPort()); port != nil {
-			return port, nil
+			conn, err := port.SyscallConn()
+			return &Port{port, conn}, err
 		}
 	}
 	return nil, fmt.Errorf("no virtio-serial port is named %s", api.ControlPort)

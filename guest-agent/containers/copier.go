@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/guest-agent/api/filecopy"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 )
@@ -81,5 +82,5 @@ func receive(destination, name string, owner filecopy.Owner) (err error) {
 			return fmt.Errorf("%s: %w", parent, err)
 		}
 	}
-	return filecopy.Unpack(bufio.NewReaderSize(os.Stdin, chunkBytes), to)
+	return filecopy.Unpack(bufio.NewReaderSize(os.Stdin, api.BulkBytes), to)
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/guest-agent/api"
 )
 
 const (
@@ -16,13 +18,11 @@ const (
 	linger = time.Second
 	// maxPipeBytes is the most that a pipe can be made to hold.
 	maxPipeBytes = 1 << 20
-	// chunkBytes is the size of a virtio-serial buffer.
-	chunkBytes = 32 << 10
 )
 
 // copyInput feeds a process, and discards what it no longer takes.
 func copyInput(process *os.File, host net.Conn, end func() error) {
-	_, _ = io.Copy(process, host)
+	_ = api.CopyBulk(process, host, process)
 	_ = end()
 	_, _ = io.Copy(io.Discard, host)
 	host.Close()
@@ -36,11 +36,10 @@ func copyOutput(host net.Conn, process *os.File, ended <-chan struct{}) {
 			<-ended
 			_ = process.SetReadDeadline(time.Now().Add(linger)) // fails once the pipe has closed
 		}()
-		buf := make([]byte, chunkBytes)
-		if _, err := io.CopyBuffer(host, struct{ io.Reader }{process}, buf); errors.Is(err, os.ErrDeadlineExceeded) {
+		if err := api.CopyBulk(host, process, process); errors.Is(err, os.ErrDeadlineExceeded) {
 			_ = process.SetReadDeadline(time.Time{})
 			// The time may have gone on a slow reader at the host.
-			_, _ = io.CopyBuffer(host, io.LimitReader(pending{process}, maxPipeBytes), buf)
+			_, _ = io.Copy(host, io.LimitReader(pending{process}, maxPipeBytes))
 		}
 		host.Close()
 	}

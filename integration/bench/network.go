@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	transferMiB   = 256
-	requests      = 1000
-	networkRounds = 3
+	transferMiB = 256
+	transfers   = 5
+	// The thousand requests go in batches, so that the guests can take turns.
+	batches, requests = 10, 100
 )
 
 // serveZeros costs the host as little as a server can.
@@ -68,20 +69,21 @@ func printNetwork(ctx context.Context, w *world.World, out io.Writer) error {
 		defer s.close()
 		shells = append(shells, s)
 	}
-	fmt.Fprintf(out, "through the gateway, of %d\t%s\t%s\tagentvm\tspeed against the first\tthe second\n", networkRounds, shells[0].name, shells[1].name)
+	fmt.Fprintf(out, "through the gateway\t%s\t%s\tagentvm\tspeed against the first\tthe second\n", shells[0].name, shells[1].name)
 	size := strconv.Itoa(transferMiB << 20)
 	for _, job := range []struct {
 		name, script, want, unit string
 		amount                   float64
+		rounds                   int
 	}{
-		{"TCP down", "curl -fsS -o /dev/null -w '%{size_download}' http://api.test/down", size, "MiB/s", transferMiB},
-		{"TCP up", "curl -fsS -H Expect: -T /dev/shm/zeros http://api.test/up", size, "MiB/s", transferMiB},
+		{"TCP down", "curl -fsS -o /dev/null -w '%{size_download}' http://api.test/down", size, "MiB/s", transferMiB, transfers},
+		{"TCP up", "curl -fsS -H Expect: -T /dev/shm/zeros http://api.test/up", size, "MiB/s", transferMiB, transfers},
 		{
 			"1,000 short HTTPS requests", fmt.Sprintf("curl -kfsS --http1.1 -H 'Connection: close' 'https://api.test/[1-%d]' | grep -c ok", requests),
-			strconv.Itoa(requests), "a second", requests,
+			strconv.Itoa(requests), "a second", requests, batches,
 		},
 	} {
-		times, err := raceScript(networkRounds, shells, "truncate -s "+size+" /dev/shm/zeros", job.script, job.want)
+		times, err := raceScript(job.rounds, shells, "truncate -s "+size+" /dev/shm/zeros", job.script, job.want)
 		if err != nil {
 			return err
 		}

@@ -15,8 +15,15 @@ const (
 	stdioRounds = 7
 )
 
-func (s *shell) output() error {
-	if err := s.send(fmt.Sprintf("dd if=/dev/zero bs=%d count=%d status=none", streamChunk, streamCount)); err != nil {
+var dd = fmt.Sprintf("dd bs=%d count=%d iflag=fullblock status=none", streamChunk, streamCount)
+
+// output, like input, can put a pipe and a copying process in the way. A container's streams are pipes, so no runtime does with less.
+func (s *shell) output(piped bool) error {
+	script := dd + " if=/dev/zero"
+	if piped {
+		script += " | " + dd
+	}
+	if err := s.send(script); err != nil {
 		return err
 	}
 	if _, err := s.out.Discard(streamMiB << 20); err != nil {
@@ -26,8 +33,12 @@ func (s *shell) output() error {
 	return err
 }
 
-func (s *shell) input() error {
-	if err := s.send(fmt.Sprintf("echo; dd of=/dev/null bs=%d count=%d iflag=fullblock status=none", streamChunk, streamCount)); err != nil {
+func (s *shell) input(piped bool) error {
+	script := dd + " of=/dev/null"
+	if piped {
+		script = dd + " | " + script
+	}
+	if err := s.send("echo; " + script); err != nil {
 		return err
 	}
 	// Until the script runs, the shell itself may read ahead.
@@ -52,18 +63,23 @@ func printStdio(ctx context.Context, w *world.World, out io.Writer) error {
 		return err
 	}
 	defer sandbox.close()
-	fmt.Fprintf(out, "standard streams, of %d\t%s\tagentvm\tshare\n", stdioRounds, bare.name)
+	fmt.Fprintf(out, "standard streams, of %d\t%s\tthe same behind a pipe\tagentvm\tshare of the first\tthe second\n", stdioRounds, bare.name)
 	for _, job := range []struct {
 		name string
-		run  func(*shell) error
+		run  func(*shell, bool) error
 	}{{"output", (*shell).output}, {"input", (*shell).input}} {
 		times, err := race(stdioRounds,
-			contender{name: bare.name, run: func() error { return job.run(bare) }},
-			contender{name: sandbox.name, run: func() error { return job.run(sandbox) }})
+			contender{name: bare.name, run: func() error { return job.run(bare, false) }},
+			contender{name: "a pipe", run: func() error { return job.run(bare, true) }},
+			contender{name: sandbox.name, run: func() error { return job.run(sandbox, false) }})
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "%s\t%s\t%s\t%.0f%%\n", job.name, times[0].rate(streamMiB).show(0, "MiB/s"), times[1].rate(streamMiB).show(0, "MiB/s"), 100*times[0].median()/times[1].median())
+		fmt.Fprint(out, job.name)
+		for _, t := range times {
+			fmt.Fprint(out, "\t", t.rate(streamMiB).show(0, "MiB/s"))
+		}
+		fmt.Fprintf(out, "\t%.0f%%\t%.0f%%\n", 100*times[0].median()/times[2].median(), 100*times[1].median()/times[2].median())
 	}
 	return nil
 }

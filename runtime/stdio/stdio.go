@@ -17,6 +17,7 @@ import (
 
 	"github.com/containerd/fifo"
 
+	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/runtime/guest"
 )
 
@@ -123,7 +124,7 @@ func (o *IO) Attach(s guest.Streams) {
 	o.streams = s
 	if s.Stdin != nil {
 		go func() {
-			_, _ = io.Copy(s.Stdin, o.stdin) // any end is the end of the input
+			_ = api.CopyBulk(s.Stdin, o.stdin, o.stdin) // any end is the end of the input
 			s.Stdin.Close()
 		}()
 	}

@@ -23,7 +23,7 @@ func adopt(f *os.File) (*eventFD, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("dup", err)
 	}
-	return &eventFD{fd}, nil
+	return &eventFD{fd}, os.NewSyscallError("fcntl", unix.SetNonblock(fd, true))
 }
 
 func newEventFD() (*eventFD, error) {
@@ -50,13 +50,14 @@ func (e *eventFD) close() {
 
 // bell is what a queue's workers wait for. A kick wakes the one that has waited least, whose caches are warm.
 type bell struct {
-	epoll      int
-	nudge, end *eventFD
+	epoll int
+	// kick is not the bell's to close.
+	kick, nudge, end *eventFD
 }
 
 func newBell(kick *eventFD) (*bell, error) {
 	var (
-		b        bell
+		b        = bell{kick: kick}
 		failures [3]error
 	)
 	b.epoll, failures[0] = unix.EpollCreate1(unix.EPOLL_CLOEXEC)
@@ -64,7 +65,7 @@ func newBell(kick *eventFD) (*bell, error) {
 	b.end, failures[2] = newEventFD()
 	err := errors.Join(failures[:]...)
 	if err == nil {
-		// Each write is an edge, so the counters need never be read.
+		// Each write is an edge, so no counter need be read.
 		err = errors.Join(b.watch(kick, unix.EPOLLET), b.watch(b.nudge, unix.EPOLLET), b.watch(b.end, 0))
 	}
 	if err != nil {
@@ -86,6 +87,16 @@ func (b *bell) wait() error {
 		return os.NewSyscallError("epoll_pwait", errno)
 	}
 	return nil
+}
+
+// mute has kicks wake nobody. These calls cannot fail on a descriptor that is watched.
+func (b *bell) mute() { _ = unix.EpollCtl(b.epoll, unix.EPOLL_CTL_MOD, b.kick.fd, &unix.EpollEvent{}) }
+
+// unmute forgets the kicks since mute.
+func (b *bell) unmute() {
+	var counter [8]byte
+	_, _ = unix.Read(b.kick.fd, counter[:])
+	_ = unix.EpollCtl(b.epoll, unix.EPOLL_CTL_MOD, b.kick.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET})
 }
 
 func (b *bell) wakeOne() { b.nudge.signal() }

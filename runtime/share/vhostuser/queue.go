@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // maxConcurrent bounds the requests that a queue has in hand, and so the threads.
@@ -70,12 +72,17 @@ type run struct {
 	// inHand counts the chains that are being served, or wait to be again.
 	inHand atomic.Int32
 	// idle counts the workers that wait for the bell.
-	idle      atomic.Int32
-	workers   int // guarded by mu
-	signalDue atomic.Bool
+	idle               atomic.Int32
+	workers            int // guarded by mu
+	polling, signalDue atomic.Bool
 }
 
 func (r *run) work() {
+	var (
+		answered time.Time
+		// brisk is set while requests follow closely on replies.
+		brisk bool
+	)
 	for c := new(chain); ; {
 		select {
 		case <-r.over:
@@ -83,7 +90,16 @@ func (r *run) work() {
 		default:
 		}
 		taken, err := r.take(c)
-		if err == nil && !taken {
+		switch {
+		case err != nil:
+		case taken:
+			brisk = time.Since(answered) < pollTime
+			if r.attempt(c); len(c.reply) > 0 {
+				answered = time.Now()
+			}
+		case brisk:
+			brisk = r.poll()
+		default:
 			r.idle.Add(1)
 			err = r.bell.wait()
 			r.idle.Add(-1)
@@ -92,10 +108,29 @@ func (r *run) work() {
 			r.fail(err)
 			return
 		}
-		if taken {
-			r.attempt(c)
-		}
 	}
+}
+
+// pollTime is longer than a guest that works through files takes between two requests, even an emulated one.
+const pollTime = 400 * time.Microsecond
+
+// poll looks out for a chain for a moment, during which a kick wakes nobody. It reports whether one came.
+func (r *run) poll() bool {
+	if r.polling.Swap(true) {
+		return false
+	}
+	defer r.polling.Store(false)
+	offered := func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.ring.offered(r.next) > 0
+	}
+	r.bell.mute()
+	for start := time.Now(); !offered() && time.Since(start) < pollTime; {
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // cannot fail
+	}
+	r.bell.unmute()
+	return offered()
 }
 
 // take fills c with the next chain, if there is one, and sees to it that another worker is there for the rest.
