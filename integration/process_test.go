@@ -130,3 +130,11 @@ func TestHostDetailsStayOutOfTheGuest(t *testing.T) {
 		}
 	}
 }
+
+// crun itself runs at a fixed address.
+func TestAddressesAreRandomAsUnderRunc(t *testing.T) {
+	begin(t)
+	const script = "cat /proc/self/personality; for i in 1 2 3; do grep stack /proc/self/maps; done | sort -u | wc -l"
+	run(t, busybox, "sh", "-c", script).prints("00000000", "3")
+	sh(t, box(t, agentvm, busybox), script).prints("00000000", "3")
+}

@@ -97,6 +97,16 @@ func TestUpdateResizesTheVM(t *testing.T) {
 	expect(1, 200+64, 200+300, "209715200", "100000 100000")
 }
 
+// A guest cannot unplug the memory that it has booted with.
+func TestUpdateShrinksBelowBootMemory(t *testing.T) {
+	begin(t)
+	id := box(t, agentvm, "-m", "400m", busybox)
+	nerdctl(t, "update", "-m", "200m", id).ok()
+	eventually(t, "the guest has under 350 MiB", func() bool { return number(t, sh(t, id, printMemTotal)) < 350 })
+	nerdctl(t, "update", "-m", "400m", id).ok()
+	sh(t, id, "dd if=/dev/zero of=/dev/null bs=380M count=1").ok()
+}
+
 func TestSizeWithoutLimits(t *testing.T) {
 	begin(t)
 	for _, c := range []struct {

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	trackedFiles, packedFiles = 4_000, 300
-	fileRounds                = 3
+	trackedFiles, packedFiles = 20_000, 1_000
+	fileRounds                = 5
 	secondHalf                = "/project/second"
 )
 
@@ -113,7 +113,7 @@ func printFiles(ctx context.Context, w *world.World, out io.Writer) error {
 	// After a second, neither server lets the guest believe what it has cached of names.
 	for _, job := range []struct{ name, prepare, script, want string }{
 		{"git status, 20,000 files", "sleep 1", "git -C /v/project status --porcelain", ""},
-		{"unpack 2,000 files", "rm -rf /v/unpacked", unpack, ""},
+		{"unpack 1,000 files", "rm -rf /v/unpacked", unpack, ""},
 		{"delete them", "test -d /v/unpacked || " + unpack + "; sleep 1", "rm -r /v/unpacked", ""},
 		{"write 256 MiB", "rm -f /v/written", "dd if=/dev/zero of=/v/written bs=1M count=256 status=none", ""},
 		{"read 256 MiB", "touch /v/large; sleep 1", "dd if=/v/large of=/dev/null bs=1M status=none", ""},

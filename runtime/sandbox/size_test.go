@@ -38,3 +38,18 @@ func TestSize(t *testing.T) {
 		}
 	}
 }
+
+func TestReach(t *testing.T) {
+	const gib = policy.GiB
+	for _, c := range []struct{ first, unlimited, most, want policy.Size }{
+		{2 * gib, 2 * gib, 24 * gib, 24 * gib},
+		{2 * gib, 2 * gib, policy.TiB, 64 * gib},
+		{100 * gib, 2 * gib, policy.TiB, 256 * gib},
+		{gib / 8, 40 * gib, policy.TiB, 128 * gib},
+	} {
+		z := sizer{most: policy.Resources{Memory: c.most}, unlimited: policy.Resources{Memory: c.unlimited}}
+		if got := z.reach(policy.Resources{Memory: c.first}).Memory; got != c.want {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}

@@ -29,6 +29,25 @@ func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.Open
 }
 
 func (fs *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	// A FUSE entry is at most a third longer than the kernel's.
+	return fs.readDir(in, min(in.Size, maxTransfer)/4*3, out.AddDirEntry)
+}
+
+func (fs *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	header, wanted := in.InHeader, fs.walkers.lists(in.Pid, in.NodeId)
+	// With its attributes, it is at most seven times as long.
+	return fs.readDir(in, min(in.Size, maxTransfer)/7, func(entry fuse.DirEntry) bool {
+		place := out.AddDirLookupEntry(entry)
+		var found fuse.EntryOut
+		if place != nil && wanted && entry.Mode&unix.S_IFMT == unix.S_IFREG && fs.lookup(&header, entry.Name, &found).Ok() {
+			*place = found
+		}
+		return place != nil
+	})
+}
+
+// readDir takes how many bytes of the kernel's entries are sure to fit the reply.
+func (fs *fileSystem) readDir(in *fuse.ReadIn, length uint32, add func(fuse.DirEntry) bool) fuse.Status {
 	h := fs.handles.get(in.Fh)
 	if h == nil {
 		return fuse.EBADF
@@ -49,20 +68,18 @@ func (fs *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirE
 			}
 		}
 		if h.listing == nil {
-			return fs.readEntries(h.node, fd, in.Offset, in.Size, shown, out.AddDirEntry)
+			return fs.readEntries(h.node, fd, in.Offset, length, shown, add)
 		}
-		for i := in.Offset; i < uint64(len(h.listing)) && out.AddDirEntry(h.listing[i]); {
+		for i := in.Offset; i < uint64(len(h.listing)) && add(h.listing[i]); {
 			i++
 		}
 		return nil
 	}))
 }
 
-// readEntries passes on entries from an offset, at least one unless there are none, and at most as take size bytes.
-func (fs *fileSystem) readEntries(n *node, fd int, offset uint64, size uint32, shown func(string) bool, add func(fuse.DirEntry) bool) error {
-	// A FUSE entry is at most a third longer than the kernel's, so all that is read
-	// fits, and the next request needs no real seek. On overlayfs that is a scan.
-	length := min(size, maxTransfer) / 4 * 3
+// readEntries passes on entries from an offset, at least one unless there are none, and at most as take length
+// bytes in the kernel's form. If all are taken, the next request needs no real seek, which on overlayfs is a scan.
+func (fs *fileSystem) readEntries(n *node, fd int, offset uint64, length uint32, shown func(string) bool, add func(fuse.DirEntry) bool) error {
 	// DirEntry.Parse views its input as a whole dirent, whatever the name's length.
 	buf := make([]byte, length, length+direntSlack)
 	if _, err := unix.Seek(fd, int64(offset), io.SeekStart); err != nil {

@@ -13,6 +13,14 @@ import (
 )
 
 func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
+	status := fs.lookup(in, name, out)
+	if status.Ok() && !out.IsDir() {
+		fs.walkers.uses(in.Pid, in.NodeId)
+	}
+	return status
+}
+
+func (fs *fileSystem) lookup(in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	if err := checkName(name); err != nil {
 		return fuse.ToStatus(err)
 	}

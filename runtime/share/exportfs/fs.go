@@ -62,6 +62,7 @@ type fileSystem struct {
 	handles *handleTable
 	inodes  inodeNumbers
 	retries retries
+	walkers walkers
 	// layout is held from a check of a path to the change that it allows, and for writing
 	// while an entry changes, which can change how another path is judged.
 	layout   sync.RWMutex

@@ -50,14 +50,12 @@ func NewServer(descriptors int, reporter *audit.Reporter) *Server {
 	}
 	fs.listExports()
 	return &Server{fs: fs, protocol: fuse.NewProtocolServer(fs, &fuse.MountOptions{
-		MaxWrite:      maxTransfer,
-		MaxBackground: 64,
-		// Its entries would expire before they are used. See nameTime.
-		DisableReadDirPlus:   true,
+		MaxWrite:             maxTransfer,
+		MaxBackground:        64,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_NO_OPEN_SUPPORT,
 		// Record locks stay in the guest, with the shared mappings that they guard.
 		// Unless the server takes privileges away, the guest asks before each write whether a file has any.
-		ExtraCapabilities: fuse.CAP_FLOCK_LOCKS | fuse.CAP_HANDLE_KILLPRIV_V2,
+		ExtraCapabilities: fuse.CAP_FLOCK_LOCKS | fuse.CAP_READDIRPLUS_AUTO | fuse.CAP_HANDLE_KILLPRIV_V2,
 		// It reports each malformed request, at whatever rate a guest sends them.
 		Logger: log.New(io.Discard, "", 0),
 		PanicHandler: func(cause any) fuse.Status {
