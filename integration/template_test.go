@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -137,8 +138,12 @@ func TestStartsWithoutTemplates(t *testing.T) {
 func TestNoGuestChangesATemplate(t *testing.T) {
 	begin(t)
 	s := newStore(t, "")
+	// The volume has the store under another path.
+	alias := t.TempDir()
+	must(t, unix.Mount(filepath.Dir(filepath.Dir(s.dir)), alias, "", unix.MS_BIND, ""))
+	defer func() { must(t, unix.Unmount(alias, unix.MNT_DETACH)) }()
 	const canary = "workload-canary-41d7"
-	id := box(t, agentvm, "--privileged", containerProfile, "-e", "CANARY="+canary, "-v", filepath.Dir(filepath.Dir(s.dir))+":/v", busybox)
+	id := box(t, agentvm, "--privileged", containerProfile, "-e", "CANARY="+canary, "-v", alias+":/v", busybox)
 	before, err := os.ReadFile(s.only())
 	must(t, err)
 	if bytes.Contains(before, []byte(canary)) || bytes.Contains(before, []byte(id)) {
@@ -146,8 +151,10 @@ func TestNoGuestChangesATemplate(t *testing.T) {
 	}
 	// Using memory writes to the pages that the guests have in common.
 	sh(t, id, "dd if=/dev/zero of=/dev/null bs=300M count=1; echo fine > /v/cache/other").ok()
-	for _, attack := range []string{"tee templates/*.template", "rm -f templates/*.template", "touch templates/new.template", "mv templates old", "mv ../cache ../old"} {
-		sh(t, id, "cd /v/cache; "+attack).fails("not permitted")
+	for _, attack := range []string{"tee $T", "rm $T", "flock $T true", "touch templates/new.template", "mv templates old", "mv ../cache ../old"} {
+		if r := sh(t, id, "cd /v/cache; T=templates/"+filepath.Base(s.only())+"; "+attack); !regexp.MustCompile("not permitted|Permission denied").MatchString(r.stderr) {
+			t.Errorf("not refused: %s", r)
+		}
 	}
 
 	// A guest that took over QEMU would have its descriptors.

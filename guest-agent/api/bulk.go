@@ -11,7 +11,7 @@ import (
 
 const (
 	// BulkBytes is the most that goes into one frame of a standard stream.
-	BulkBytes = 512 << 10
+	BulkBytes = 256 << 10
 	// trickleBytes is the buffer of a stream that has never filled it.
 	trickleBytes = 16 << 10
 	// gatherTime lets a busy writer get ahead. Each frame costs as much as many pages of data.
@@ -45,6 +45,6 @@ func CopyBulk(to io.Writer, from io.Reader, pipe syscall.Conn) error {
 // widen does nothing to what is no pipe.
 func widen(pipe syscall.Conn) {
 	if conn, err := pipe.SyscallConn(); err == nil {
-		_ = conn.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, 2*BulkBytes) })
+		_ = conn.Control(func(fd uintptr) { _, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, 4*BulkBytes) })
 	}
 }

@@ -82,7 +82,9 @@ const scrubBytes = 40 << 20
 // They are the first that the kernel hands out.
 func tidy() error {
 	debug.FreeOSMemory()
-	pages, err := unix.Mmap(-1, 0, scrubBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
+	var memory unix.Sysinfo_t
+	_ = unix.Sysinfo(&memory) // fails only for a bad address
+	pages, err := unix.Mmap(-1, 0, int(min(scrubBytes, memory.Freeram*uint64(memory.Unit)/2)), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_POPULATE)
 	if err != nil {
 		return os.NewSyscallError("mmap", err)
 	}

@@ -99,8 +99,13 @@ func printNerdctl(ctx context.Context, w *world.World, out io.Writer) error {
 			run: command(ctx, "nerdctl", slices.Concat([]string{"run", "--rm", "--log-driver", "none"}, r.flags, []string{world.Image, "true"})...),
 		}
 	}
+	first := viaNerdctl("agentvm making its template", agentvm, "")
+	first.prepare = func() error {
+		const store = "/var/cache/agentvm/first"
+		return errors.Join(os.RemoveAll(store), w.SetNodeConfig(fmt.Sprintf("templates.dir = %q", store)))
+	}
 	err := printTimes(out, "nerdctl run --rm ... true", []contender{
-		viaNerdctl("runc", runc, ""), viaNerdctl("agentvm", agentvm, ""), viaNerdctl("agentvm without templates", agentvm, "templates.enabled = false"),
+		viaNerdctl("runc", runc, ""), viaNerdctl("agentvm", agentvm, ""), viaNerdctl("agentvm without templates", agentvm, "templates.enabled = false"), first,
 	})
 	return errors.Join(err, w.SetNodeConfig(""))
 }

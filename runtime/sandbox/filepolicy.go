@@ -17,7 +17,6 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/agentvm/agentvm/policy"
-	"github.com/agentvm/agentvm/policy/layers"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share"
@@ -31,7 +30,7 @@ type view struct {
 	destination string
 	// holds is set for a directory in which changes can be held.
 	holds bool
-	// templates is the pattern for the node's, if it shows any of them.
+	// templates are the patterns for the node's, joined by NUL, so that views can be compared.
 	templates string
 }
 
@@ -78,23 +77,11 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 	if store := s.node.HeldDir; policy.Within(hostPath, store) && len(o.Protections) > 0 && !v.ReadOnly {
 		return o, nil, fmt.Errorf("it holds %s, where the sandbox could change what waits for review", store)
 	}
-	shown = &view{places[0], v.Destination, info.IsDir() && !isOwn && len(o.Protections)+len(files.Hold) > 0, s.templatesIn(hostPath, v.Destination)}
+	shown = &view{places[0], v.Destination, info.IsDir() && !isOwn && len(o.Protections)+len(files.Hold) > 0, strings.Join(s.templatesIn(v.Destination, hostPath, table, places[0]), "\x00")}
 	if !slices.Contains(s.views, *shown) {
 		s.views = append(s.views, *shown)
 	}
 	return o, shown, nil
-}
-
-// templatesIn returns the pattern that covers the node's templates in a volume, or nothing.
-// A guest that could change one would run in every later sandbox, so no policy allows it.
-func (s *Sandbox) templatesIn(hostPath, destination string) string {
-	switch store := layers.Resolve(s.node.TemplateDir); {
-	case policy.Within(hostPath, store):
-		return policy.QuotePattern(path.Join(destination, strings.TrimPrefix(store, hostPath)))
-	case policy.Within(store, hostPath):
-		return policy.QuotePattern(destination)
-	}
-	return ""
 }
 
 // rulesOf returns the patterns that cover a view's files, under any of their paths.
@@ -118,11 +105,8 @@ func (s *Sandbox) rulesOf(v view) exportfs.Rules {
 	for _, dir := range files.Execute {
 		programs = append(programs, policy.QuotePattern(dir))
 	}
-	protected := through(files.Protect)
-	if v.templates != "" {
-		protected = append(protected, v.templates)
-	}
-	return exportfs.Rules{Deny: through(files.Deny), Protect: protected, Hold: through(files.Hold), NoExec: len(programs) > 0, Execute: through(programs)}
+	denied := append(through(files.Deny), strings.FieldsFunc(v.templates, func(r rune) bool { return r == 0 })...)
+	return exportfs.Rules{Deny: denied, Protect: through(files.Protect), Hold: through(files.Hold), NoExec: len(programs) > 0, Execute: through(programs)}
 }
 
 // through returns the patterns that cover in v what one covers in another view of the same files.

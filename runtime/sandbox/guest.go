@@ -41,7 +41,7 @@ func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
 		err = s.agent.SyncClock(ctx)
 	}
 	if err != nil {
-		if caller.Err() == nil && (ctx.Err() != nil || errors.Is(err, guest.ErrLost)) {
+		if caller.Err() == nil && s.life.Err() == nil && (ctx.Err() != nil || errors.Is(err, guest.ErrLost)) {
 			_ = s.vm.Disown() // the next start finds out again
 		}
 		if !errors.Is(err, guest.ErrLost) {

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/agentvm/agentvm/runtime/fdpass"
@@ -17,7 +18,7 @@ import (
 const (
 	offersSuffix = ".offers"
 	// lenderPatience is how long all lenders together get, before a copy is quicker.
-	lenderPatience = 200 * time.Millisecond
+	lenderPatience = time.Second
 )
 
 // offerPrefix tells a part from the others, and from that of an earlier template with the same key.
@@ -63,11 +64,11 @@ func socketIn(dir *os.File, name string) *net.UnixAddr {
 type offer struct {
 	dir      *os.File
 	listener *net.UnixListener
-	done     chan struct{}
+	lending  sync.WaitGroup
 }
 
-// lend returns nil if it cannot, and others then make their own copies.
-func (t *Template) lend(e entry, part *os.File) *offer {
+// offer returns nil if it cannot, and others then make their own copies.
+func (t *Template) offer(e entry) *offer {
 	path := t.store.path(t.key, offersSuffix)
 	_ = os.Mkdir(path, 0o700) // it is usually there
 	dir, err := os.Open(path)
@@ -79,25 +80,30 @@ func (t *Template) lend(e entry, part *os.File) *offer {
 		dir.Close()
 		return nil
 	}
-	o := &offer{dir: dir, listener: listener, done: make(chan struct{})}
-	go func() {
-		defer close(o.done)
+	return &offer{dir: dir, listener: listener}
+}
+
+// lend answers borrowers from now on. The part must be frozen.
+func (o *offer) lend(part *os.File) {
+	if o == nil {
+		return
+	}
+	o.lending.Go(func() {
 		for {
-			conn, err := listener.AcceptUnix()
+			conn, err := o.listener.AcceptUnix()
 			if err != nil {
 				return
 			}
 			_ = fdpass.Write(conn, []byte{0}, part) // the borrower may have given up
 			conn.Close()
 		}
-	}()
-	return o
+	})
 }
 
 func (o *offer) close() {
 	if o != nil {
 		o.listener.Close()
-		<-o.done
+		o.lending.Wait()
 		o.dir.Close()
 	}
 }

@@ -108,6 +108,11 @@ func (s Store) lock(ctx context.Context, key Key) (*os.File, error) {
 	if err != nil {
 		return nil, storeError(err)
 	}
+	// The maker may be slow, as under a tight limit on its CPU, and there must be time left to do without.
+	var impatient <-chan time.Time
+	if deadline, ok := ctx.Deadline(); ok {
+		impatient = time.After(time.Until(deadline) / 3)
+	}
 	for {
 		switch err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
 		case err == nil:
@@ -118,6 +123,8 @@ func (s Store) lock(ctx context.Context, key Key) (*os.File, error) {
 		select {
 		case <-ctx.Done():
 			return nil, errors.Join(fmt.Errorf("wait for another sandbox to make the template: %w", context.Cause(ctx)), f.Close())
+		case <-impatient:
+			return nil, storeError(errors.Join(errors.New("another sandbox is slow to make the template"), f.Close()))
 		case <-time.After(lockRetry):
 		}
 	}

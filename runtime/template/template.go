@@ -65,6 +65,10 @@ func (s Store) open(key Key) (_ *Template, err error) {
 				return nil, err
 			}
 		}
+		if e.Common {
+			// At once, so that those who start at the same moment wait for this one.
+			part.offer = t.offer(e)
+		}
 		t.Parts = append(t.Parts, part)
 	}
 	_ = os.Chtimes(t.file.Name(), time.Time{}, time.Now()) // only tells which to keep
@@ -89,7 +93,7 @@ func (t *Template) fill(e entry, p *Part) error {
 			return err
 		}
 	}
-	p.offer = t.lend(e, p.File)
+	p.offer.lend(p.File)
 	return nil
 }
 

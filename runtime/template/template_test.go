@@ -153,6 +153,11 @@ func TestWaitForABuildCanBeGivenUp(t *testing.T) {
 		if _, err := s.Get(ctx, key, nil); !errors.Is(err, context.Canceled) {
 			t.Errorf("the second user got %v", err)
 		}
+		ctx, cancel = context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		if _, err := s.Get(ctx, key, nil); !errors.Is(err, ErrStore) {
+			t.Errorf("a user with a deadline got %v", err)
+		}
 		return nil, failure
 	})
 	if !errors.Is(err, failure) || errors.Is(err, ErrStore) {

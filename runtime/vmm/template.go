@@ -1,6 +1,7 @@
 package vmm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,23 +33,25 @@ func (m machine) load(ctx context.Context) (*VM, error) {
 	}
 	for range 2 {
 		t, err := m.Templates.Get(ctx, key, func() ([]template.Part, error) { return m.makeTemplate(ctx) })
-		if errors.Is(err, template.ErrStore) || errors.Is(err, errUnsaveable) {
-			log.G(ctx).WithError(err).Warn("booting without a template, which is slower")
-			break
+		var vm *VM
+		if err == nil {
+			vm, err = m.restore(ctx, t)
 		}
-		if err != nil {
-			return nil, err
-		}
-		vm, err := m.restore(ctx, t)
 		if err == nil {
 			return vm, nil
 		}
-		if ctx.Err() != nil {
-			t.Close()
+		unusable := ctx.Err() == nil && (errors.Is(err, template.ErrDamaged) || errors.Is(err, errRefused))
+		if unusable && t != nil {
+			err = errors.Join(err, t.Discard())
+		}
+		if t.Close(); ctx.Err() != nil {
 			return nil, err
 		}
-		log.G(ctx).WithError(errors.Join(err, t.Discard())).Warn("discarding the template")
-		t.Close()
+		if !unusable {
+			log.G(ctx).WithError(err).Warn("booting without a template, which is slower")
+			break
+		}
+		log.G(ctx).WithError(err).Warn("discarding the template")
 	}
 	return m.coldVM(ctx)
 }
@@ -80,8 +83,6 @@ func (m machine) coldVM(ctx context.Context) (*VM, error) {
 	defer template.CloseParts(memory)
 	return m.launchToBoot(ctx, memory)
 }
-
-var errUnsaveable = errors.New("QEMU cannot save the guest")
 
 // makeTemplate boots a guest that belongs to no sandbox. It has no files, no network and no workload.
 func (m machine) makeTemplate(ctx context.Context) (_ []template.Part, err error) {
@@ -126,7 +127,7 @@ func (m machine) makeTemplate(ctx context.Context) (_ []template.Part, err error
 	}
 	state, err := vm.save()
 	if err != nil {
-		return nil, errors.Join(errUnsaveable, context.Cause(ctx), err)
+		return nil, fmt.Errorf("save the guest: %w", cmp.Or(context.Cause(ctx), err))
 	}
 	for i, bank := range m.banks {
 		parts[i].Common = bank.mayBeCommon && ready.Reserved[i]
@@ -152,6 +153,8 @@ func (vm *VM) save() (*os.File, error) {
 	return state, nil
 }
 
+var errRefused = errors.New("QEMU does not take the template")
+
 // restore takes the template if it succeeds. QEMU starts while its memory is filled.
 func (m machine) restore(ctx context.Context, t *template.Template) (*VM, error) {
 	filled := make(chan error, 1)
@@ -168,7 +171,7 @@ func (m machine) restore(ctx context.Context, t *template.Template) (*VM, error)
 	state := t.Parts[statePart].File
 	defer state.Close()
 	if err := vm.migrate("migrate-incoming", state); err != nil {
-		return nil, vm.explainStart(ctx, err)
+		return nil, errors.Join(errRefused, vm.explainStart(ctx, err))
 	}
 	vm.template = t
 	return vm, nil

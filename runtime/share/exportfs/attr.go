@@ -64,16 +64,16 @@ func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.A
 		out.SetTimeout(cacheTime)
 		return fuse.OK
 	}
-	return fs.withNode(in.NodeId, func(n *node, fd int) error { return fs.fillAttr(n, fd, out) })
+	return fs.withNode(in.NodeId, func(n *node, fd int) error { return fs.fillAttr(n, fd, in.Pid, out) })
 }
 
-func (fs *fileSystem) fillAttr(n *node, fd int, out *fuse.AttrOut) error {
+func (fs *fileSystem) fillAttr(n *node, fd int, thread uint32, out *fuse.AttrOut) error {
 	st, err := statFD(fd)
 	if err != nil {
 		return err
 	}
 	out.Attr = fs.attr(n.export, &st)
-	fs.nodes.tell(n, stampOf(&st))
+	fs.nodes.tell(n, &st, thread)
 	// A file that is mounted by itself has no name whose lookup would refresh it.
 	if n != n.export.root || n.kind == unix.S_IFDIR {
 		out.SetTimeout(cacheTime)
@@ -88,7 +88,7 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, request *fuse.SetAttrIn, out *f
 			return err
 		}
 		defer fs.settleNode(n, fd)
-		return fs.fillAttr(n, fd, out)
+		return fs.fillAttr(n, fd, in.Pid, out)
 	})
 }
 

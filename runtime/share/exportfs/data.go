@@ -56,6 +56,9 @@ func (fs *fileSystem) Writev(_ <-chan struct{}, in *fuse.WriteIn, pages [][]byte
 		n, err = unix.Pwritev2(fd, pages, offset, flags)
 		return err
 	})
+	if h := fs.handles.get(in.Fh); h != nil && n > 0 {
+		fs.nodes.wrote(h.node, uint64(offset)+uint64(n))
+	}
 	return uint32(max(n, 0)), status
 }
 

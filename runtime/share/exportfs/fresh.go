@@ -6,6 +6,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/share/wire"
 )
 
 // virtio-fs cannot take back what a guest has cached, so this file keeps that short, and checks each open.
@@ -21,7 +23,7 @@ const (
 	settleTime = 2 * time.Second
 )
 
-// stamp changes with a file. The zero value is none.
+// stamp changes with a file. One without links tells only the size, and the zero value nothing.
 type stamp struct {
 	size         uint64
 	links        uint32
@@ -30,11 +32,23 @@ type stamp struct {
 
 func stampOf(st *unix.Statx_t) stamp { return stamp{st.Size, st.Nlink, st.Mtime, st.Ctime} }
 
-// tell notes what the guest now believes of a file.
-func (t *nodeTable) tell(n *node, s stamp) {
+// serversOwn is the thread of the requests that are not the guest's.
+const serversOwn = 0
+
+// tell notes what a thread of the guest has been told of a file.
+func (t *nodeTable) tell(n *node, st *unix.Statx_t, thread uint32) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	n.told = s
+	if thread != serversOwn {
+		n.told = stampOf(st)
+	}
+}
+
+// wrote notes a write of the guest's. It works the size out by itself, and asks again for the times.
+func (t *nodeTable) wrote(n *node, end uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n.told = stamp{size: max(n.told.size, end)}
 }
 
 // setTimeouts is for an entry that the guest is given.
@@ -45,41 +59,42 @@ func (fs *fileSystem) setTimeouts(n *node, st *unix.Statx_t, thread uint32, out 
 		return
 	}
 	t := fs.nodes
+	t.tell(n, st, thread)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n.told = stampOf(st); n.kind == unix.S_IFREG && !n.held && len(t.byID) < maxCached && !fs.retries.has(thread) {
+	if n.kind == unix.S_IFREG && !n.held && len(t.byID) < maxCached && !fs.retries.has(thread) {
 		out.SetEntryTimeout(nameTime)
 	}
 }
 
 // checkOpen makes the guest look a file up again if the host has changed or replaced it.
-// It reports whether the guest may keep the pages that it has.
-func (fs *fileSystem) checkOpen(n *node, fd int, thread uint32) (keep bool, err error) {
-	st, err := statFD(fd)
-	if err != nil {
-		return false, err
-	}
-	// Another change within the same tick would not show.
-	settled := time.Since(time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))) > settleTime
+func (fs *fileSystem) checkOpen(n *node, st *unix.Statx_t, thread uint32) error {
 	t := fs.nodes
 	t.mu.Lock()
 	told, at := n.told, n.location
-	keep = settled && n.cached == st.Ctime
-	if n.cached = (unix.StatxTimestamp{}); settled {
+	t.mu.Unlock()
+	switch whole := told.links > 0; {
+	case fs.retries.take(thread) || at.parent == nil || n.held:
+	case told.size != st.Size, whole && told != stampOf(st), (!whole || !isSettled(st)) && !t.isAt(n, at):
+		return unix.ESTALE
+	}
+	return nil
+}
+
+// isSettled is false while another change could come within the same tick, and not show.
+func isSettled(st *unix.Statx_t) bool {
+	return time.Since(time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))) > settleTime
+}
+
+// opened reports whether the guest may keep the pages that it has.
+func (t *nodeTable) opened(n *node, st *unix.Statx_t) (unchanged bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	before := n.cached
+	if n.cached = (unix.StatxTimestamp{}); isSettled(st) {
 		n.cached = st.Ctime
 	}
-	t.mu.Unlock()
-	if fs.retries.take(thread) || at.parent == nil || n.held {
-		return keep, nil
-	}
-	if told != (stamp{}) && told != stampOf(&st) || (told == stamp{} || !settled) && !t.isAt(n, at) {
-		// The pages have not been dropped.
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		n.cached = unix.StatxTimestamp{}
-		return false, unix.ESTALE
-	}
-	return keep, nil
+	return isSettled(st) && before == st.Ctime
 }
 
 func (t *nodeTable) isAt(n *node, at location) bool {
@@ -100,9 +115,21 @@ type retries struct {
 }
 
 const (
-	retryTime  = 10 * time.Second
+	retryTime  = 2 * time.Second
 	maxRetries = 4096
 )
+
+// note takes each request's outcome.
+func (r *retries) note(h wire.Header, status fuse.Status) {
+	switch {
+	case status == fuse.Status(unix.ESTALE):
+		r.add(h.Thread)
+	case status.Ok() && (h.Opcode == wire.Lookup || h.Opcode == wire.GetAttr || h.Opcode == wire.Readlink), h.Opcode == wire.Release:
+	default:
+		// That is no step on the way to an open, so the retry is over.
+		r.take(h.Thread)
+	}
+}
 
 func (r *retries) add(thread uint32) {
 	r.mu.Lock()

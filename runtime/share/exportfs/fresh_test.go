@@ -43,6 +43,19 @@ func TestOwnWriteIsNoCauseToLookAgain(t *testing.T) {
 	if got := g.read(file); got != "contents!" {
 		t.Errorf("read %q", got)
 	}
+	must(t, os.Truncate(g.path("rw/file"), 100))
+	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDONLY, 0))
+}
+
+func TestOnlyARetryGoesUnchecked(t *testing.T) {
+	g := newGuest(t)
+	file := g.walk(g.rw, "file")
+	must(t, os.Truncate(g.path("rw/file"), 1))
+	// What the server looks up for itself, the guest has not heard.
+	g.server.Lookup(Entry{g.rw, "file"})
+	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDONLY, 0))
+	g.expect(unix.ENOENT, opLookup, g.rw, text("gone"))
+	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDONLY, 0))
 }
 
 func TestOnlyAWalkerGetsAttributesWithAListing(t *testing.T) {

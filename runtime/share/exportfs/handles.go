@@ -96,7 +96,6 @@ func (fs *fileSystem) growHandle(id uint64, offset, length int64, f func(fd int)
 	if h == nil || length < 0 {
 		return fuse.EBADF
 	}
-	fs.nodes.tell(h.node, stamp{}) // the guest asks again after a write of its own
 	return fuse.ToStatus(h.use(func(fd int) error { return fs.grow(h.node, fd, offset, length, func() error { return f(fd) }) }))
 }
 

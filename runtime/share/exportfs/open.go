@@ -1,6 +1,7 @@
 package exportfs
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -24,21 +25,21 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if err := n.admitOpen(fd, flags); err != nil {
 			return err
 		}
-		keep, err := fs.checkOpen(n, fd, in.Pid)
-		if err != nil {
+		st, err := statFD(fd)
+		if err := cmp.Or(err, fs.checkOpen(n, &st, in.Pid)); err != nil {
 			return err
 		}
 		file, err := openFile(n, fd, access)
 		if err != nil {
 			return err
 		}
-		if keep {
-			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
-		}
 		if access == unix.O_RDONLY {
 			out.OpenFlags |= fuse.FOPEN_NOFLUSH
 		}
-		return fs.addHandle(n.id, file, access != unix.O_RDONLY, out)
+		if err = fs.addHandle(n.id, file, access != unix.O_RDONLY, out); err == nil && fs.nodes.opened(n, &st) {
+			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+		}
+		return err
 	})
 }
 
@@ -129,7 +130,7 @@ func (fs *fileSystem) createFile(s spot, flags int, in *fuse.CreateIn, out *fuse
 		closeFD(file)
 		return err
 	}
-	if fs.retries.take(in.Pid); s.name == "." {
+	if s.name == "." {
 		s.parent.export.quota.add(-entryCost)
 		if st, err := statFD(file); err == nil {
 			fs.nodes.creditWhenGone(s.parent.export, nil, &st)

@@ -146,8 +146,8 @@ func (s *Server) Handle(request, reply [][]byte) int {
 	}
 	var answer [wire.ReplyHeaderBytes]byte
 	// The guest could have changed that by now, which would only make its own files less fresh.
-	if wire.Read(answer[:], reply); n > 0 && wire.StatusOf(answer) == fuse.Status(unix.ESTALE) {
-		s.fs.retries.add(wire.ReadHeader([][]byte{header}).Thread)
+	if wire.Read(answer[:], reply); n > 0 {
+		s.fs.retries.note(wire.ReadHeader([][]byte{header}), wire.StatusOf(answer))
 	}
 	return n
 }

@@ -17,6 +17,7 @@ const (
 	Forget        Opcode = 2
 	GetAttr       Opcode = 3
 	SetAttr       Opcode = 4
+	Readlink      Opcode = 5
 	Symlink       Opcode = 6
 	Mknod         Opcode = 8
 	Mkdir         Opcode = 9
