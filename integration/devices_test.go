@@ -62,7 +62,7 @@ func TestBlockDevices(t *testing.T) {
 		head -c3 /dev/data; echo; head -n1 /dev/fixed; blockdev --getsize64 /dev/data
 		echo written | dd of=/dev/data conv=fsync 2>/dev/null
 		(echo x > /dev/fixed) 2>&1 | grep -o 'not permitted'
-		cat /sys/block/vd*/ro; ls /sys/block | grep -c vd`).prints("QFI", "fixed", "4194304", "not permitted", "0", "1", "2")
+		sort /sys/block/vd*/ro; ls /sys/block | grep -c vd`).prints("QFI", "fixed", "4194304", "not permitted", "0", "1", "2")
 	expectStart(t, dataImage, "written\n")
 	if want := `/dev/absent*\" is skipped, because this host lacks it`; !strings.Contains(w.Log(), want) {
 		t.Errorf("the log lacks %q", want)
