@@ -16,7 +16,7 @@ func TestOpenIsFreshWhileANameIsCached(t *testing.T) {
 	begin(t)
 	dir := tree(t, map[string]string{"file": "first\n"})
 	guest := connect(t).shell(agentvm, dir)
-	guest.ask("while :; do [ -s /v/file ]; done & echo")
+	guest.ask("while :; do [ -s /v/file ]; done > /dev/null 2>&1 &")
 	for i := range 300 {
 		text := strings.Repeat(fmt.Sprint(i), 1+i*7%40)
 		write(t, dir+[]string{"/file", "/new", "/new"}[i%3], text+"\n")

@@ -57,8 +57,8 @@ func TestSockets(t *testing.T) {
 	// A grant without the launcher's mount does nothing, even for a socket in a volume.
 	id := box(t, agentvm, grant, mount, "-v", dir+":/v", "-v", dir+":/w", "-v", socket+":/w/s", tools)
 	sh(t, id, "probe unix-get /granted; probe unix-get /w/s; probe unix-get /v/s 2>&1 | grep -o refused").prints("hello to 1000", "hello to 1000", "refused")
-	if strings.Contains(process(t, qemuProcess).Read("cmdline"), "pcie-root-port") {
-		t.Error("a sandbox without a device grant has slots, which slow its boot")
+	if strings.Count(process(t, qemuProcess).Read("cmdline"), "pcie-root-port") != 1 {
+		t.Error("a sandbox without a device grant has more slots than the share's, which slow its boot")
 	}
 	// More clients than may be connected at once.
 	sh(t, id, "probe unix-crowd /granted").prints("300 answers")

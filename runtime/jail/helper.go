@@ -14,6 +14,10 @@ import (
 	"github.com/agentvm/agentvm/runtime/fdpass"
 )
 
+// A helper stays on its first thread. The parent-death signal belongs to that one, and
+// while any other one execs, the process has no namespaces in /proc.
+func init() { runtime.LockOSThread() }
+
 // Handler serves one request in a helper. It owns the files.
 type Handler[R any] func(request R, files []*os.File) error
 
@@ -24,8 +28,6 @@ func (role Role[R]) Dispatch(newHandler func() Handler[R]) {
 	if os.Args[0] != string(role) {
 		return
 	}
-	// The parent-death signal belongs to a thread, and must be on the one that execs.
-	runtime.LockOSThread()
 	logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true})
 	if err := role.serve(newHandler); !errors.Is(err, io.EOF) {
 		logrus.Fatal(err)

@@ -121,9 +121,9 @@ func revokeSetID(n *node, fd int, in *fuse.SetAttrIn) error {
 		return nil
 	}
 	st, err := statFD(fd)
-	// Without the group's leave to run it, the set-group-ID bit grants nothing.
+	// Without the group's leave to run it, the set-group-ID bit grants nothing, and a member may keep it.
 	revoked := st.Mode & unix.S_ISUID
-	if st.Mode&unix.S_IXGRP != 0 {
+	if st.Mode&unix.S_IXGRP != 0 || in.Caller.Uid != 0 && in.Caller.Gid != st.Gid {
 		revoked |= st.Mode & unix.S_ISGID
 	}
 	if err != nil || revoked == 0 {

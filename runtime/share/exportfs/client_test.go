@@ -52,6 +52,8 @@ func must(t testing.TB, err error) {
 // host's directory holds a file "secret" and the exports "rw" and "ro", which
 // each hold "file", "dir" and links that point out of them.
 type guest struct {
+	// thread is which of its threads asks.
+	thread uint32
 	t      testing.TB
 	server *Server
 	host   string
@@ -98,7 +100,7 @@ func u64(values ...uint64) (b []byte) {
 func text(s string) []byte { return append([]byte(s), 0) }
 
 func (g *guest) send(opcode uint32, node uint64, body ...[]byte) ([]byte, unix.Errno) {
-	header := slices.Concat(u32(uint32(inHeaderBytes+len(slices.Concat(body...))), opcode), u64(1, node), u32(uint32(os.Getuid()), uint32(os.Getgid()), 1, 0))
+	header := slices.Concat(u32(uint32(inHeaderBytes+len(slices.Concat(body...))), opcode), u64(1, node), u32(uint32(os.Getuid()), uint32(os.Getgid()), 1+g.thread, 0))
 	reply := make([]byte, 8192)
 	n := g.server.Handle(append([][]byte{header}, body...), [][]byte{reply[:outHeaderBytes], reply[outHeaderBytes:]})
 	return reply[outHeaderBytes:max(n, outHeaderBytes)], unix.Errno(-int32(le.Uint32(reply[4:])))

@@ -39,9 +39,13 @@ const serversOwn = 0
 func (t *nodeTable) tell(n *node, st *unix.Statx_t, thread uint32) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if thread != serversOwn {
-		n.told = stampOf(st)
+	if thread == serversOwn {
+		return
 	}
+	if n.heardBy != serversOwn || n.told != (stamp{}) && n.told.size != st.Size {
+		n.heardBy = thread
+	}
+	n.told = stampOf(st)
 }
 
 // wrote notes a write of the guest's. It works the size out by itself, and asks again for the times.
@@ -71,11 +75,14 @@ func (fs *fileSystem) setTimeouts(n *node, st *unix.Statx_t, thread uint32, out 
 func (fs *fileSystem) checkOpen(n *node, st *unix.Statx_t, thread uint32) error {
 	t := fs.nodes
 	t.mu.Lock()
-	told, at := n.told, n.location
+	if n.heardBy == thread {
+		n.heardBy = serversOwn
+	}
+	told, at, unheard := n.told, n.location, n.heardBy != serversOwn
 	t.mu.Unlock()
 	switch whole := told.links > 0; {
 	case fs.retries.take(thread) || at.parent == nil || n.held:
-	case told.size != st.Size, whole && told != stampOf(st), (!whole || !isSettled(st)) && !t.isAt(n, at):
+	case unheard, told.size != st.Size, whole && told != stampOf(st), (!whole || !isSettled(st)) && !t.isAt(n, at):
 		return unix.ESTALE
 	}
 	return nil

@@ -58,6 +58,18 @@ func TestOnlyARetryGoesUnchecked(t *testing.T) {
 	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDONLY, 0))
 }
 
+func TestWhatAnotherThreadWasToldMayNotHaveArrived(t *testing.T) {
+	g := newGuest(t)
+	file := g.walk(g.rw, "file")
+	must(t, os.Truncate(g.path("rw/file"), 1))
+	g.walk(g.rw, "file")
+	g.thread++
+	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDONLY, 0))
+	g.read(g.walk(g.rw, "file"))
+	g.thread++
+	g.read(file)
+}
+
 func TestOnlyAWalkerGetsAttributesWithAListing(t *testing.T) {
 	const opReaddirPlus, entryBytes = 44, 128
 	g := newGuest(t)

@@ -77,6 +77,8 @@ type node struct {
 	cached unix.StatxTimestamp
 	// told is what the guest last heard of it.
 	told stamp
+	// heardBy is the thread that was last told of a new size. Until that has opened the file, it may not have run since.
+	heardBy uint32
 	// orphan is set if it may have no name, and watched once the guest has asked for its events.
 	orphan, watched bool
 }
