@@ -18,7 +18,7 @@ LDFLAGS := -ldflags '-s -w -X github.com/agentvm/agentvm/version.Version=$(VERSI
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: help run test lint unit integration conformance fuzz bench build binaries kernel image installer
-.PHONY: tools test-tools conformance-tools packages install uninstall clean
+.PHONY: tools test-tools conformance-tools packages manuals dist install uninstall clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -57,7 +57,7 @@ bench: packages build tools test-tools ## measure speed and memory; TABLES='star
 	@$(GO_BUILD) -o $(OUT)/bench ./integration/bench
 	@scripts/as-root $(OUT)/bench $(TABLES)
 
-build: binaries kernel image ## fill _output/bin and _output/share/agentvm
+build: binaries kernel image manuals ## fill _output/bin and _output/share
 
 binaries:
 	@echo "build: agentvm and its shim"
@@ -70,6 +70,14 @@ image:
 	@echo "build: the guest image"
 	@$(GO_BUILD) -buildvcs=false -tags no_grpc -ldflags '-s -w' -o $(OUT)/guest-agent ./guest-agent
 	@guest-agent/image.sh $(OUT)/guest-agent '$(CRUN)' $(SHARE)/guest.cpio
+
+manuals:
+	@echo "build: man pages, completions and licence notices"
+	@packaging/manuals.sh $(OUT)
+	@packaging/notices.sh $(OUT) '$(KERNEL_SOURCE)' '$(CRUN)'
+
+dist: build ## pack a tarball and a .deb into _output/dist
+	@packaging/dist.sh $(OUT) '$(VERSION)'
 
 installer: ## build the program of deploy/Dockerfile
 	@$(GO_BUILD) $(LDFLAGS) -o $(OUT)/installer ./deploy/installer
@@ -110,16 +118,15 @@ packages: ## install the Debian packages that are missing
 	@KERNEL_SOURCE='$(KERNEL_SOURCE)' scripts/install-packages
 
 # Under sudo there is no Go on PATH and no cache, so this builds only what is missing.
-$(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2 $(SHARE)/vmlinux $(SHARE)/guest.cpio:
+BUILT := $(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2 $(SHARE)/vmlinux $(SHARE)/guest.cpio $(OUT)/share/doc/agentvm/NOTICE
+$(BUILT):
 	@$(MAKE) --no-print-directory build
 
-install: $(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2 $(SHARE)/vmlinux $(SHARE)/guest.cpio ## install what build made, under DESTDIR and PREFIX
-	install -D -m 0755 -t '$(DESTDIR)$(PREFIX)/bin' $(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2
-	install -D -m 0644 -t '$(DESTDIR)$(PREFIX)/share/agentvm' $(SHARE)/vmlinux $(SHARE)/guest.cpio
+install: $(BUILT) ## install what build made, under DESTDIR and PREFIX
+	packaging/install.sh --from $(OUT) '$(DESTDIR)$(PREFIX)'
 
 uninstall: ## undo install
-	rm -f '$(DESTDIR)$(PREFIX)/bin/agentvm' '$(DESTDIR)$(PREFIX)/bin/containerd-shim-agentvm-v2'
-	rm -rf '$(DESTDIR)$(PREFIX)/share/agentvm'
+	packaging/install.sh --remove '$(DESTDIR)$(PREFIX)'
 
 clean: ## remove _output; the caches stay
 	rm -rf $(OUT)

@@ -29,6 +29,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		initCommand(), checkCommand(), explainCommand(), compileCommand(), trustCommand(), untrustCommand(),
 		allowCommand(), denyCommand(), cpCommand(), auditCommand(), reviewCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())
+	root.AddCommand(setupCommand())
 	return root
 }
 
