@@ -35,6 +35,7 @@ func setupCommand() *cobra.Command {
 			} else if err != nil {
 				return err
 			}
+			tell(cmd, "%s", plan.Note)
 			return show(cmd, plan, setupRows(plan, dryRun)...)
 		},
 	}

@@ -91,6 +91,16 @@ func withoutBlock(config []byte) []byte {
 	return own
 }
 
+// DisablesCRI reports whether a config leaves containerd without a use for handlers, as Docker's does.
+func DisablesCRI(config []byte) bool {
+	var parsed struct {
+		Disabled []string `toml:"disabled_plugins"`
+	}
+	return toml.Unmarshal(config, &parsed) == nil && slices.ContainsFunc(parsed.Disabled, func(name string) bool {
+		return name == "cri" || name == criPlugin2 || name == criPlugin3
+	})
+}
+
 func hasSettings(text []byte) bool {
 	var settings map[string]any
 	return toml.Unmarshal(text, &settings) != nil || len(settings) > 0

@@ -34,6 +34,8 @@ type Plan struct {
 	Changes []Change `json:"changes"`
 	// Restart says that containerd has to read its config again.
 	Restart bool `json:"restartContainerd"`
+	// Note says what was left out, and why.
+	Note string `json:"note,omitempty"`
 }
 
 // Prepare plans to register shim in the config at the given path, or to undo that.
@@ -43,8 +45,9 @@ func Prepare(shim, config string, undo bool) (Plan, error) {
 		planLink, handlers = removeLink, nil
 	}
 	link, linkErr := planLink(shim)
-	edit, editErr := editConfig(config, handlers)
-	return Plan{Changes: append(append([]Change{}, link...), edit...), Restart: len(edit) > 0}, errors.Join(linkErr, editErr)
+	plan, editErr := editConfig(config, handlers)
+	plan.Changes = append(append([]Change{}, link...), plan.Changes...)
+	return plan, errors.Join(linkErr, editErr)
 }
 
 // Apply makes the changes.
@@ -85,24 +88,28 @@ func removeLink(shim string) ([]Change, error) {
 	return []Change{{"remove the link", link, func() error { return os.Remove(link) }}}, nil
 }
 
-func editConfig(path string, handlers []byte) ([]Change, error) {
+func editConfig(path string, handlers []byte) (Plan, error) {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		path = resolved
 	}
 	old, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return Plan{}, err
+	}
+	if handlers != nil && containerdconfig.DisablesCRI(old) {
+		return Plan{Note: path + " disables CRI, so it gets no runtime handlers; only Kubernetes needs them"}, nil
 	}
 	changed, err := containerdconfig.WithHandlers(old, handlers)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return Plan{}, fmt.Errorf("%s: %w", path, err)
 	}
 	if bytes.Equal(changed, old) {
-		return nil, nil
+		return Plan{}, nil
 	}
 	action := "add the runtime handlers to"
 	if handlers == nil {
 		action = "remove the runtime handlers from"
 	}
-	return []Change{{action, path, func() error { return containerdconfig.Replace(path, changed) }}}, nil
+	change := Change{action, path, func() error { return containerdconfig.Replace(path, changed) }}
+	return Plan{Changes: []Change{change}, Restart: true}, nil
 }
