@@ -42,10 +42,34 @@ func (t *nodeTable) tell(n *node, st *unix.Statx_t, thread uint32) {
 	if thread == serversOwn {
 		return
 	}
-	if n.heardBy != serversOwn || n.told != (stamp{}) && n.told.size != st.Size {
-		n.heardBy = thread
+	if n.told != (stamp{}) && n.told.size != st.Size {
+		n.doubt = doubt{open: true}
 	}
-	n.told = stampOf(st)
+	n.doubt.settle(thread)
+	if n.doubt.thread != thread {
+		n.doubt.thread, n.doubt.answers = thread, 0
+	}
+	n.doubt.answers, n.told = min(n.doubt.answers+1, sureAnswers), stampOf(st)
+}
+
+// doubt is whether the guest has a file's new size. Its kernel drops an answer if it has taken another
+// since it asked, even an older one. Only one older answer can win so, as that puts the rest out of date.
+type doubt struct {
+	// thread was the last to be told, so many times in a row.
+	thread  uint32
+	answers uint8
+	open    bool
+}
+
+const (
+	sureAnswers = 2
+	// overtakeTime lets another thread take an answer that is on its way, before the one that opens asks again.
+	overtakeTime = 5 * time.Millisecond
+)
+
+// settle is for a thread's next request, by which it has taken its answers.
+func (d *doubt) settle(thread uint32) {
+	d.open = d.open && (d.thread != thread || d.answers < sureAnswers)
 }
 
 // wrote notes a write of the guest's. It works the size out by itself, and asks again for the times.
@@ -75,14 +99,17 @@ func (fs *fileSystem) setTimeouts(n *node, st *unix.Statx_t, thread uint32, out 
 func (fs *fileSystem) checkOpen(n *node, st *unix.Statx_t, thread uint32) error {
 	t := fs.nodes
 	t.mu.Lock()
-	if n.heardBy == thread {
-		n.heardBy = serversOwn
-	}
-	told, at, unheard := n.told, n.location, n.heardBy != serversOwn
+	n.doubt.settle(thread)
+	told, at, doubt := n.told, n.location, n.doubt
 	t.mu.Unlock()
 	switch whole := told.links > 0; {
 	case fs.retries.take(thread) || at.parent == nil || n.held:
-	case unheard, told.size != st.Size, whole && told != stampOf(st), (!whole || !isSettled(st)) && !t.isAt(n, at):
+	case doubt.open, told.size != st.Size:
+		if doubt.thread != thread {
+			time.Sleep(overtakeTime)
+		}
+		return unix.ESTALE
+	case whole && told != stampOf(st), (!whole || !isSettled(st)) && !t.isAt(n, at):
 		return unix.ESTALE
 	}
 	return nil

@@ -66,6 +66,10 @@ func TestWhatAnotherThreadWasToldMayNotHaveArrived(t *testing.T) {
 	g.thread++
 	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDONLY, 0))
 	g.read(g.walk(g.rw, "file"))
+	// Nor may a thread's own first answer, which an older one can have put out of date.
+	g.thread++
+	g.expect(unix.ESTALE, opOpen, g.walk(g.rw, "file"), u32(unix.O_RDONLY, 0))
+	g.read(g.walk(g.rw, "file"))
 	g.thread++
 	g.read(file)
 }

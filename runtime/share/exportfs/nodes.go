@@ -76,9 +76,8 @@ type node struct {
 	// cached is the change time of the contents that the guest may have cached.
 	cached unix.StatxTimestamp
 	// told is what the guest last heard of it.
-	told stamp
-	// heardBy is the thread that was last told of a new size. Until that has opened the file, it may not have run since.
-	heardBy uint32
+	told  stamp
+	doubt doubt
 	// orphan is set if it may have no name, and watched once the guest has asked for its events.
 	orphan, watched bool
 }
