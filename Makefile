@@ -61,7 +61,8 @@ build: binaries kernel image manuals ## fill _output/bin and _output/share
 
 binaries:
 	@echo "build: agentvm and its shim"
-	@$(GO_BUILD) $(LDFLAGS) -o $(OUT)/bin/ ./cmd/...
+	@$(GO_BUILD) $(LDFLAGS) -o $(OUT)/bin/ ./cmd/agentvm ./cmd/containerd-shim-agentvm-v2
+	@$(GO_BUILD) -buildvcs=false -ldflags '-s -w' -o $(SHARE)/ ./cmd/agentvm-inside
 
 kernel:
 	@kernel-config/build.sh '$(KERNEL_SOURCE)' $(SHARE)/vmlinux
@@ -98,6 +99,7 @@ test-tools: $(OUT)/tools/containerd-1.7/containerd $(OUT)/tools/containerd-2.1/c
 conformance-tools: $(TOOLS)/critest
 	@scripts/fetch-kubernetes $(TOOLS)
 	@scripts/fetch-agents $(OUT)/tools/agents
+	@scripts/as-root scripts/fetch-debian $(OUT)/tools/debian
 	@scripts/fetch-host-kernel $(OUT)/tools/host-kernel
 
 $(OUT)/tools/containerd-%/containerd: tools/containerd-%/go.mod tools/containerd-%/go.sum
@@ -118,7 +120,7 @@ packages: ## install the Debian packages that are missing
 	@KERNEL_SOURCE='$(KERNEL_SOURCE)' scripts/install-packages
 
 # Under sudo there is no Go on PATH and no cache, so this builds only what is missing.
-BUILT := $(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2 $(SHARE)/vmlinux $(SHARE)/guest.cpio $(OUT)/share/doc/agentvm/NOTICE
+BUILT := $(OUT)/bin/agentvm $(OUT)/bin/containerd-shim-agentvm-v2 $(SHARE)/vmlinux $(SHARE)/guest.cpio $(SHARE)/agentvm-inside $(OUT)/share/doc/agentvm/NOTICE
 $(BUILT):
 	@$(MAKE) --no-print-directory build
 

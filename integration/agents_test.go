@@ -4,9 +4,7 @@ package integration
 
 import (
 	"net/http"
-	"net/http/cgi"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -17,7 +15,7 @@ import (
 	"github.com/agentvm/agentvm/integration/world"
 )
 
-// agents holds what npm installs of tools/agents, and the machine's Node, Python and git.
+// agents holds Claude Code and Codex, and the machine's Node, Python and git.
 const agents = "images.test/agents:latest"
 
 func importAgents(t *testing.T) {
@@ -28,35 +26,46 @@ func importAgents(t *testing.T) {
 	modules, err := filepath.EvalSymlinks(filepath.Join(w.Output, "tools/agents"))
 	must(t, err)
 	library := output("/usr/bin/python3", "-c", "import sysconfig; print(sysconfig.get_path('stdlib'))")
-	npm := filepath.Dir(filepath.Dir(output("sh", "-c", "readlink -f $(command -v npm)")))
-	spec := world.ImageSpec{
+	spec := withNode(t, world.ImageSpec{
 		Name:     agents,
-		Programs: []string{"node", "bash", "curl", "git", "probe", output("git", "--exec-path") + "/git-remote-https", "/usr/bin/python3"},
-		Trees:    map[string]string{"/opt/node_modules": modules, library: library, npm: npm},
-		Files:    map[string]string{"/usr/bin/env": "#!/bin/sh\nexec /bin/env \"$@\"\n", "/usr/local/bin/npm": "#!/bin/sh\nexec node " + npm + "/bin/npm-cli.js \"$@\"\n"},
+		Programs: []string{"bash", "curl", "git", "probe", output("git", "--exec-path") + "/git-remote-https", "/usr/bin/python3"},
+		Trees:    map[string]string{library: library},
+		Files:    map[string]string{"/usr/bin/env": "#!/bin/sh\nexec /bin/env \"$@\"\n"},
 		Config:   ocispec.ImageConfig{Env: []string{"PYTHONHOME=/usr", "SHELL=/usr/local/bin/bash"}},
+	})
+	for _, name := range []string{".bin", "@anthropic-ai", "@openai"} {
+		spec.Trees["/opt/node_modules/"+name] = filepath.Join(modules, name)
 	}
-	// Python loads its TLS later, and Debian's Node keeps parts of itself in files.
+	// Python loads its TLS later.
 	extensions, _ := filepath.Glob(library + "/lib-dynload/_ssl.*")
 	spec.Linked = slices.Concat(extensions, []string{modules + "/.bin/claude"})
+	must(t, w.Import(t.Context(), spec))
+	t.Cleanup(func() { ctr(t, "images", "rm", "--sync", agents).ok() })
+}
+
+// withNode adds the machine's Node and npm.
+func withNode(t *testing.T, spec world.ImageSpec) world.ImageSpec {
+	npm := filepath.Dir(filepath.Dir(execute(t, nil, "sh", "-c", "readlink -f $(command -v npm)").stdout))
+	spec.Programs, spec.Trees[npm] = append(spec.Programs, "node"), npm
+	spec.Files["/usr/local/bin/npm"] = "#!/bin/sh\nexec node " + npm + "/bin/npm-cli.js \"$@\"\n"
+	// Debian's Node keeps parts of itself in files.
 	if _, err := os.Stat("/usr/share/nodejs"); err == nil {
 		spec.Trees["/usr/share/nodejs"] = "/usr/share/nodejs"
 	}
-	must(t, w.Import(t.Context(), spec))
-	t.Cleanup(func() { ctr(t, "images", "rm", "--sync", agents).ok() })
+	return spec
 }
 
 func TestConformanceAgents(t *testing.T) {
 	importAgents(t)
 	t.Run("claude", func(t *testing.T) {
 		key := madeUpKey("sk-ant-api03-")
-		model := &provider{t: t, header: "X-Api-Key", value: key, answer: answerAsAnthropic}
+		model := &provider{t: t, header: "X-Api-Key", value: key, answer: answerAsAnthropic, dir: "/work"}
 		runAgent(t, "api.anthropic.com", model, "ANTHROPIC_API_KEY", key, "IS_SANDBOX=1 claude -p --dangerously-skip-permissions 'Write the greeting.'")
 		model.expectTurns("events")
 	})
 	t.Run("codex", func(t *testing.T) {
 		key := madeUpKey("sk-proj-")
-		model := &provider{t: t, header: "Authorization", value: "Bearer " + key, answer: answerAsOpenAI}
+		model := &provider{t: t, header: "Authorization", value: "Bearer " + key, answer: answerAsOpenAI, dir: "/work"}
 		runAgent(t, "api.openai.com", model, "CODEX_API_KEY", key, "codex exec --skip-git-repo-check --dangerously-bypass-approvals-and-sandbox 'Write the greeting.'")
 		model.expectTurns("websocket")
 	})
@@ -75,28 +84,12 @@ func runAgent(t *testing.T, host string, model http.Handler, variable, key, comm
 	if !strings.Contains(r.stdout, lastWords) || strings.Contains(r.stdout+r.stderr, key) {
 		t.Errorf("want %q, and not the key: %s", lastWords, r)
 	}
-	expectFile(t, filepath.Join(work, filepath.Base(editedFile)), editedText)
+	expectFile(t, filepath.Join(work, editedFile), editedText)
 	expectRecords(t, "agent", "allowed https "+host+":443 "+host+":443 "+variable)
 	if visits := w.Internet.TakeVisits(); slices.ContainsFunc(visits, func(v string) bool { return !strings.HasPrefix(v, "tcp") && !strings.HasSuffix(v, " "+host) }) {
 		t.Errorf("the mock internet saw %q", visits)
 	}
 	t.Log("\n" + cli(t, "audit", "agent").stdout)
-}
-
-// forge serves the repositories in dir through git's own server, to whoever has the token.
-func forge(t *testing.T, dir, token string) http.Handler {
-	git, err := exec.LookPath("git")
-	must(t, err)
-	server := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + dir, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=agent"}}
-	return http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		if _, password, _ := r.BasicAuth(); password != token {
-			out.Header().Set("WWW-Authenticate", `Basic realm="forge"`)
-			out.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		r.TransferEncoding = nil // package cgi refuses it, and git reads to the end
-		server.ServeHTTP(out, r)
-	})
 }
 
 func testGitPush(t *testing.T) {

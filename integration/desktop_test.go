@@ -28,15 +28,6 @@ func asDesktopUser(t *testing.T, name string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// startServer runs a program until the test ends, and waits for it to make a file.
-func startServer(t *testing.T, cmd *exec.Cmd, file string) {
-	t.Helper()
-	cmd.Stderr = t.Output()
-	must(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() }) // the end of the test's context kills it
-	eventually(t, file+" exists", func() bool { return unix.Access(file, unix.F_OK) == nil })
-}
-
 // startDesktop starts Xvfb, PulseAudio and ssh-agent.
 func startDesktop(t *testing.T) {
 	t.Helper()

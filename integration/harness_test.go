@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/integration/world"
 	"github.com/agentvm/agentvm/policy/compile"
@@ -110,6 +111,15 @@ func eventually(t *testing.T, what string, check func() bool) {
 	}))
 }
 
+// startServer runs a program until the test ends, and waits for it to make a file.
+func startServer(t *testing.T, cmd *exec.Cmd, file string) {
+	t.Helper()
+	cmd.Stderr = t.Output()
+	must(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() }) // the end of the test's context kills it
+	eventually(t, file+" exists", func() bool { return unix.Access(file, unix.F_OK) == nil })
+}
+
 // result is how a command ended.
 type result struct {
 	t              *testing.T
@@ -199,19 +209,44 @@ func (r result) prints(lines ...string) {
 	}
 }
 
+// has requires each of the phrases in the standard output.
+func (r result) has(phrases ...string) {
+	r.t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(r.stdout, phrase) {
+			r.t.Errorf("the output lacks %q: %s", phrase, r)
+		}
+	}
+}
+
+// says requires each of the phrases in the standard error.
+func (r result) says(phrases ...string) result {
+	r.t.Helper()
+	// nerdctl logs its error as a quoted string.
+	stderr := strings.ReplaceAll(r.stderr, `\"`, `"`)
+	for _, phrase := range phrases {
+		if !strings.Contains(stderr, phrase) {
+			r.t.Errorf("the standard error lacks %q: %s", phrase, r)
+		}
+	}
+	return r
+}
+
+func (r result) exits(status int) result {
+	r.t.Helper()
+	if r.status != status {
+		r.t.Errorf("want the status %d: %s", status, r)
+	}
+	return r
+}
+
 // fails requires failure, with each of the phrases in the standard error.
 func (r result) fails(phrases ...string) {
 	r.t.Helper()
 	if r.status == 0 {
 		r.t.Errorf("succeeded: %s", r)
 	}
-	// nerdctl logs its error as a quoted string.
-	stderr := strings.ReplaceAll(r.stderr, `\"`, `"`)
-	for _, phrase := range phrases {
-		if !strings.Contains(stderr, phrase) {
-			r.t.Errorf("the error lacks %q: %s", phrase, r)
-		}
-	}
+	r.says(phrases...)
 }
 
 // tree makes a directory with the given files, and returns its path.

@@ -89,6 +89,7 @@ func TestConformanceInstall(t *testing.T) {
 			original := setUpContainerd(t, program)
 			begin(t)
 			expectMainJob(t)
+			expectInstalledRun(t, program)
 			expectUpgradeSurvived(t, way, older, newer)
 
 			execute(t, nil, program, "setup", "--undo").ok()
@@ -186,4 +187,13 @@ func expectReplaced(t *testing.T, prefix string, upgrade func()) {
 			t.Errorf("%s was not replaced: %v", path, err)
 		}
 	}
+}
+
+func expectInstalledRun(t *testing.T, program string) {
+	t.Helper()
+	as := func(args ...string) result {
+		return execute(t, nil, "env", append([]string{"-C", tree(t, nil), "XDG_DATA_HOME=" + w.Scratch, program}, args...)...)
+	}
+	as("run", "--image", busybox, "--", "echo", "installed").prints("installed")
+	as("stop", "--all").ok()
 }

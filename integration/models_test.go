@@ -8,9 +8,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
+
+	"al.essio.dev/pkg/shellescape"
 
 	"github.com/gobwas/ws"
 	"github.com/gobwas/ws/wsutil"
@@ -18,7 +22,7 @@ import (
 
 // The mock models ask for this edit, and then say that they are done.
 const (
-	editedFile = "/work/greeting.txt"
+	editedFile = "greeting.txt"
 	editedText = "written by the agent\n"
 	lastWords  = "The file is written."
 )
@@ -27,8 +31,9 @@ const (
 type provider struct {
 	t             *testing.T
 	header, value string
-	// answer returns the events of a stream, each a JSON object with a type.
-	answer func(request []byte) []string
+	// answer returns the events of a stream, each a JSON object. dir is where the agent works.
+	answer func(request []byte, file string) []string
+	dir    string
 
 	mu sync.Mutex
 	// turns are the transports over which the model was asked.
@@ -51,7 +56,7 @@ func (p *provider) expectTurns(transport string) {
 
 func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
-	case r.URL.Path != "/v1/messages" && r.URL.Path != "/v1/responses":
+	case r.URL.Path != "/v1/messages" && r.URL.Path != "/v1/responses" && !strings.HasSuffix(r.URL.Path, ":streamGenerateContent"):
 		http.NotFound(w, r)
 	case r.Header.Get(p.header) != p.value:
 		p.t.Errorf("%s came with %s: %q", r.URL, p.header, r.Header.Get(p.header))
@@ -62,10 +67,13 @@ func (p *provider) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		request, _ := io.ReadAll(r.Body)
 		p.note("events")
 		w.Header().Set("Content-Type", "text/event-stream")
-		for _, event := range p.answer(request) {
+		for _, event := range p.answer(request, path.Join(p.dir, editedFile)) {
 			var kind struct{ Type string }
 			_ = json.Unmarshal([]byte(event), &kind)
-			fmt.Fprintf(w, "event: %s\ndata: %s\n\n", kind.Type, event)
+			if kind.Type != "" {
+				fmt.Fprintln(w, "event:", kind.Type)
+			}
+			fmt.Fprintf(w, "data: %s\n\n", event)
 			_ = http.NewResponseController(w).Flush()
 		}
 	}
@@ -83,7 +91,7 @@ func (p *provider) serveSocket(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		p.note("websocket")
-		for _, event := range p.answer(request) {
+		for _, event := range p.answer(request, path.Join(p.dir, editedFile)) {
 			_ = wsutil.WriteServerText(conn, []byte(event))
 		}
 	}
@@ -95,12 +103,15 @@ func inJSON[T any](value T) string {
 }
 
 // answerAsAnthropic follows the Messages API.
-func answerAsAnthropic(request []byte) []string {
+func answerAsAnthropic(request []byte, file string) []string {
 	block, delta, stop := `{"type":"text","text":""}`, `{"type":"text_delta","text":"`+lastWords+`"}`, "end_turn"
-	if bytes.Contains(request, []byte(`"name":"Write"`)) && !bytes.Contains(request, []byte(`"type":"tool_result"`)) {
-		input := inJSON(map[string]string{"file_path": editedFile, "content": editedText})
-		block, stop = `{"type":"tool_use","id":"toolu_1","name":"Write","input":{}}`, "tool_use"
-		delta = `{"type":"input_json_delta","partial_json":` + inJSON(input) + `}`
+	// Those are Claude Code's and OpenCode's.
+	for tool, parameter := range map[string]string{"Write": "file_path", "write": "filePath"} {
+		if bytes.Contains(request, []byte(`"name":"`+tool+`"`)) && !bytes.Contains(request, []byte(`"type":"tool_result"`)) {
+			input := inJSON(map[string]string{parameter: file, "content": editedText})
+			block, stop = `{"type":"tool_use","id":"toolu_1","name":"`+tool+`","input":{}}`, "tool_use"
+			delta = `{"type":"input_json_delta","partial_json":` + inJSON(input) + `}`
+		}
 	}
 	return []string{
 		`{"type":"message_start","message":{"id":"msg_` + stop + `","type":"message","role":"assistant","model":"mock","content":[],"usage":{"input_tokens":1,"output_tokens":1}}}`,
@@ -113,11 +124,11 @@ func answerAsAnthropic(request []byte) []string {
 }
 
 // answerAsOpenAI follows the Responses API.
-func answerAsOpenAI(request []byte) []string {
+func answerAsOpenAI(request []byte, file string) []string {
 	events := []string{`{"type":"response.created","response":{"id":"resp_1"}}`}
 	item := `{"type":"message","id":"msg_1","role":"assistant","content":[{"type":"output_text","text":"` + lastWords + `"}]}`
 	if !bytes.Contains(request, []byte(`"call_1"`)) {
-		arguments := inJSON(map[string]string{"cmd": "printf '" + editedText + "' > " + editedFile})
+		arguments := inJSON(map[string]string{"cmd": "printf '" + editedText + "' > " + shellescape.Quote(file)})
 		item = `{"type":"function_call","id":"fc_1","call_id":"call_1","name":"exec_command","arguments":` + inJSON(arguments) + `}`
 	}
 	// Codex warms a socket up with a request that is to get no output.
@@ -125,4 +136,13 @@ func answerAsOpenAI(request []byte) []string {
 		events = append(events, `{"type":"response.output_item.done","output_index":0,"item":`+item+`}`)
 	}
 	return append(events, `{"type":"response.completed","response":{"id":"resp_1","usage":{"input_tokens":1,"output_tokens":1,"total_tokens":2}}}`)
+}
+
+// answerAsGoogle follows the Gemini API.
+func answerAsGoogle(request []byte, file string) []string {
+	part := `{"text":"` + lastWords + `"}`
+	if !bytes.Contains(request, []byte(`"functionResponse"`)) {
+		part = `{"functionCall":{"name":"write_file","args":` + inJSON(map[string]string{"file_path": file, "content": editedText}) + `}}`
+	}
+	return []string{`{"candidates":[{"content":{"role":"model","parts":[` + part + `]},"finishReason":"STOP"}]}`}
 }

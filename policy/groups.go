@@ -22,6 +22,12 @@ var PackageGroups = []string{"npm", "go", "pip", "cargo", "apt"}
 // value was supplied.
 const suppliedGroup = "supplied"
 
+const (
+	// packagesGroup stands for those of the [PackageGroups] whose tools the user has.
+	packagesGroup = "packages"
+	originGroup   = "origin"
+)
+
 // maxExpandedRules bounds what the groups in one layer expand to.
 const maxExpandedRules = 200_000
 
@@ -36,8 +42,10 @@ func parseGroupName(s string) (string, error) {
 // Groups gives @NAME its meaning.
 type Groups struct {
 	defined map[string][]string
-	// Package returns the rules of one of the [PackageGroups]. It is nil on a node.
+	// Package returns the rules of one of the [PackageGroups]. It is safe for concurrent use, and nil on a node.
 	Package func(name string) ([]string, error)
+	// Origin returns the rules for the project's origin. It is set with Package.
+	Origin func() []string
 	// Supplied reports whether the launcher passes a secret.
 	Supplied func(name string) bool
 }
@@ -60,7 +68,7 @@ func GroupNames() []string {
 }
 
 func (g Groups) names() []string {
-	return slices.Concat(slices.Sorted(maps.Keys(g.defined)), PackageGroups)
+	return slices.Concat(slices.Sorted(maps.Keys(g.defined)), PackageGroups, []string{packagesGroup, originGroup})
 }
 
 // With returns g with the definitions in ss. They add to a bundled group, and
@@ -134,10 +142,25 @@ func (e *groupExpansion) rules(name string) ([]string, error) {
 		return e.supplied, nil
 	case defined:
 		return rules, nil
-	case !slices.Contains(PackageGroups, name):
+	case !slices.Contains(e.names(), name):
 		return nil, fmt.Errorf("unknown group @%s%s", name, cmp.Or(configfile.Suggest(name, e.names()), "; the bundled ones are "+strings.Join(GroupNames(), ", ")))
 	case e.Package == nil:
 		return nil, fmt.Errorf("@%s depends on a user's own settings, so only `agentvm compile` can resolve it", name)
+	case name == originGroup:
+		return e.Origin(), nil
+	case name == packagesGroup:
+		return e.packages(), nil
 	}
 	return e.Package(name)
+}
+
+// packages asks the tools at the same time, since each takes a while to start.
+func (e *groupExpansion) packages() []string {
+	var asking sync.WaitGroup
+	found := make([][]string, len(PackageGroups))
+	for i, name := range PackageGroups {
+		asking.Go(func() { found[i], _ = e.rules(name) }) // a tool that is missing needs none
+	}
+	asking.Wait()
+	return slices.Concat(found...)
 }

@@ -44,13 +44,13 @@ func (k *Key) Variable() string {
 const VariablePrefix = "AGENTVM_"
 
 // Keys is the schema, in the order in which a policy is shown.
-var Keys = []*Key{
+var Keys = append([]*Key{
 	KeyProfile, KeyAppliesTo, KeyImage, KeyPorts, KeyEnvDeny, KeyEnv,
 	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyHold, KeyLift, KeyQuota, KeyKeepOwner, KeySetuid, KeyWritableSubmounts, KeyMount,
 	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyHTTPAllow, KeyHTTPDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyLearn, KeyGroup,
 	KeySecret, KeySecretHeader, KeySecretFile,
 	KeyDevices, KeySockets, KeyCPUs, KeyMemory, KeyDiskSize, KeyTmpSize, KeyTimeout, KeyStartHook,
-}
+}, RunKeys...)
 
 // The keys at the top, and those of the container's process.
 var (

@@ -11,17 +11,33 @@ import (
 const (
 	liveAllow = AnnotationPrefix + "live.allow"
 	liveDeny  = AnnotationPrefix + "live.deny"
+	// livePrefix goes before the name of each of the [EgressAnnotations].
+	livePrefix = AnnotationPrefix + "live.replace."
 )
 
 // maxLiveRules bounds what can be added to a running sandbox.
 const maxLiveRules = 10_000
 
+// EgressAnnotations are those that a running sandbox can have replaced.
+var EgressAnnotations = []string{AnnotationPrefix + "egress.allow", AnnotationPrefix + "egress.deny"}
+
 // Change is rules to add to a running sandbox.
-type Change struct{ Allow, Deny []Rule }
+type Change struct {
+	Allow, Deny []Rule
+	// Replace holds new values for some of the [EgressAnnotations]. Rules that were added stay.
+	Replace Annotations
+}
+
+func liveName(annotation string) string {
+	return livePrefix + strings.TrimPrefix(annotation, AnnotationPrefix)
+}
 
 // Annotations returns the form in which c travels.
 func (c Change) Annotations() Annotations {
 	a := Annotations{}
+	for name, value := range c.Replace {
+		a[liveName(name)] = value
+	}
 	for name, rules := range map[string][]Rule{liveAllow: c.Allow, liveDeny: c.Deny} {
 		for _, r := range rules {
 			a[name] = strings.TrimPrefix(a[name]+","+r.String(), ",")
@@ -46,11 +62,18 @@ func (a Annotations) CutChange() (c Change, rest Annotations, err error) {
 		}
 		delete(rest, name)
 	}
+	c.Replace = Annotations{}
+	for _, name := range EgressAnnotations {
+		if value, ok := a[liveName(name)]; ok {
+			c.Replace[name] = value
+			delete(rest, liveName(name))
+		}
+	}
 	return c, rest, nil
 }
 
 // IsZero reports whether c changes nothing.
-func (c Change) IsZero() bool { return len(c.Allow)+len(c.Deny) == 0 }
+func (c Change) IsZero() bool { return len(c.Allow)+len(c.Deny)+len(c.Replace) == 0 }
 
 // Then returns the sum of c and a later change, whose rules take back the same ones in c.
 func (c Change) Then(later Change) Change {

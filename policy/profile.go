@@ -22,7 +22,9 @@ const (
 	Unrestricted = "container"
 )
 
-//go:embed profiles/*.toml
+// Those in agents need the user's own settings, so a node does not know them. A user's profile of the same name, or with the same claim, comes first.
+//
+//go:embed profiles/*.toml agents/*.toml
 var bundled embed.FS
 
 var profileName = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
@@ -41,7 +43,9 @@ type Profile struct {
 	Name string
 	// Path is empty for a bundled one.
 	Path string
-	Text []byte
+	// Agent is set for a bundled one that is an agent's.
+	Agent bool
+	Text  []byte
 	// Settings have not been expanded.
 	Settings Settings
 }
@@ -95,8 +99,13 @@ func (ps Profiles) Load(name string) (p Profile, err error) {
 		if p.Path, err = ps.find(p.Name); err != nil {
 			return p, err
 		}
-		source = Source{Layer: ProfileLayer, Place: p.Path}
-		if p.Text, err = configfile.Read(p.Path); err != nil {
+		source = Source{Layer: ProfileLayer, Place: cmp.Or(p.Path, p.Name)}
+		if p.Agent = p.Path == ""; p.Agent {
+			p.Text, err = bundled.ReadFile("agents/" + p.Name + ".toml")
+		} else {
+			p.Text, err = configfile.Read(p.Path)
+		}
+		if err != nil {
 			return p, err
 		}
 	}
@@ -104,11 +113,15 @@ func (ps Profiles) Load(name string) (p Profile, err error) {
 	return p, err
 }
 
+// find returns no path for an agent's bundled profile.
 func (ps Profiles) find(name string) (string, error) {
 	for _, dir := range ps {
 		if path, err := configfile.Find(dir, name, configfile.Extensions...); path != "" || err != nil {
 			return path, err
 		}
+	}
+	if slices.Contains(namesIn("agents"), name) {
+		return "", nil
 	}
 	names, _, _ := ps.Names() // only for advice
 	return "", fmt.Errorf("unknown profile %q%s", name, cmp.Or(configfile.Suggest(name, names),
@@ -118,7 +131,7 @@ func (ps Profiles) find(name string) (string, error) {
 // Names returns the name of every profile, and a note on each file that is ignored.
 // Its error is for the files whose names no profile can have.
 func (ps Profiles) Names() (names []string, notes []Note, problems error) {
-	names = bundledNames()
+	names = append(bundledNames(), namesIn("agents")...)
 	for _, dir := range ps {
 		entries, err := os.ReadDir(dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -143,8 +156,10 @@ func (ps Profiles) Names() (names []string, notes []Note, problems error) {
 	return names, notes, problems
 }
 
-func bundledNames() []string {
-	files, _ := bundled.ReadDir("profiles") // embedded, so it is there
+func bundledNames() []string { return namesIn("profiles") }
+
+func namesIn(dir string) []string {
+	files, _ := bundled.ReadDir(dir) // embedded, so it is there
 	names := make([]string, len(files))
 	for i, f := range files {
 		names[i] = strings.TrimSuffix(f.Name(), ".toml")

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -107,6 +108,9 @@ func (n Node) profile(name string, supplied func(string) bool) (Settings, error)
 	var layers []Settings
 	groups := NewGroups(supplied)
 	for _, p := range chain {
+		if p.Agent {
+			return nil, fmt.Errorf("the profile %s depends on a user's own settings; use `agentvm run %[1]s`, or `agentvm compile -- %[1]s`", p.Name)
+		}
 		layer, err := p.Settings.Where(func(s Setting) bool {
 			return s.Key != KeyAppliesTo && (p.Path != "" || s.Key.Annotation != "")
 		}).Expand(Context{})

@@ -67,7 +67,7 @@ func TestLiveChanges(t *testing.T) {
 		{"10.0.0.0/8", "", "the collaborator tier's ceiling does not allow"},
 		{"a.test [2001:db8::1]:22", "", "[a.test [2001:db8::1]:22] [never.test .b.test]"},
 	} {
-		change, rest, err := Change{mustRules(step.allow), mustRules(step.deny)}.Annotations().CutChange()
+		change, rest, err := Change{Allow: mustRules(step.allow), Deny: mustRules(step.deny)}.Annotations().CutChange()
 		if err != nil || len(rest) > 0 {
 			t.Fatal(rest, err)
 		}

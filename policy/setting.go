@@ -13,6 +13,8 @@ type Layer string
 
 // The layers, lowest first.
 const (
+	// RunLayer holds the defaults of `agentvm run`.
+	RunLayer        Layer = "default"
 	BundledLayer    Layer = "bundled profile"
 	ProfileLayer    Layer = "profile"
 	UserLayer       Layer = "user"

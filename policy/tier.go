@@ -73,6 +73,8 @@ type Node struct {
 	DefaultTier Tier
 	// Ceilings holds a profile's name or [Refuse], for the tiers that the config sets.
 	Ceilings map[Tier]string
+	// Environments holds where `agentvm run` runs, for the tiers that the config sets.
+	Environments map[Tier]Environment
 	// GitHub holds the tiers of logins, which are in lower case.
 	GitHub map[string]Tier
 }

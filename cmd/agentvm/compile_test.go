@@ -38,8 +38,8 @@ func TestFlagFormats(t *testing.T) {
 	m.run("compile --port 3000 --format ctr").fails("cannot publish")
 	m.run("compile --format podman").fails("the formats are")
 	m.run("compile agentvm.toml").fails("patches no file")
-	m.write(project, "hooks.start = 'make'")
-	m.run("compile --yes").fails("hooks.start is not enforced")
+	m.write(projectFile, "hooks.start = 'make'")
+	m.run("compile --yes").fails("hooks.start is run only by `agentvm run`")
 }
 
 func TestPathsSurviveTheShell(t *testing.T) {
@@ -76,11 +76,11 @@ func TestManyRules(t *testing.T) {
 		}
 		return "network.egress_allow = [" + text.String() + "]"
 	}
-	m := newMachine(t, map[string]string{project: rules(10000)})
+	m := newMachine(t, map[string]string{projectFile: rules(10000)})
 	m.run("compile --yes --format oci").ok("host9999.example.test")
 	m.run("check").ok("no mistakes")
 	m.run("compile").fails("Linux allows an argument")
-	m.write(project, rules(12000))
+	m.write(projectFile, rules(12000))
 	m.run("compile --yes --format oci").fails("the limit is 262144")
 	m.run("check").fails("the limit is 262144")
 }
@@ -189,6 +189,6 @@ func TestPackageGroups(t *testing.T) {
 	m.run("compile --egress-allow @cargo").fails("list its hosts as groups.cargo")
 	// A project's group does not change what the user's layers mean.
 	m.write(userDir+"config.toml", "groups.cargo = 'own.test'\nnetwork.egress_allow = '@cargo'")
-	m.write(project, "groups.cargo = 'project.test'")
+	m.write(projectFile, "groups.cargo = 'project.test'")
 	m.compiles("", "egress.allow=own.test")
 }

@@ -42,15 +42,36 @@ func (c *consent) ask(cmd *cobra.Command, stack *layers.Stack, lines []string) e
 	if c.yes {
 		return nil
 	}
-	if !isTerminal(cmd.InOrStdin()) || !isTerminal(cmd.ErrOrStderr()) {
+	if !canAsk(cmd) {
 		return fmt.Errorf("that is not approved, and there is no terminal to ask on. In one, run this; or add --yes:\n  %s", trustCommandLine(cmd, stack))
 	}
-	fmt.Fprint(cmd.ErrOrStderr(), "Approve? [y/N] ")
-	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // no answer is no
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+	if !confirm(cmd, "Approve?") {
 		return errors.New("not approved")
 	}
 	return nil
+}
+
+func canAsk(cmd *cobra.Command) bool {
+	return isTerminal(cmd.InOrStdin()) && isTerminal(cmd.ErrOrStderr())
+}
+
+// confirm is false without a terminal, or an answer.
+func confirm(cmd *cobra.Command, question string) bool {
+	if !canAsk(cmd) {
+		return false
+	}
+	fmt.Fprint(cmd.ErrOrStderr(), escape(question), " [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case answer := <-answers:
+		return answer == "y" || answer == "yes"
+	case <-cmd.Context().Done():
+		return false
+	}
 }
 
 // trustCommandLine returns the command that asks the same question.

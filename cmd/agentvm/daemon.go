@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"os"
 	"strings"
 
@@ -9,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/agentvm/agentvm/launcher"
+	daemons "github.com/agentvm/agentvm/launcher/daemon"
 	"github.com/agentvm/agentvm/policy/layers"
 )
 
@@ -17,13 +20,29 @@ type daemon struct{ address, namespace string }
 
 func (d *daemon) addDaemonFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&d.address, "address", cmp.Or(os.Getenv("CONTAINERD_ADDRESS"), defaults.DefaultAddress), "containerd's `SOCKET`")
+	flags.StringVar(&d.address, "address", "", "containerd's `SOCKET`, if not CONTAINERD_ADDRESS, the system's or your private one")
 	flags.StringVarP(&d.namespace, "namespace", "n", os.Getenv("CONTAINERD_NAMESPACE"), "containerd's `NAMESPACE`, if not all")
+}
+
+// socket falls back to the system's, so that connecting says why that cannot be used.
+func (d *daemon) socket(ctx context.Context) (string, error) {
+	if d.address != "" {
+		return strings.TrimPrefix(d.address, "unix://"), nil
+	}
+	found, err := daemons.Find(ctx)
+	if errors.Is(err, daemons.ErrNone) {
+		err = nil
+	}
+	return cmp.Or(found.Address, defaults.DefaultAddress), err
 }
 
 // find returns the sandbox that [launcher.Choose] does, and a client for the caller to close.
 func (d *daemon) find(cmd *cobra.Command, name string) (client *launcher.Client, sandbox launcher.Sandbox, err error) {
-	if client, err = launcher.Connect(cmd.Context(), strings.TrimPrefix(d.address, "unix://")); err != nil {
+	address, err := d.socket(cmd.Context())
+	if err != nil {
+		return nil, sandbox, err
+	}
+	if client, err = launcher.Connect(cmd.Context(), address); err != nil {
 		return nil, sandbox, err
 	}
 	all, err := client.Sandboxes(cmd.Context(), d.namespace)

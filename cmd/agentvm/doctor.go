@@ -26,6 +26,6 @@ func doctorCommand() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVar(&options.Config, "config", "", "the same as --"+nodeConfigFlag)
-	cmd.Flags().StringVar(&options.Address, "address", doctor.DefaultAddress(), "containerd's socket")
+	cmd.Flags().StringVar(&options.Address, "address", "", "containerd's socket, if not the one that agentvm would use")
 	return cmd
 }

@@ -23,9 +23,9 @@ type machine struct {
 }
 
 const (
-	userDir  = ".config/agentvm/"
-	project  = "p/agentvm.toml"
-	nodeFile = "../node/config.toml"
+	userDir     = ".config/agentvm/"
+	projectFile = "p/agentvm.toml"
+	nodeFile    = "../node/config.toml"
 )
 
 func newMachine(t *testing.T, files map[string]string) machine {

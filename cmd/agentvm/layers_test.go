@@ -19,9 +19,9 @@ func TestLayers(t *testing.T) {
 		userDir + "data/file":                        "",
 		userDir + "env":                              "USER_FILE=u\nBOTH=user",
 		userDir + "repos/forge.test/a/b/config.json": `{"network": {"egress-allow": "l3.test"}, "resources": {"cpus": 3}}`,
-		project:              layer("4", "filesystem.write = '.'"),
-		"p/agentvm.env":      "BOTH=project",
-		"p/sub/agentvm.yaml": "network: {egress-allow: l5.test}\nresources: {cpus: 5}\nenv: {ASKED: '${ASKED}'}",
+		projectFile:                                  layer("4", "filesystem.write = '.'"),
+		"p/agentvm.env":                              "BOTH=project",
+		"p/sub/agentvm.yaml":                         "network: {egress-allow: l5.test}\nresources: {cpus: 5}\nenv: {ASKED: '${ASKED}'}",
 	})
 	m.sh(initRepository + "git@forge.test:a/b.git")
 	m.cd("p/sub")
@@ -66,13 +66,13 @@ func TestMistakesBlockTheRun(t *testing.T) {
 		variable, want string
 	}{
 		"any layer":       {files: map[string]string{userDir + "config.yaml": "\nnetwrk: {}"}, want: "config.yaml:2"},
-		"two formats":     {files: map[string]string{project: "", "p/agentvm.json": ""}, want: "has both agentvm.toml and agentvm.json"},
+		"two formats":     {files: map[string]string{projectFile: "", "p/agentvm.json": ""}, want: "has both agentvm.toml and agentvm.json"},
 		"letter case":     {files: map[string]string{"p/AgentVM.toml": ""}, want: "rename it to agentvm.toml"},
-		"too large":       {files: map[string]string{project: strings.Repeat("#", 1<<20+1)}, want: "larger than the limit"},
-		"unset variable":  {files: map[string]string{project: "filesystem.read = '${NOPE}'"}, want: `"NOPE" is not set`},
-		"absent path":     {files: map[string]string{project: "filesystem.write = 'absent'"}, want: "no such file"},
-		"security key":    {files: map[string]string{project: "[trust]"}, want: "only from the node config, /etc/agentvm/config.toml"},
-		"claim":           {files: map[string]string{project: "applies_to = 'x'"}, want: "belongs in a profile"},
+		"too large":       {files: map[string]string{projectFile: strings.Repeat("#", 1<<20+1)}, want: "larger than the limit"},
+		"unset variable":  {files: map[string]string{projectFile: "filesystem.read = '${NOPE}'"}, want: `"NOPE" is not set`},
+		"absent path":     {files: map[string]string{projectFile: "filesystem.write = 'absent'"}, want: "no such file"},
+		"security key":    {files: map[string]string{projectFile: "[trust]"}, want: "only from the node config, /etc/agentvm/config.toml"},
+		"claim":           {files: map[string]string{projectFile: "applies_to = 'x'"}, want: "belongs in a profile"},
 		"action":          {variable: "AGENTVM_YES", want: "only a flag"},
 		"accelerator":     {variable: "AGENTVM_ACCELERATOR", want: "only from the node config"},
 		"short variable":  {variable: "AGENTVM_EGRESS_DENY", want: `did you mean "AGENTVM_NETWORK_EGRESS_DENY"`},
@@ -103,7 +103,7 @@ func TestMounts(t *testing.T) {
 	m := newMachine(t, map[string]string{
 		"p/src/f": "", "data/out/f": "", "notes": "",
 		userDir + "profiles/x.toml": "filesystem.read = '~/absent'",
-		project: `
+		projectFile: `
 			filesystem = { read = [".", "src", "~/notes", "${DATA}"], write = ["./", "${DATA}/out"], deny = ["~/data/key", "~/cache/*/key"] }
 			mounts = { "/cache" = "~/cache/a", "/data" = { source = "~/data", read_only = true } }`,
 	})
@@ -123,7 +123,7 @@ func TestEachSpellingOfADeny(t *testing.T) {
 	m := newMachine(t, map[string]string{"p/s/key": ""})
 	m.link("p/alias", "s")
 	for _, spelling := range []string{"s", "./s", "s/", "**/s", m.path("p/s"), "${PWD}/s", "alias", "s/*"} {
-		m.write(project, "filesystem = { write = '.', deny = '"+spelling+"' }")
+		m.write(projectFile, "filesystem = { write = '.', deny = '"+spelling+"' }")
 		m.run("explain s/key").ok("s/key: denied")
 		m.run("explain alias/key").ok("alias/key: denied")
 		m.run("explain ./sibling").ok("writable")
@@ -222,7 +222,7 @@ func TestBareCheckout(t *testing.T) {
 			m := newMachine(t, map[string]string{"source/agentvm.toml": "network.egress_allow = 'worktree.test'"})
 			m.sh("cd ../source; git init -q .; git add .; git -c user.name=n -c user.email=e commit -q -m first")
 			m.sh(clone + "; git worktree add -q work; git worktree add -q ../outside")
-			m.write(project, "network.egress_allow = 'root.test'")
+			m.write(projectFile, "network.egress_allow = 'root.test'")
 			m.cd("p/work")
 			m.run("compile --yes").ok("~/p/work/agentvm.toml: ignored, because it is in a worktree of the bare checkout ~/p")
 			m.compiles("", "egress.allow=root.test")
@@ -301,7 +301,7 @@ func TestCheckFindsRulesThatNeverMatch(t *testing.T) {
 	m := newMachine(t, map[string]string{
 		"p/hidden/f":            "",
 		userDir + "config.toml": "network.egress_allow = 'dropped.test'\nfilesystem.deny = '.env'",
-		project: `[network]
+		projectFile: `[network]
 			profile = "none"
 			egress_allow = ["a.b.test", "224.0.0.1", "fine.test", "@github"]
 			egress_deny = [".b.test", "api.github.com"]

@@ -1,11 +1,13 @@
-// agentvm writes, checks, explains and compiles policies for the agentvm runtime,
-// and checks a host for it.
+// agentvm runs coding agents in sandboxes. It also writes, checks, explains and compiles
+// policies for the agentvm runtime, and checks a host for it.
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"github.com/agentvm/agentvm/policy/configfile"
@@ -13,6 +15,8 @@ import (
 )
 
 func main() {
+	logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true, DisableColors: true})
+	logrus.SetLevel(logrus.WarnLevel)
 	os.Exit(run(rootCommand()))
 }
 
@@ -26,18 +30,35 @@ func rootCommand() *cobra.Command {
 	}
 	root.PersistentFlags().Bool(jsonFlag, false, "print JSON")
 	root.PersistentFlags().String(nodeConfigFlag, "", "the node config, if a runtime handler names its own")
+	root.PersistentFlags().Var(logLevel{}, "log-level", "how much to log: error, warn, info or debug")
 	root.AddCommand(
+		runCommand(), shellCommand(), lsCommand(), stopCommand(), rmCommand(), pruneCommand(), homeCommand(),
+		portCommand(), sshConfigCommand(), sshProxyCommand(), keepCommand(),
 		initCommand(), checkCommand(), explainCommand(), compileCommand(), trustCommand(), untrustCommand(),
 		allowCommand(), denyCommand(), cpCommand(), auditCommand(), reviewCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())
 	root.AddCommand(setupCommand())
 	return root
 }
 
+// exitError ends the program with a status, after any error has been told.
+type exitError struct {
+	status int
+	err    error
+}
+
+func (e exitError) Error() string { return fmt.Sprint("exit status ", e.status) }
+
 // run returns the exit status.
 func run(root *cobra.Command) int {
 	failed, err := root.ExecuteC()
 	if err == nil {
 		return 0
+	}
+	if exit, ok := errors.AsType[exitError](err); ok {
+		if exit.err != nil {
+			tell(root, "%v", exit.err)
+		}
+		return exit.status
 	}
 	// `nerdctl run $(agentvm compile)` must fail when compile does: with no flags at all,
 	// nerdctl would use runc. A command that is misspelt may have been meant for compile.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -83,3 +84,18 @@ func show[T any](cmd *cobra.Command, value T, rows ...[]string) error {
 }
 
 func row(cells ...string) []string { return cells }
+
+// logLevel is the flag that sets logrus's.
+type logLevel struct{}
+
+func (logLevel) String() string { return "warn" }
+
+func (logLevel) Type() string { return "LEVEL" }
+
+func (logLevel) Set(name string) error {
+	level, err := logrus.ParseLevel(name)
+	if err == nil {
+		logrus.SetLevel(level)
+	}
+	return err
+}

@@ -53,11 +53,11 @@ func TestStoredSecretIsMounted(t *testing.T) {
 }
 
 func TestRequestRulesNeedApproval(t *testing.T) {
-	m := newMachine(t, map[string]string{userDir + "config.toml": "network.egress_allow = 'a.test'", project: "network.http_allow = 'GET:a.test, GET:b.test'"})
+	m := newMachine(t, map[string]string{userDir + "config.toml": "network.egress_allow = 'a.test'", projectFile: "network.http_allow = 'GET:a.test, GET:b.test'"})
 	m.run("check").ok("a request rule opens no egress")
 	m.run("compile").fails("make the requests GET:a.test")
 	m.run("compile --yes").ok()
-	m.write(project, "")
+	m.write(projectFile, "")
 	m.run("compile").fails("no longer be kept to the listed requests at a.test")
 }
 
@@ -84,7 +84,7 @@ func TestSecretsStayOutOfFlagsAndWithTheirHosts(t *testing.T) {
 
 // What root approves in a user's home, as under sudo, stays the user's to read.
 func TestApprovalsKeepTheirOwner(t *testing.T) {
-	m, owner := newMachine(t, map[string]string{project: "network.egress_allow = 'a.test'"}), os.Geteuid()
+	m, owner := newMachine(t, map[string]string{projectFile: "network.egress_allow = 'a.test'"}), os.Geteuid()
 	if owner == 0 {
 		owner = 12345
 		m.must(os.Chown(m.home, owner, owner))

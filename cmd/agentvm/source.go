@@ -85,7 +85,7 @@ func complete(cmd *cobra.Command, flag string, f cobra.CompletionFunc) {
 
 // splitCommand returns the arguments before --, and the command after it.
 func splitCommand(cmd *cobra.Command, args []string) (own, command []string) {
-	if at := cmd.ArgsLenAtDash(); at >= 0 {
+	if at := cmd.ArgsLenAtDash(); at >= 0 && at <= len(args) {
 		return args[:at], args[at:]
 	}
 	return args, nil

@@ -43,7 +43,7 @@ func TestWhatWidensNeedsApproval(t *testing.T) {
 		t.Run(keyOf(text), func(t *testing.T) {
 			m := newMachine(t, nil)
 			t.Setenv("HOST_KEY", "hunter2")
-			m.write(project, text)
+			m.write(projectFile, text)
 			m.run("compile --json").fails(want, needsApproval, "!hunter2")
 			m.run("trust --dry-run").ok(want)
 			m.run("trust").fails(want)
@@ -74,13 +74,13 @@ func TestWhatNarrowsNeedsNoApprovalButItsRemovalDoes(t *testing.T) {
 		"profile = 'untrusted'":          "have its profile chosen by the project",
 	} {
 		t.Run(keyOf(text), func(t *testing.T) {
-			m := newMachine(t, map[string]string{project: text})
+			m := newMachine(t, map[string]string{projectFile: text})
 			m.run("compile").ok("!approv")
 			m.run("untrust").ok()
-			m.write(project, "")
+			m.write(projectFile, "")
 			m.run("compile").fails("- no longer " + want)
 			// Nor does it help to remove the file, or to make a directory look like the top.
-			m.must(os.Remove(m.path(project)))
+			m.must(os.Remove(m.path(projectFile)))
 			m.cd("p/sub")
 			m.sh("git init -q .")
 			m.run("compile").fails("- no longer " + want)
@@ -91,9 +91,9 @@ func TestWhatNarrowsNeedsNoApprovalButItsRemovalDoes(t *testing.T) {
 }
 
 func TestOnlyTheDifferenceIsAsked(t *testing.T) {
-	m := newMachine(t, map[string]string{project: "profile = 'network-client'\nnetwork.egress_allow = ['a.test', 'b.test']\nresources = { memory = '8G', timeout = '1h' }"})
+	m := newMachine(t, map[string]string{projectFile: "profile = 'network-client'\nnetwork.egress_allow = ['a.test', 'b.test']\nresources = { memory = '8G', timeout = '1h' }"})
 	m.run("trust --yes").ok()
-	m.must(os.Remove(m.path(project)))
+	m.must(os.Remove(m.path(projectFile)))
 	m.write("p/agentvm.yaml", "# tidied\nprofile: untrusted\nnetwork: {egress-allow: [B.test], egress-deny: [c.test]}\nresources: {memory: 6G, timeout: 30m}")
 	m.run("compile").ok()
 	m.write("p/agentvm.yaml", "profile: untrusted\nnetwork: {egress-allow: [a.test, d.test], egress-deny: [c.test]}\nresources: {memory: 9G, timeout: 45m}")
@@ -104,18 +104,18 @@ func TestOnlyTheDifferenceIsAsked(t *testing.T) {
 }
 
 func TestWhatAnotherSettingCovers(t *testing.T) {
-	m := newMachine(t, map[string]string{"p/src/f": "", project: "filesystem = { write = '.', deny = 'a/b', protect = 'c' }\nnetwork.egress_deny = 'x.b.test:22'"})
+	m := newMachine(t, map[string]string{"p/src/f": "", projectFile: "filesystem = { write = '.', deny = 'a/b', protect = 'c' }\nnetwork.egress_deny = 'x.b.test:22'"})
 	m.run("trust --yes").ok()
-	m.write(project, "filesystem = { read = '.', write = 'src', deny = ['a', 'c'] }\nnetwork.egress_deny = '.b.test'")
+	m.write(projectFile, "filesystem = { read = '.', write = 'src', deny = ['a', 'c'] }\nnetwork.egress_deny = '.b.test'")
 	m.run("compile").ok()
-	m.write(project, "filesystem = { write = '.', protect = ['a', 'c'] }\nnetwork.egress_deny = ['*.b.test', 'b.test:443']")
+	m.write(projectFile, "filesystem = { write = '.', protect = ['a', 'c'] }\nnetwork.egress_deny = ['*.b.test', 'b.test:443']")
 	m.run("compile").fails(`+ read and write "~/p"`, `no longer be kept from reading "~/p/a"`, "no longer be kept from reaching .b.test")
 }
 
 func TestRemovingAnOverrideNeedsApproval(t *testing.T) {
-	m := newMachine(t, map[string]string{userDir + "env": "MODE=all", project: "env = { MODE = 'none', OTHER = 1 }"})
+	m := newMachine(t, map[string]string{userDir + "env": "MODE=all", projectFile: "env = { MODE = 'none', OTHER = 1 }"})
 	m.run("trust --yes").ok()
-	m.write(project, "")
+	m.write(projectFile, "")
 	m.run("compile").fails(`- no longer have the variable MODE set to "none"`, "!OTHER")
 }
 
@@ -136,20 +136,20 @@ func TestAFakeCheckoutDoesNotShrinkTheProject(t *testing.T) {
 
 func TestLeavingAProfileThatRestricts(t *testing.T) {
 	m := newMachine(t, map[string]string{
-		userDir + "profiles/strict.toml": "applies_to = 'agent'\ngroups.bad = 'a.test'\nnetwork.egress_deny = '@bad'", project: "profile = 'untrusted'",
+		userDir + "profiles/strict.toml": "applies_to = 'agent'\ngroups.bad = 'a.test'\nnetwork.egress_deny = '@bad'", projectFile: "profile = 'untrusted'",
 	})
 	m.compiles("-- agent", "egress.deny=a.test")
 	m.compiles("--trust untrusted -- agent", "egress.deny=a.test trust=untrusted")
-	m.write(project, "profile = 'container'")
+	m.write(projectFile, "profile = 'container'")
 	m.compiles("--yes -- agent", "egress.deny=a.test profile=container")
-	m.write(project, "profile = 'strict'")
+	m.write(projectFile, "profile = 'strict'")
 	m.run("trust --yes").ok()
-	m.write(project, "profile = 'untrusted'")
+	m.write(projectFile, "profile = 'untrusted'")
 	m.run("compile").fails("- no longer use the profile strict")
 }
 
 func TestApprovalFollowsLinks(t *testing.T) {
-	m := newMachine(t, map[string]string{project: "filesystem.read = 'data'", "sets/a": "", ".ssh/key": ""})
+	m := newMachine(t, map[string]string{projectFile: "filesystem.read = 'data'", "sets/a": "", ".ssh/key": ""})
 	m.link("p/data", "../sets")
 	m.run("explain").ok("project ~/p/agentvm.toml:1, NOT APPROVED")
 	m.run("trust --yes").ok(`+ read "~/sets", where the link "~/p/data" leads`)
@@ -160,7 +160,7 @@ func TestApprovalFollowsLinks(t *testing.T) {
 
 func TestPolicyFlag(t *testing.T) {
 	const text = "network.egress_allow = 'a.test'"
-	m := newMachine(t, map[string]string{"own.toml": text, "p/ci.toml": text, project: "network.egress_deny = 'b.test'"})
+	m := newMachine(t, map[string]string{"own.toml": text, "p/ci.toml": text, projectFile: "network.egress_deny = 'b.test'"})
 	m.compiles("--policy ../own.toml", "egress.allow=a.test egress.deny=b.test")
 	m.run("compile --policy ci.toml").fails(needsApproval + " --policy ci.toml")
 	m.run("trust --yes --policy ci.toml").ok()
@@ -170,7 +170,7 @@ func TestPolicyFlag(t *testing.T) {
 }
 
 func TestTheAnswerDefaultsToNo(t *testing.T) {
-	m := newMachine(t, map[string]string{project: "filesystem.write = '.'"})
+	m := newMachine(t, map[string]string{projectFile: "filesystem.write = '.'"})
 	for _, c := range []struct {
 		answer string
 		status int
@@ -192,7 +192,7 @@ func TestTheAnswerDefaultsToNo(t *testing.T) {
 }
 
 func TestStoredApprovals(t *testing.T) {
-	m := newMachine(t, map[string]string{project: "network = { egress_allow = 'a.test', egress_deny = 'b.test' }"})
+	m := newMachine(t, map[string]string{projectFile: "network = { egress_allow = 'a.test', egress_deny = 'b.test' }"})
 	file := m.path(".local/state/agentvm/approvals/") + "/" + strings.Fields(m.sh(`printf %s "$PWD" | sha256sum`))[0] + ".json"
 	store := func(text string) {
 		m.must(os.MkdirAll(m.path(".local/state/agentvm/approvals"), 0o700))
@@ -217,7 +217,7 @@ func TestUntrustedCheckoutOnlyNarrows(t *testing.T) {
 		nodeFile:    "trust.collaborator.github = ['friend']",
 		userDir + "repos/forge.test/a/config.toml": "network.egress_allow = 'repository.test'",
 		"p/agentvm.env": "A=1",
-		project: `
+		projectFile: `
 			profile = "container"
 			filesystem = { read = "~", write = "${UNSET}" }
 			network = { egress_allow = "*", egress_deny = ["b.test", "${GITHUB_TOKEN}.test"] }
@@ -231,7 +231,7 @@ func TestUntrustedCheckoutOnlyNarrows(t *testing.T) {
 	m.run("trust --list").ok("!~/p")
 	m.run("compile --github-event", "").fails("the GitHub event")
 
-	m.write(project, "filesystem.read = '~/ci.toml'")
+	m.write(projectFile, "filesystem.read = '~/ci.toml'")
 	m.run("compile "+flags+"../push.json").ok("is outside the checkout, and is cut", "!ci.toml:ro", `the tier is collaborator: the actor "Friend" is in trust.collaborator.github`, "trust=collaborator", "A=1")
 	m.write(nodeFile, "trust.untrusted.ceiling = 'refuse'")
 	m.run("compile " + flags + "../push.json").fails("the untrusted tier is refused on this node")

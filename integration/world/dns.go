@@ -32,9 +32,14 @@ var zone = map[string][]string{
 	// The servers' certificate has all names but this one.
 	"impostor.test": {"203.0.113.66"},
 	// The providers' and forges' own names lead to the mock too.
-	"api.anthropic.com": {"203.0.113.41"},
-	"api.openai.com":    {"203.0.113.42"},
-	"github.com":        {"203.0.113.43"},
+	"api.anthropic.com":                 {"203.0.113.41"},
+	"api.openai.com":                    {"203.0.113.42"},
+	"github.com":                        {"203.0.113.43"},
+	"generativelanguage.googleapis.com": {"203.0.113.44"},
+	"api.github.com":                    {"203.0.113.45"},
+	"platform.claude.com":               {"203.0.113.46"},
+	"debian.packages.test":              {"203.0.113.47"},
+	"packages.test":                     {"203.0.113.47"},
 }
 
 // Move gives a name other addresses, or none, until undo is called.

@@ -25,6 +25,8 @@ const Image = "images.test/busybox:latest"
 // world reaches no registry.
 type ImageSpec struct {
 	Name string
+	// Root, if it is set, is a directory that has the base in place of busybox.
+	Root string
 	// Programs are found on PATH and put in /usr/local/bin, with their libraries.
 	Programs []string
 	// Linked are files of which only the libraries are added.
@@ -77,8 +79,8 @@ func (spec ImageSpec) Build(ctx context.Context, blobs Blobs) (ocispec.Descripto
 	})), nil
 }
 
-// Import builds an image and gives it to containerd.
-func (w *World) Import(ctx context.Context, spec ImageSpec) error {
+// Archive builds an image, and writes it as a file that `ctr images import` takes.
+func (spec ImageSpec) Archive(ctx context.Context, path string) error {
 	blobs := Blobs{}
 	manifest, err := spec.Build(ctx, blobs)
 	if err != nil {
@@ -92,12 +94,17 @@ func (w *World) Import(ctx context.Context, spec ImageSpec) error {
 		a.file("blobs/sha256/"+d.Encoded(), 0o644, blobs[d])
 	}
 	data, err := a.finish()
+	return errors.Join(err, os.WriteFile(path, data, 0o644))
+}
+
+// Import builds an image and gives it to containerd.
+func (w *World) Import(ctx context.Context, spec ImageSpec) error {
 	path := filepath.Join(w.Scratch, "image.tar")
-	if err := errors.Join(err, os.WriteFile(path, data, 0o644)); err != nil {
+	if err := spec.Archive(ctx, path); err != nil {
 		return err
 	}
 	defer os.Remove(path)
-	_, err = Run(ctx, "ctr", "images", "import", path)
+	_, err := Run(ctx, "ctr", "images", "import", path)
 	return err
 }
 

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/agentvm/agentvm/runtime/netns"
 )
@@ -60,6 +61,8 @@ type Internet struct {
 	Certificate tls.Certificate
 	// moved holds addresses by name, and sites handlers by host.
 	moved, sites sync.Map
+	// SSH, while it is set, serves port 22 in place of the [Greeting].
+	SSH atomic.Pointer[func(net.Conn)]
 
 	mu     sync.Mutex
 	visits []string

@@ -3,6 +3,7 @@ package world
 import (
 	"archive/tar"
 	"context"
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -18,13 +19,9 @@ var libraryPath = regexp.MustCompile(`/\S+`)
 
 func (spec ImageSpec) layer(ctx context.Context) ([]byte, error) {
 	var a archive
-	for _, dir := range []string{"bin", "etc", "mnt", "root", "var"} {
-		a.add(tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}, nil)
+	if err := a.base(ctx, spec.Root); err != nil {
+		return nil, err
 	}
-	a.add(tar.Header{Typeflag: tar.TypeDir, Name: "tmp", Mode: 0o1777}, nil)
-	a.file("etc/passwd", 0o644, []byte("root:x:0:0::/root:/bin/sh\nwww-data:x:33:33::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"))
-	a.file("etc/group", 0o644, []byte("root:x:0:\nwww-data:x:33:\nnogroup:x:65534:\n"))
-
 	sources, err := hostFiles(ctx, spec.Programs, spec.Linked)
 	if err != nil {
 		return nil, err
@@ -40,16 +37,6 @@ func (spec ImageSpec) layer(ctx context.Context) ([]byte, error) {
 		}
 		a.file(name, mode, data)
 	}
-	// Hard links, as in the official busybox image.
-	applets, err := Run(ctx, "busybox", "--list")
-	if err != nil {
-		return nil, err
-	}
-	for applet := range strings.FieldsSeq(applets) {
-		if applet != "busybox" {
-			a.add(tar.Header{Typeflag: tar.TypeLink, Name: "bin/" + applet, Linkname: "bin/busybox", Mode: 0o755}, nil)
-		}
-	}
 	for _, name := range slices.Sorted(maps.Keys(spec.Trees)) {
 		if err := a.tree(name[1:], spec.Trees[name]); err != nil {
 			return nil, err
@@ -59,6 +46,33 @@ func (spec ImageSpec) layer(ctx context.Context) ([]byte, error) {
 		a.file(strings.TrimPrefix(name, "/"), 0o755, []byte(spec.Files[name]))
 	}
 	return a.finish()
+}
+
+func (a *archive) base(ctx context.Context, root string) error {
+	if root != "" {
+		return a.tree(".", root)
+	}
+	for _, dir := range []string{"bin", "etc", "mnt", "root", "var"} {
+		a.add(tar.Header{Typeflag: tar.TypeDir, Name: dir, Mode: 0o755}, nil)
+	}
+	a.add(tar.Header{Typeflag: tar.TypeDir, Name: "tmp", Mode: 0o1777}, nil)
+	a.file("etc/passwd", 0o644, []byte("root:x:0:0::/root:/bin/sh\nwww-data:x:33:33::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n"))
+	a.file("etc/group", 0o644, []byte("root:x:0:\nwww-data:x:33:\nnogroup:x:65534:\n"))
+
+	path, err := exec.LookPath("busybox")
+	if err != nil {
+		return err
+	}
+	program, err := os.ReadFile(path)
+	a.file("bin/busybox", 0o755, program)
+	// Hard links, as in the official busybox image.
+	applets, listErr := Run(ctx, "busybox", "--list")
+	for applet := range strings.FieldsSeq(applets) {
+		if applet != "busybox" {
+			a.add(tar.Header{Typeflag: tar.TypeLink, Name: "bin/" + applet, Linkname: "bin/busybox", Mode: 0o755}, nil)
+		}
+	}
+	return errors.Join(err, listErr)
 }
 
 // tree adds a directory, with its links as links.
@@ -94,11 +108,9 @@ func hostFiles(ctx context.Context, programs, linked []string) (map[string]strin
 		if err != nil {
 			return nil, err
 		}
-		dir := "usr/local/bin/"
-		if program == "busybox" {
-			dir = "bin/"
+		if linked = append(slices.Clip(linked), path); program != "busybox" {
+			sources["usr/local/bin/"+filepath.Base(program)] = path
 		}
-		sources[dir+filepath.Base(program)], linked = path, append(slices.Clip(linked), path)
 	}
 	for _, path := range linked {
 		libraries, _ := Run(ctx, "ldd", path) // it fails for a static program

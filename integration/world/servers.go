@@ -99,6 +99,10 @@ func (i *Internet) serveGreeter(ctx context.Context) error {
 			i.record("tcp " + conn.LocalAddr().String())
 			go func() {
 				defer conn.Close()
+				if serve := i.SSH.Load(); serve != nil {
+					(*serve)(conn)
+					return
+				}
 				fmt.Fprint(conn, Greeting)
 				_, _ = io.Copy(conn, conn)
 			}()

@@ -63,7 +63,7 @@ type Job struct {
 // Write returns the job's output, which ends in a newline.
 func (f Format) Write(job Job) (string, error) {
 	if len(job.Hooks) > 0 && f != JSON {
-		return "", job.Settings.Last(policy.KeyStartHook).Source.Errorf("hooks.start is not enforced by this version of agentvm")
+		return "", job.Settings.Last(policy.KeyStartHook).Source.Errorf("hooks.start is run only by `agentvm run`, and the %s format has no place for it", f)
 	}
 	if len(job.Ports) > 0 && (f == Ctr || f == OCI) {
 		return "", job.Settings.Last(policy.KeyPorts).Source.Errorf("ports: the %s format cannot publish any; network.ingress opens one on the container's address", f)
@@ -86,6 +86,11 @@ func (f Format) Write(job Job) (string, error) {
 func (f Format) Notes(job Job) (notes []policy.Note) {
 	if image := job.Settings.Last(policy.KeyImage); job.Image != "" && f != JSON && (f.IsFlags() || f == OCI || job.DocumentName != "") {
 		notes = append(notes, image.Source.Notef("the image %s is not in the output; the command line or the file names that", job.Image))
+	}
+	for _, s := range job.Settings.Of(policy.RunKeys...) {
+		if s.Source.Layer == policy.FlagLayer {
+			notes = append(notes, s.Source.Notef("this counts only for `agentvm run`"))
+		}
 	}
 	if f == Kubernetes && len(job.Mounts) > 0 && job.Tier != policy.Owner {
 		notes = append(notes, policy.Note{Message: "the mounts are hostPath volumes, which a node refuses below the owner tier unless its ceiling lists them"})

@@ -51,23 +51,36 @@ func (r Runner) holds(path string) bool {
 	return slices.ContainsFunc(r.Projects, func(dir string) bool { return policy.Within(dir, path) || policy.Within(dir, resolved) })
 }
 
-// Output runs a program, and returns what it printed.
-func (r Runner) Output(ctx context.Context, stdin []byte, name string, args ...string) ([]byte, error) {
+// Command returns one for a program on PATH.
+func (r Runner) Command(ctx context.Context, name string, args ...string) (*exec.Cmd, error) {
 	for _, dir := range r.path() {
-		program, err := exec.LookPath(filepath.Join(dir, name))
-		if err != nil || r.holds(program) {
-			continue
+		if program, err := exec.LookPath(filepath.Join(dir, name)); err == nil && !r.holds(program) {
+			cmd := exec.CommandContext(ctx, program, args...)
+			cmd.Dir, cmd.Env, cmd.WaitDelay = "/", r.Environ(), time.Second
+			return cmd, nil
 		}
-		ctx, cancel := context.WithTimeout(ctx, timeout)
-		defer cancel()
-		var stderr bytes.Buffer
-		cmd := exec.CommandContext(ctx, program, args...)
-		cmd.Dir, cmd.Env, cmd.Stdin, cmd.Stderr, cmd.WaitDelay = "/", r.Environ(), bytes.NewReader(stdin), &stderr, time.Second
-		output, err := cmd.Output()
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w: %.300s", name, err, bytes.TrimSpace(stderr.Bytes()))
-		}
-		return output, nil
 	}
 	return nil, fmt.Errorf("%s is not on PATH outside the project", name)
+}
+
+// Output runs a program that is quick, and returns what it printed.
+func (r Runner) Output(ctx context.Context, stdin []byte, name string, args ...string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return r.Await(ctx, stdin, name, args...)
+}
+
+// Await is Output for a program that may take as long as ctx allows.
+func (r Runner) Await(ctx context.Context, stdin []byte, name string, args ...string) ([]byte, error) {
+	cmd, err := r.Command(ctx, name, args...)
+	if err != nil {
+		return nil, err
+	}
+	var stderr bytes.Buffer
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(stdin), &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w: %.300s", name, err, bytes.TrimSpace(stderr.Bytes()))
+	}
+	return output, nil
 }

@@ -95,7 +95,7 @@ func pointedTo(file, prefix string) string {
 func (c *Checkout) readConfig(ctx context.Context) {
 	text, err := configfile.ReadWithin(c.gitDir, filepath.Join(c.gitDir, "config"))
 	if err == nil {
-		text, err = c.tools().Output(ctx, text, "git", "config", "--file", "-", "--null", "--list")
+		text, err = c.Tools().Output(ctx, text, "git", "config", "--file", "-", "--null", "--list")
 	}
 	if c.unreadable = err; err != nil {
 		return
@@ -153,8 +153,11 @@ func (c Checkout) spelling(dir string) string {
 	return dir
 }
 
-// tools keeps clear of the project.
-func (c Checkout) tools() hosttool.Runner {
+// Top is that of the working tree, or without one the working directory.
+func (c Checkout) Top() string { return cmp.Or(c.Worktree, c.Root) }
+
+// Tools keeps clear of the project.
+func (c Checkout) Tools() hosttool.Runner {
 	if c.outer == "" {
 		return hosttool.Runner{}
 	}

@@ -37,11 +37,20 @@ func (s *Stack) withProfile(layers []layer) ([]layer, error) {
 	}
 	chosen, err := s.readProfile(s.Profile)
 	for _, l := range chosen {
-		if l.profile.Path == "" {
+		if l.profile.Path == "" && !l.profile.Agent {
 			s.Base = l.profile.Name
 		}
 	}
-	return slices.Concat(chosen, guardsLeftOut(own, chosen), layers), err
+	return slices.Concat(s.runLayer(), chosen, guardsLeftOut(own, chosen), layers), err
+}
+
+// runLayer is what `agentvm run` gives unasked, below even the profile.
+func (s *Stack) runLayer() []layer {
+	if s.Run == nil {
+		return nil
+	}
+	project := policy.Setting{Key: policy.KeyWrite, Value: ".", Source: policy.Source{Layer: policy.RunLayer, Place: "agentvm run"}}
+	return []layer{{settings: append(policy.Settings{project}, s.Run...), dir: s.Checkout.Top(), literal: true}}
 }
 
 // guardsLeftOut returns the restrictions of the user's own profile that the chosen one lacks.
@@ -69,7 +78,7 @@ func (s *Stack) chooseProfile(own []layer) (policy.Setting, error) {
 		}
 	}
 	claims, err := s.claims()
-	switch {
+	switch s.Claimed = len(claims) > 0; {
 	case s.Check && err != nil:
 		return named, err
 	case named.Key != nil && named.Source.Layer != policy.UserLayer, s.Program == "":
@@ -95,6 +104,7 @@ func (s *Stack) chooseProfile(own []layer) (policy.Setting, error) {
 func (s *Stack) claims() (claims policy.Settings, problems error) {
 	names, notes, problems := s.profiles.Names()
 	s.note(notes...)
+	var bundled policy.Settings
 	claimed := map[string]policy.Source{}
 	// A program that is not on the host can still be in the image.
 	onPath, _ := exec.LookPath(s.Program)
@@ -106,6 +116,9 @@ func (s *Stack) claims() (claims policy.Settings, problems error) {
 		programs, expandErr := p.Settings.Of(policy.KeyAppliesTo).Expand(s.context(layer{dir: filepath.Dir(p.Path)}))
 		problems = errors.Join(problems, err, expandErr)
 		for _, claim := range programs {
+			if p.Agent {
+				continue
+			}
 			if other, ok := claimed[claim.Value]; ok && s.Check {
 				s.note(claim.Source.Notef("%q is also claimed at %s, so running it will need --profile", claim.Value, other))
 			}
@@ -114,8 +127,16 @@ func (s *Stack) claims() (claims policy.Settings, problems error) {
 		if i := slices.IndexFunc(programs, func(claim policy.Setting) bool {
 			return s.Program != "" && (claim.Value == filepath.Base(s.Program) || claim.Value == onPath)
 		}); i >= 0 {
-			claims = append(claims, policy.Setting{Key: policy.KeyProfile, Value: p.Name, Source: programs[i].Source})
+			claim := policy.Setting{Key: policy.KeyProfile, Value: p.Name, Source: programs[i].Source}
+			if p.Agent {
+				bundled = append(bundled, claim)
+			} else {
+				claims = append(claims, claim)
+			}
 		}
+	}
+	if len(claims) == 0 {
+		claims = bundled
 	}
 	return claims, problems
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
@@ -24,7 +25,9 @@ type Request struct {
 	Node policy.Node
 	// Defaults are the node's numbers, for a policy that sets none.
 	Defaults policy.Settings
-	Tier     policy.Tier
+	// Run is set for `agentvm run`. It holds its defaults, and has the project mounted.
+	Run  policy.Settings
+	Tier policy.Tier
 	// Program is what will run, if that is known.
 	Program    string
 	PolicyFile string
@@ -43,6 +46,8 @@ type Stack struct {
 	// Profile is the setting that chose the profile, and Base the nearest bundled one below it.
 	Profile policy.Setting
 	Base    string
+	// Claimed is set if a profile claims the program.
+	Claimed bool
 	// Layers are expanded, and hold the project's files whether approved or not.
 	Layers []policy.Settings
 	Notes  []policy.Note
@@ -69,7 +74,7 @@ func Load(ctx context.Context, r Request) (s *Stack, err error) {
 		return nil, err
 	}
 	s.HooksPath = func() string {
-		path, _ := s.Checkout.tools().Output(ctx, nil, "git", "config", "--includes", "--type=path", "core.hooksPath") // mostly there is none
+		path, _ := s.Checkout.Tools().Output(ctx, nil, "git", "config", "--includes", "--type=path", "core.hooksPath") // mostly there is none
 		return strings.TrimSuffix(string(path), "\n")
 	}
 	s.profiles = s.Dirs.Profiles(r.Node)
@@ -112,13 +117,12 @@ func (s *Stack) Supplied(name string) bool {
 // expand fills in Layers. The user's groups count everywhere, and a project's only
 // in its own files.
 func (s *Stack) expand(ctx context.Context, layers []layer) (problems error) {
-	groups, found := policy.NewGroups(s.Supplied), map[string][]string{}
-	groups.Package = func(name string) (rules []string, err error) {
-		if found[name] == nil {
-			found[name], err = mirrors.Rules(ctx, s.Checkout.tools(), name)
-		}
-		return found[name], err
+	groups, finders := policy.NewGroups(s.Supplied), map[string]func() ([]string, error){}
+	for _, name := range policy.PackageGroups {
+		finders[name] = sync.OnceValues(func() ([]string, error) { return mirrors.Rules(ctx, s.Checkout.Tools(), name) })
 	}
+	groups.Package = func(name string) ([]string, error) { return finders[name]() }
+	groups.Origin = s.originRules
 	for i, l := range layers {
 		expanded, err := l.settings.Expand(s.context(l))
 		layers[i].settings, problems = expanded, errors.Join(problems, err)

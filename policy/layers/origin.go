@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
@@ -76,11 +78,41 @@ func (s *Stack) readRepository() (layers []layer, err error) {
 		}
 		layers, err = append(layers, found...), errors.Join(err, problem)
 	}
-	if s.Repinning() != "" {
-		s.note(policy.Source{Place: s.Checkout.Root}.Notef("this checkout is pinned to %s, and its origin is now %s; `agentvm trust` accepts that",
-			cmp.Or(s.pin.Origin, "no repository"), cmp.Or(s.Checkout.Origin, "not set")))
+	if s.Repinning() != "" && (s.hasSettings(s.pin.Origin) || s.hasSettings(s.Checkout.Origin)) {
+		s.noteRepinning()
 	}
 	return layers, err
+}
+
+func (s *Stack) noteRepinning() {
+	note := policy.Source{Place: s.Checkout.Root}.Notef("this checkout is pinned to %s, and its origin is now %s; `agentvm trust` accepts that",
+		cmp.Or(s.pin.Origin, "no repository"), cmp.Or(s.Checkout.Origin, "not set"))
+	if !slices.Contains(s.Notes, note) {
+		s.note(note)
+	}
+}
+
+// hostOf returns the host in an origin, unless that is on this machine or could stand for more than one.
+func hostOf(origin string) string {
+	host, _, _ := strings.Cut(origin, "/")
+	if _, err := policy.ParseDestination(net.JoinHostPort(host, "443")); err != nil || host == "local" {
+		return ""
+	}
+	return host
+}
+
+// OriginHost returns that of the pinned origin, if there is one.
+func (s *Stack) OriginHost() string { return hostOf(s.pin.Origin) }
+
+// originRules are for git over HTTPS and SSH.
+func (s *Stack) originRules() []string {
+	if s.Repinning() != "" {
+		s.noteRepinning()
+	}
+	if s.OriginHost() == "" {
+		return nil
+	}
+	return []string{net.JoinHostPort(s.OriginHost(), "443"), net.JoinHostPort(s.OriginHost(), "22")}
 }
 
 // Repinning says, to follow "the sandbox will", what accepting the checkout's own
@@ -88,8 +120,13 @@ func (s *Stack) readRepository() (layers []layer, err error) {
 func (s *Stack) Repinning() string {
 	now, claimed := s.pin.Origin, s.Checkout.Origin
 	switch {
-	case now == claimed || !s.hasSettings(now) && !s.hasSettings(claimed):
+	case now == claimed:
 		return ""
+	case !s.hasSettings(now) && !s.hasSettings(claimed):
+		if hostOf(claimed) == "" || hostOf(claimed) == hostOf(now) {
+			return ""
+		}
+		return "reach " + hostOf(claimed) + ", where a profile allows @origin"
 	case !s.hasSettings(claimed):
 		return fmt.Sprintf("no longer have your settings for %q", now)
 	case !s.hasSettings(now):

@@ -55,7 +55,7 @@ func (s *Stack) widens(setting policy.Setting, lower below, variables []string) 
 // keepNarrowing removes all that widens from the layers that may only narrow, before any is expanded.
 func (s *Stack) keepNarrowing(profile, layers []layer) {
 	own := below{}
-	own.add(s.Defaults)
+	own.add(slices.Concat(s.Defaults, s.Run))
 	for _, l := range slices.Concat(profile, layers) {
 		if l.isOwn() {
 			own.add(l.settings)

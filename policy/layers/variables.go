@@ -88,6 +88,8 @@ func FlagForm(key *policy.Key) string {
 		return "NAME=HEADER"
 	case key == policy.KeySecretFile:
 		return "NAME=CONTAINER_PATH"
+	case key == policy.KeyHome:
+		return "PATH_IN_HOME=HOST_PATH"
 	case key == policy.KeyEnv:
 		return "NAME[=VALUE]"
 	case key.Type.IsSwitch():

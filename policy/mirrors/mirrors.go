@@ -155,3 +155,17 @@ func apt(ctx context.Context, tools hosttool.Runner) ([]string, error) {
 	}
 	return urls, nil
 }
+
+// NPMRegistry returns the address of the user's, without any password, and the rule that allows it. Both are empty if npm does not say.
+func NPMRegistry(ctx context.Context, tools hosttool.Runner) (address, rule string) {
+	output, _ := tools.Output(ctx, nil, "npm", "config", "get", "registry", "--no-update-notifier", "--logs-max=0") // it may not be installed
+	u, err := url.Parse(strings.TrimSpace(string(output)))
+	if err != nil {
+		return "", ""
+	}
+	u.User = nil
+	if rule, ok := ruleFor(u.String()); ok {
+		return u.String(), rule
+	}
+	return "", ""
+}

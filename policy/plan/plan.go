@@ -84,6 +84,14 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 	if err := p.addMounts(); err != nil {
 		return nil, err
 	}
+	for _, s := range p.Settings.Of(policy.KeyHome, policy.KeyDockerfile) {
+		if p.outsideTier(Mount{Source: s.Resolved, setting: s}) {
+			return nil, s.Source.Errorf("%s is outside the checkout, which the %s tier's ceiling does not allow", s, stack.Tier)
+		}
+		if err := p.checkLinks(s, nil); err != nil {
+			return nil, s.Source.Errorf("%s: %w", s, err)
+		}
+	}
 	p.addGitDirs()
 	stored, err := p.addStoredSecrets()
 	if err != nil {

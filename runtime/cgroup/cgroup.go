@@ -3,11 +3,12 @@
 //
 // The shim joins the cgroup, so all that it starts is born there. Each container's
 // own limits are applied in the guest. Those here bound the sandbox as a whole,
-// against a guest that ignores them.
+// against a guest that ignores them. A rootless containerd has only what is delegated to its user.
 package cgroup
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -22,11 +23,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/node"
 )
 
 // Cgroup is the cgroup that this process has joined.
 type Cgroup struct {
+	// manager is nil where a rootless containerd can have no cgroup.
 	manager cgroups.Manager
+	// lacks names the controllers that are not delegated.
+	lacks []string
 	// origin maps each hierarchy's name to the directory that this process came from.
 	origin map[string]string
 	pinned bool
@@ -37,7 +42,13 @@ type Cgroup struct {
 // newManager tells the drivers apart by the path, since nerdctl does not say which it uses.
 func newManager(path string) (cgroups.Manager, error) {
 	config := &cgroups.Cgroup{Path: path, Resources: &cgroups.Resources{}}
-	if parts := strings.Split(path, ":"); len(parts) == 3 && !filepath.IsAbs(path) {
+	if node.InRootlessKit() {
+		top, err := delegatedTop()
+		if err != nil {
+			return nil, err
+		}
+		config.Path = filepath.Join(top, filepath.Join("/", path))
+	} else if parts := strings.Split(path, ":"); len(parts) == 3 && !filepath.IsAbs(path) {
 		config.Systemd, config.Path = true, ""
 		config.Parent, config.ScopePrefix, config.Name = parts[0], parts[1], parts[2]
 	} else {
@@ -48,7 +59,14 @@ func newManager(path string) (cgroups.Manager, error) {
 }
 
 // Join makes the cgroup at a spec's cgroupsPath, and moves this process into it.
-func Join(path string) (*Cgroup, error) {
+func Join(ctx context.Context, path string) (*Cgroup, error) {
+	if node.InRootlessKit() {
+		return joinIfDelegated(ctx, path)
+	}
+	return join(path)
+}
+
+func join(path string) (*Cgroup, error) {
 	m, err := newManager(path)
 	if err != nil {
 		return nil, fmt.Errorf("the cgroup %s: %w", path, err)
@@ -77,6 +95,9 @@ func Join(path string) (*Cgroup, error) {
 
 // MemoryCeiling returns the lowest limit of the cgroups above this one, such as a pod's.
 func (c *Cgroup) MemoryCeiling() policy.Size {
+	if c.manager == nil {
+		return math.MaxInt64
+	}
 	file := "memory.limit_in_bytes"
 	if cgroups.IsCgroup2UnifiedMode() {
 		file = "memory.max"
@@ -124,6 +145,9 @@ const cpuPeriod = 100_000
 
 // Limit applies l.
 func (c *Cgroup) Limit(l Limits) error {
+	if c.manager == nil {
+		return nil
+	}
 	if c.pinned = c.pinned || l.CPUSet != ""; c.pinned {
 		l.CPUSet = cmp.Or(l.CPUSet, c.allCPUs)
 	}
@@ -132,6 +156,7 @@ func (c *Cgroup) Limit(l Limits) error {
 		Memory: int64(l.Memory), CpusetCpus: l.CPUSet, CpuPeriod: cpuPeriod, CpuQuota: int64(l.CPUs) * cpuPeriod,
 		CpuShares: l.Shares, CpuWeight: cgroups.ConvertCPUSharesToCgroupV2Value(l.Shares),
 	}
+	c.dropLacking(r)
 	err := c.manager.Set(r)
 	if err != nil && !cgroups.IsCgroup2UnifiedMode() {
 		// v1 refuses a quota above the parent's, which then does the job.
@@ -147,6 +172,9 @@ func (c *Cgroup) Limit(l Limits) error {
 // Leave moves this process back, with anything else that is still there, such as
 // a logging binary, and removes the cgroup.
 func (c *Cgroup) Leave() error {
+	if c.manager == nil {
+		return nil
+	}
 	for name, dir := range c.manager.GetPaths() {
 		pids, _ := cgroups.GetPids(dir) // Join may not have got this far
 		for _, pid := range pids {
@@ -170,6 +198,9 @@ func rootOf(dir string) string {
 // processes that are dying with it.
 func Remove(path string) error {
 	m, err := newManager(path)
+	if errors.Is(err, errNotDelegated) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}

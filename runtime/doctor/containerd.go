@@ -1,27 +1,44 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	version "github.com/containerd/containerd/api/services/version/v1"
-	"github.com/containerd/containerd/v2/defaults"
 	"golang.org/x/mod/semver"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/agentvm/agentvm/launcher/daemon"
 )
 
 // minContainerd is the oldest release that can start the shim.
 const minContainerd = "v1.7"
 
-// DefaultAddress returns the socket that ctr and nerdctl would use.
-func DefaultAddress() string {
-	return cmp.Or(strings.TrimPrefix(os.Getenv("CONTAINERD_ADDRESS"), "unix://"), defaults.DefaultAddress)
+// checkDaemon checks the containerd at address, or else the one that the commands would use or start.
+func (r *Report) checkDaemon(ctx context.Context, address string) {
+	found := daemon.Daemon{Address: strings.TrimPrefix(address, "unix://")}
+	var err error
+	if address == "" {
+		found, err = daemon.Find(ctx)
+	}
+	none := errors.Is(err, daemon.ErrNone)
+	details := "none is running that this user may use, so `agentvm run` starts a private one"
+	if err == nil {
+		details, err = checkContainerd(ctx, found.Address)
+	} else if none {
+		err = nil
+	}
+	r.note("containerd", Missing, details, err)
+	if none || found.Private {
+		for _, need := range daemon.Needs() {
+			r.note("private: "+need.Name, Missing, need.Found, need.Err)
+		}
+	}
 }
 
 func checkContainerd(ctx context.Context, address string) (string, error) {

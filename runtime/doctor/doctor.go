@@ -24,7 +24,7 @@ const shimBinary = "containerd-shim-agentvm-v2"
 type Options struct {
 	// Config is the node config. Empty means the usual one.
 	Config string
-	// Address is containerd's socket.
+	// Address is containerd's socket. Empty means the one that the commands would use.
 	Address string
 }
 
@@ -48,8 +48,7 @@ func Examine(ctx context.Context, o Options) Report {
 	image, err := config.FindImage(shim)
 	r.note("guest image", Missing, image, err)
 
-	containerd, err := checkContainerd(ctx, o.Address)
-	r.note("containerd", Missing, containerd, err)
+	r.checkDaemon(ctx, o.Address)
 	nerdctl, err := findProgram("nerdctl", "install it to use `nerdctl run`; ctr works without it")
 	r.note("nerdctl", Warning, nerdctl, err)
 	cni, err := findCNI()

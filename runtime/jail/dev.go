@@ -36,6 +36,9 @@ type Node struct {
 
 // Add makes a node, in place of any of that name.
 func (d *Dev) Add(n Node) error {
+	if inUserNamespace {
+		return errors.New("a rootless containerd cannot pass the host's devices; use the system's")
+	}
 	if err := d.Remove(n.Name); err != nil {
 		return err
 	}

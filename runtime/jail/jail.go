@@ -9,6 +9,8 @@ package jail
 
 import (
 	"os"
+
+	"github.com/moby/sys/userns"
 )
 
 // Confinement is what a helper keeps. The zero value keeps user 0 without
@@ -23,7 +25,8 @@ type Confinement struct {
 	Root string
 	// Binds are shown read-only in the empty root.
 	Binds []Bind
-	// Devices are host device nodes that User can open, at the same paths.
+	// Devices are host device nodes that User can open, at the same paths. In a user
+	// namespace the helper keeps its groups, or failing that user 0, if they take that.
 	Devices []string
 	// LateDevices lets the parent add more, through [Process.OpenDev].
 	LateDevices bool
@@ -57,4 +60,13 @@ const firstUser = 0x7000_0000
 
 // OwnUser returns a uid that belongs to this process's helpers alone, so no
 // other process on the host can trace or signal them.
-func OwnUser() int { return firstUser + os.Getpid() }
+// In a user namespace it is one of the few that are mapped.
+func OwnUser() int {
+	if inUserNamespace {
+		return mappedUser()
+	}
+	return firstUser + os.Getpid()
+}
+
+// inUserNamespace is read at the start, while a helper still has /proc.
+var inUserNamespace = userns.RunningInUserNS()

@@ -17,16 +17,24 @@ const (
 )
 
 // dropPrivileges acts on every thread, which needs a binary built without cgo.
-func (c Confinement) dropPrivileges() error {
+func (c Confinement) dropPrivileges() (err error) {
+	who := identity{user: c.User}
+	if inUserNamespace {
+		if who, err = c.leastIdentity(); err != nil {
+			return err
+		}
+	}
 	if err := prctl(unix.PR_SET_SECUREBITS, noRoot|noSetuidFixup); err != nil {
 		return err
 	}
-	if err := errors.Join(
-		syscall.Setgroups(nil),
-		syscall.Setresgid(c.User, c.User, c.User),
-		syscall.Setresuid(c.User, c.User, c.User),
-	); err != nil {
-		return fmt.Errorf("become user %d: %w", c.User, err)
+	if err := who.assume(); err != nil {
+		return fmt.Errorf("become user %d: %w", who.user, err)
+	}
+	// The other helpers' filters refuse keyctl.
+	if inUserNamespace && len(c.Exec) > 0 {
+		if err := leaveKeyring(); err != nil {
+			return err
+		}
 	}
 	if err := setCapabilities(c.Capabilities); err != nil {
 		return err
@@ -41,6 +49,13 @@ func (c Confinement) dropPrivileges() error {
 	}
 	// Changing user cleared it.
 	return prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL))
+}
+
+func (i identity) assume() (err error) {
+	if !i.keepGroups {
+		err = syscall.Setgroups(nil)
+	}
+	return errors.Join(err, syscall.Setresgid(i.user, i.user, i.user), syscall.Setresuid(i.user, i.user, i.user))
 }
 
 func setCapabilities(keep []uintptr) error {

@@ -149,6 +149,9 @@ func copyDevice(path string, owner int) error {
 	if !slices.Contains([]uint32{unix.S_IFCHR, unix.S_IFBLK}, st.Mode&unix.S_IFMT) {
 		return unix.ENODEV
 	}
+	if inUserNamespace {
+		return bindDevice(path)
+	}
 	target := filepath.Join(scratch, path)
 	if err := makeNode(target, st.Mode&unix.S_IFMT|0o600, st.Rdev); err != nil {
 		return err

@@ -30,11 +30,22 @@ func onDisposableThread(ns *os.File, f func() error) error {
 		return Do(ns, f)
 	}
 	if ns != nil {
-		if err := unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err != nil {
+		if err := unix.Setns(int(ns.Fd()), unix.CLONE_NEWNET); err != nil && !isCurrent(ns) {
 			return fmt.Errorf("enter the network namespace %s: %w", ns.Name(), err)
 		}
 	}
 	return f()
+}
+
+// isCurrent reports whether the calling thread is in ns. Under a rootless containerd it
+// can be in the host's, and yet may not enter that.
+func isCurrent(ns *os.File) bool {
+	current, err := os.Open("/proc/thread-self/ns/net")
+	if err != nil {
+		return false
+	}
+	defer current.Close()
+	return Same(current, ns)
 }
 
 // Same reports whether two files are one namespace.

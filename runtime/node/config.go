@@ -58,12 +58,12 @@ type Config struct {
 	CAFiles []string
 }
 
-// Load reads the config at path. With an empty path it reads DefaultPath, which
-// need not exist.
+// Load reads the config at path. With an empty path it reads a [Rootless] user's own if
+// there is one, and otherwise DefaultPath, which need not exist.
 func Load(path string) (Config, error) {
 	optional := path == ""
 	if optional {
-		path = DefaultPath
+		path = usualPath()
 	}
 	data, err := configfile.Read(path)
 	if err != nil && (!optional || !errors.Is(err, fs.ErrNotExist)) {
@@ -74,7 +74,7 @@ func Load(path string) (Config, error) {
 
 // Parse parses a config that stands for the file at path.
 func Parse(path string, data []byte) (Config, error) {
-	return Config{
+	c := Config{
 		Node:        policy.Node{Path: path, Profiles: policy.Profiles{filepath.Join(filepath.Dir(path), "profiles")}},
 		Accelerator: KVM,
 		Resources:   policy.Resources{CPUs: 1, Memory: 2 * policy.GiB},
@@ -84,7 +84,13 @@ func Parse(path string, data []byte) (Config, error) {
 		TemplateDir: "/var/cache/agentvm/templates",
 		HeldDir:     "/var/lib/agentvm/held",
 		Audit:       audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB},
-	}.With(path, data)
+	}
+	if Rootless() {
+		if err := c.useUserDirs(); err != nil {
+			return c, fmt.Errorf("node config: %w", err)
+		}
+	}
+	return c.With(path, data)
 }
 
 // With returns c with the keys that data sets. Errors start with name.
@@ -121,10 +127,17 @@ func (c *Config) tierKeys() []configfile.Key {
 	maps.Copy(ceilings, c.Ceilings)
 	maps.Copy(logins, c.GitHub)
 	c.Ceilings, c.GitHub = ceilings, logins
+	environments := map[policy.Tier]policy.Environment{}
+	maps.Copy(environments, c.Environments)
+	c.Environments = environments
 	var keys []configfile.Key
 	for tier := policy.Untrusted; tier <= policy.Owner; tier++ {
 		keys = append(keys, text("trust."+tier.String()+".ceiling", func(s string) (err error) {
 			ceilings[tier], err = policy.ParseProfileName(s)
+			return err
+		}))
+		keys = append(keys, text("trust."+tier.String()+".environment", func(s string) (err error) {
+			environments[tier], err = policy.ParseEnvironment(s)
 			return err
 		}))
 		github := text("trust."+tier.String()+".github", func(s string) error {

@@ -39,15 +39,16 @@ func (c Config) FindQEMU() (string, error) {
 
 // FindKernel returns the guest kernel that goes with the given agentvm binary.
 func (c Config) FindKernel(binary string) (string, error) {
-	return c.guestFile("kernel", cmp.Or(c.Kernel, installedBeside(binary, "vmlinux")))
+	return c.guestFile("kernel", cmp.Or(c.Kernel, InstalledBeside(binary, "vmlinux")))
 }
 
 // FindImage returns the guest image that goes with the given agentvm binary.
 func (c Config) FindImage(binary string) (string, error) {
-	return c.guestFile("image", cmp.Or(c.Image, installedBeside(binary, "guest.cpio")))
+	return c.guestFile("image", cmp.Or(c.Image, InstalledBeside(binary, "guest.cpio")))
 }
 
-func installedBeside(binary, name string) string {
+// InstalledBeside returns the path of a file that is installed with a program of agentvm's.
+func InstalledBeside(binary, name string) string {
 	return filepath.Join(filepath.Dir(binary), "..", "share", "agentvm", name)
 }
 

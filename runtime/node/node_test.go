@@ -16,11 +16,13 @@ func TestParse(t *testing.T) {
 		Node: policy.Node{
 			Path: "/n/config.toml", Profiles: policy.Profiles{"/n/profiles"}, DefaultProfile: "team", DefaultTier: policy.Collaborator,
 			Ceilings: map[policy.Tier]string{policy.Untrusted: policy.Refuse}, GitHub: map[string]policy.Tier{"a": policy.Collaborator, "b[bot]": policy.Owner},
+			Environments: map[policy.Tier]policy.Environment{policy.Owner: policy.InRunc},
 		},
 		Accelerator: TCG, Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: policy.Duration(time.Minute), HeldDir: "/var/lib/agentvm/held", Audit: audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB}, DiskSize: 64 * policy.GiB,
+		Templates: true, TemplateDir: "/var/cache/agentvm/templates",
 	}
 	if err == nil {
-		got, err = got.With("options", []byte("[trust]\ndefault = 'Collaborator'\nuntrusted.ceiling = 'refuse'\ncollaborator.github = ['@A']\nowner.github = ['a', 'b[bot]']"))
+		got, err = got.With("options", []byte("[trust]\ndefault = 'Collaborator'\nuntrusted.ceiling = 'refuse'\ncollaborator.github = ['@A']\nowner.environment = 'Runc'\nowner.github = ['a', 'b[bot]']"))
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)

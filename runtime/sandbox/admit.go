@@ -73,7 +73,8 @@ func supplies(env []string, name string) bool {
 }
 
 func (s *Sandbox) admitNetwork(spec *specs.Spec) error {
-	if s.policy.Ceiling.AllowsHostNetwork() {
+	// An owner who lowers a run's tier still chooses its namespace. The gateway judges its flows all the same.
+	if s.policy.Ceiling.AllowsHostNetwork() || !s.inPod && s.node.TierFor(false) == policy.Owner {
 		return nil
 	}
 	namespace, err := openNamespace(spec)

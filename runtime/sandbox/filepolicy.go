@@ -9,6 +9,7 @@ import (
 	"os"
 	"path"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -33,6 +34,9 @@ type view struct {
 	// templates are the patterns for the node's, joined by NUL, so that views can be compared.
 	templates string
 }
+
+// sandboxHome matches a home that `agentvm run` keeps.
+var sandboxHome = regexp.MustCompile(`/agentvm/homes/v1/[^/]+$`)
 
 // exportUnderPolicy returns the volume's path in the guest.
 func (c *Container) exportUnderPolicy(ctx context.Context, v guestspec.Volume, tree share.Tree, table mountTable, places []place) (string, error) {
@@ -62,14 +66,15 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 		origin, _ := table.subPathOrigin(source, pod, nil) // a host path's has none
 		hostPath = cmp.Or(origin, hostPath)
 	}
-	isOwn := ownSources(c.bundle).MatchString(hostPath)
+	isHome := !c.bundle.InPod() && sandboxHome.MatchString(hostPath)
+	isOwn := isHome || ownSources(c.bundle).MatchString(hostPath)
 	if info.IsDir() {
 		o.HostPath, o.Quota = hostPath, exportfs.Quota{Pool: fmt.Sprint(places[0].major, places[0].minor, places[0].path), Bytes: int64(files.Quota), Key: policy.KeyQuota.Path}
 	}
 	if !isOwn {
 		o.Protections = files.Protections()
 	}
-	if owner := info.Sys().(*syscall.Stat_t); files.KeepOwner && !isOwn && !isNameFile(v) {
+	if owner := info.Sys().(*syscall.Stat_t); files.KeepOwner && (!isOwn || isHome) && !isNameFile(v) {
 		user := c.bundle.Spec.Process.User
 		o.Owner = &exportfs.Owner{Host: fuse.Owner{Uid: owner.Uid, Gid: owner.Gid}, Guest: fuse.Owner{Uid: user.UID, Gid: user.GID}}
 		c.mapsOwner = c.mapsOwner || o.Owner.Host != o.Owner.Guest

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -22,14 +23,31 @@ type rules struct {
 	base     policy.Run
 	supplied []string
 	changes  policy.Change
+	// replaced holds the annotations that have new values.
+	replaced policy.Annotations
 }
 
 // Change adds egress rules for as long as the sandbox runs. When it returns, no flow
 // that they deny is left. It must not run concurrently with itself or Create.
 func (s *Sandbox) Change(ctx context.Context, change policy.Change) error {
-	n, err := s.rules.base.Changed(s.rules.changes, change)
+	next := s.rules
+	next.replaced = policy.Annotations{}
+	maps.Copy(next.replaced, s.rules.replaced)
+	maps.Copy(next.replaced, change.Replace)
+	if len(change.Replace) > 0 {
+		if err := s.readmit(&next); err != nil {
+			return err
+		}
+	}
+	n, err := next.base.Changed(next.changes, change)
 	if err != nil {
 		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(change.Replace)) {
+		if err := s.audit.Note(audit.Decision{Verdict: audit.Changed, Reason: fmt.Sprintf("%s is now %.1000q", name, change.Replace[name])}); err != nil {
+			s.Fail(err)
+			return err
+		}
 	}
 	for verb, rules := range map[string][]policy.Rule{"allow": change.Allow, "deny": change.Deny} {
 		for _, rule := range rules {
@@ -39,8 +57,22 @@ func (s *Sandbox) Change(ctx context.Context, change policy.Change) error {
 			}
 		}
 	}
-	s.rules.changes = s.rules.changes.Then(change)
+	next.changes = next.changes.Then(change)
+	s.rules = next
 	return s.enforce(ctx, n)
+}
+
+// readmit works the egress grants out again.
+func (s *Sandbox) readmit(r *rules) error {
+	annotations := policy.Annotations{}
+	maps.Copy(annotations, s.annotations)
+	maps.Copy(annotations, r.replaced)
+	again, err := s.node.Admit(policy.Launch{Annotations: annotations, Env: r.supplied, CRI: s.inPod})
+	if err == nil {
+		n := &r.base.Network
+		n.Allow, n.Deny, n.Ceiling = again.Network.Allow, again.Network.Deny, again.Network.Ceiling
+	}
+	return err
 }
 
 // openSupplied works @supplied out again for a container that brings a secret. A pod's
@@ -55,11 +87,9 @@ func (s *Sandbox) openSupplied(ctx context.Context, env []string) error {
 	if !s.inPod || len(r.supplied) == known {
 		return nil
 	}
-	again, err := s.node.Admit(policy.Launch{Annotations: s.annotations, Env: r.supplied, CRI: true})
-	if err != nil {
+	if err := s.readmit(r); err != nil {
 		return err
 	}
-	r.base.Network.Allow, r.base.Network.Ceiling = again.Network.Allow, again.Network.Ceiling
 	n, err := r.base.Changed(r.changes, policy.Change{})
 	if err != nil {
 		return err

@@ -125,7 +125,7 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	if s.sizer, err = newSizer(s.policy, config.Resources, b); err != nil {
 		return nil, err
 	}
-	if s.cgroup, err = cgroup.Join(b.CgroupPath()); err != nil {
+	if s.cgroup, err = cgroup.Join(ctx, b.CgroupPath()); err != nil {
 		return nil, err
 	}
 	s.life, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -151,11 +151,11 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 
 func (s *Sandbox) startParts(ctx context.Context, vm vmm.Config) (err error) {
 	shareSocket, err := s.makeSockets(&vm)
-	defer shareSocket.Close()
 	if err != nil {
-		fdpass.Close(vm.Share, vm.Network, vm.Control)
+		fdpass.Close(shareSocket, vm.Share, vm.Network, vm.Control)
 		return err
 	}
+	defer shareSocket.Close()
 	s.timeline.step("policy")
 	s.parts.Go(func() { s.startVM(vm) })
 	reports, err := s.receiveDecisions()

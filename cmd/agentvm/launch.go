@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/containerd/containerd/v2/client"
+	"github.com/containerd/containerd/v2/defaults"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/agentvm/agentvm/launcher/box"
+	containerd "github.com/agentvm/agentvm/launcher/daemon"
+	"github.com/agentvm/agentvm/launcher/progress"
+	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/launcher/session"
+	"github.com/agentvm/agentvm/policy/layers"
+	"github.com/agentvm/agentvm/runtime/node"
+)
+
+// launching is what the commands for a user's own sandboxes have in common.
+type launching struct {
+	session.Launcher
+	namespace string
+	reporter  progress.Reporter
+}
+
+func (l *launching) addLaunchFlags(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&l.namespace, "namespace", cmp.Or(os.Getenv("CONTAINERD_NAMESPACE"), "agentvm"), "containerd's `NAMESPACE`")
+	cmd.Flags().BoolVarP(&l.reporter.Quiet, "quiet", "q", false, "print only warnings and errors")
+}
+
+// prepare finds the user's directories, and reaches no containerd.
+func (l *launching) prepare(cmd *cobra.Command) error {
+	dirs, err := layers.UserDirs()
+	if err != nil {
+		return err
+	}
+	l.Store = project.Store{State: dirs.State, Data: project.DataDir()}
+	if l.Store.Runtime, err = containerd.RuntimeDir(); err != nil {
+		return err
+	}
+	l.reporter.Out, l.reporter.Escape = cmd.ErrOrStderr(), escape
+	if isTerminal(cmd.ErrOrStderr()) {
+		l.reporter.Width, _, _ = term.GetSize(syscall.Stderr) // without a width, it counts as a file
+	}
+	l.UI = session.UI{
+		Begin: l.reporter.Begin, Output: &l.reporter,
+		Warn:    func(text string) { l.reporter.Say("warning: " + text) },
+		Confirm: func(question string) bool { return confirm(cmd, question) },
+	}
+	return nil
+}
+
+// connect starts a private containerd if it must and may. Otherwise there can be none, and so no engine.
+func (l *launching) connect(cmd *cobra.Command, mayStart bool) error {
+	d, err := containerd.Find(cmd.Context())
+	if mayStart {
+		end := l.UI.Begin("starting a containerd of your own")
+		d, err = containerd.Ensure(cmd.Context(), nil)
+		end()
+	}
+	if errors.Is(err, containerd.ErrNone) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if l.Engine, err = newEngine(d.Address, l.namespace, l.Store.Runtime); err != nil {
+		return err
+	}
+	l.Rootless, l.Snapshotter, l.Inside = node.Rootless(), cmp.Or(os.Getenv("CONTAINERD_SNAPSHOTTER"), defaults.DefaultSnapshotter), node.InstalledBeside(self, "agentvm-inside")
+	l.KeeperArgs = func(name string) []string { return []string{keepName, d.Address, l.namespace, l.Store.Runtime, name} }
+	if path := cmd.Flag(nodeConfigFlag).Value.String(); path != "" {
+		l.NodeConfig, err = filepath.Abs(path)
+	}
+	return err
+}
+
+func newEngine(address, namespace, runtimeDir string) (*box.Engine, error) {
+	c, err := client.New(address, client.WithDefaultNamespace(namespace))
+	e := &box.Engine{Client: c, Dir: filepath.Join(runtimeDir, "streams")}
+	return e, errors.Join(err, os.MkdirAll(e.Dir, 0o700))
+}
+
+// open is prepare and connect, and returns the records.
+func (l *launching) open(cmd *cobra.Command, mayStart bool) ([]project.Record, error) {
+	if err := l.prepare(cmd); err != nil {
+		return nil, err
+	}
+	records, problems := l.Store.List()
+	if problems != nil {
+		tell(cmd, "warning: %v", problems)
+	}
+	return records, l.connect(cmd, mayStart && len(records) > 0)
+}
+
+// choose returns the sandboxes that are named, or without names this project's but for its worktrees.
+func choose(cmd *cobra.Command, records []project.Record, names []string) (chosen []project.Record, err error) {
+	for _, name := range names {
+		r, err := project.Named(records, name)
+		if err != nil {
+			return nil, err
+		}
+		chosen = append(chosen, r)
+	}
+	if len(names) > 0 {
+		return chosen, nil
+	}
+	dirs, err := layers.UserDirs()
+	if err != nil {
+		return nil, err
+	}
+	checkout, err := layers.FindCheckout(cmd.Context(), dirs)
+	for _, r := range records {
+		if r.Project == checkout.Top() && r.Worktree == "" {
+			chosen = append(chosen, r)
+		}
+	}
+	if err == nil && len(chosen) == 0 {
+		err = fmt.Errorf("%s has no sandbox; `agentvm ls` lists those that you can name", checkout.Top())
+	}
+	return chosen, err
+}
+
+func completeSandboxes(cmd *cobra.Command, _ []string, start string) (names []string, _ cobra.ShellCompDirective) {
+	var l launching
+	if l.prepare(cmd) == nil {
+		records, _ := l.Store.List() // the others will do
+		for _, r := range records {
+			if strings.HasPrefix(r.Name(), start) {
+				names = append(names, r.Name())
+			}
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

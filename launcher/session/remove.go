@@ -1,0 +1,151 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+
+	"github.com/agentvm/agentvm/launcher/box"
+	"github.com/agentvm/agentvm/launcher/image"
+	"github.com/agentvm/agentvm/launcher/keeper"
+	"github.com/agentvm/agentvm/launcher/project"
+)
+
+// Extent is the set of a sandbox's parts that go, besides its VM.
+type Extent int
+
+// The extents.
+const (
+	// Root is what was written outside the home and the mounts.
+	Root Extent = 1 << iota
+	Home
+	// Checkout is a worktree's.
+	Checkout
+
+	// VM leaves all files, and All none.
+	VM  Extent = 0
+	All        = Root | Home | Checkout
+)
+
+// Remove takes a sandbox down. Unless evenIfBusy, it returns [project.ErrBusy] for one that has sessions.
+func (l *Launcher) Remove(ctx context.Context, id project.Identity, extent Extent, evenIfBusy bool) error {
+	name := id.Name()
+	if evenIfBusy && l.Engine != nil {
+		_ = l.Stop(ctx, name) // this frees the lock from a start that hangs, and is tried again
+	}
+	lock, err := l.lock(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if !evenIfBusy && l.Store.Place(name).HasSessions() {
+		return project.ErrBusy
+	}
+	if err := l.stop(ctx, name); err != nil {
+		return err
+	}
+	if l.Engine != nil && extent&Root != 0 {
+		if err := l.SnapshotService(l.Snapshotter).Remove(ctx, snapshotOf(name)); err != nil && !errdefs.IsNotFound(err) {
+			return err
+		}
+	}
+	if extent&Home != 0 {
+		err = project.RemoveTree(l.Store.Home(id))
+	}
+	if extent&Checkout != 0 {
+		err = errors.Join(err, project.RemoveTree(l.Store.Checkout(id)))
+	}
+	if extent&Root != 0 {
+		err = errors.Join(err, l.Store.Forget(id))
+	}
+	return err
+}
+
+// stop needs the sandbox's lock.
+func (l *Launcher) stop(ctx context.Context, name string) error {
+	if l.Engine == nil {
+		return nil
+	}
+	place := l.Store.Place(name)
+	if err := l.Stop(ctx, name); err != nil {
+		return err
+	}
+	// There may be neither.
+	_, _ = keeper.Ask(place, keeper.Request{Quit: true})
+	_ = os.Remove(place.Path(stateFile))
+	return nil
+}
+
+// Status is a sandbox's.
+type Status string
+
+// The statuses.
+const (
+	Busy    Status = "busy"
+	Idle    Status = "idle"
+	Stopped Status = "stopped"
+	// Removed has only its home or checkout left.
+	Removed Status = "removed"
+)
+
+// Status returns that of a sandbox.
+func (l *Launcher) Status(ctx context.Context, name string) (Status, error) {
+	if l.Store.Place(name).HasSessions() {
+		return Busy, nil
+	}
+	if l.Engine == nil {
+		return Stopped, nil
+	}
+	if running, err := l.Find(ctx, name); running != nil || err != nil {
+		return Idle, err
+	}
+	if _, err := l.SnapshotService(l.Snapshotter).Stat(ctx, snapshotOf(name)); !errdefs.IsNotFound(err) {
+		return Stopped, err
+	}
+	return Removed, nil
+}
+
+// Pruned is what has gone, or would.
+type Pruned struct {
+	Sandboxes []string `json:"sandboxes"`
+	Images    []string `json:"images"`
+}
+
+// Prune removes the stopped sandboxes and the images that were last used before then. It takes no home and no checkout.
+func (l *Launcher) Prune(ctx context.Context, before time.Time, dryRun bool) (Pruned, error) {
+	pruned := Pruned{Sandboxes: []string{}, Images: []string{}}
+	records, problems := l.Store.List()
+	for _, r := range records {
+		if !r.Used.Before(before) {
+			continue
+		}
+		status, err := l.Status(ctx, r.Name())
+		if err == nil && status == Stopped && !dryRun {
+			err = l.Remove(ctx, r.Identity, Root, false)
+		}
+		if problems = errors.Join(problems, err); err == nil && status == Stopped {
+			pruned.Sandboxes = append(pruned.Sandboxes, r.Name())
+		}
+	}
+	if !dryRun {
+		problems = errors.Join(problems, l.removeAbandonedSteps(ctx))
+	}
+	images, err := image.Prune(ctx, l.Engine, before, dryRun)
+	pruned.Images = append(pruned.Images, images...)
+	return pruned, errors.Join(problems, err)
+}
+
+// removeAbandonedSteps is for builds whose client was killed.
+func (l *Launcher) removeAbandonedSteps(ctx context.Context) error {
+	all, err := l.ContainerService().List(ctx, box.Mine())
+	for _, c := range all {
+		if strings.HasPrefix(c.ID, image.BuildPrefix) && c.SnapshotKey == c.ID && time.Since(c.CreatedAt) > 24*time.Hour {
+			err = errors.Join(err, l.Stop(ctx, c.ID))
+		}
+	}
+	return err
+}

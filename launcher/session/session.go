@@ -1,0 +1,250 @@
+// Package session brings a project's sandbox to what a run wishes for, and counts the run as in it.
+//
+//	stopped ──Attach──> running ──no session for a while, or Stop──> stopped ──Remove──> only its home
+//	                     │   ^
+//	  Attach with another wish: CPUs, memory, egress and ports change in place;
+//	  all else starts it again, unless that would end a session and the user does not agree
+package session
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/leases"
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/errdefs"
+
+	"github.com/agentvm/agentvm/launcher/box"
+	"github.com/agentvm/agentvm/launcher/inside"
+	"github.com/agentvm/agentvm/launcher/keeper"
+	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/policy"
+)
+
+// UI is the user.
+type UI struct {
+	// Begin is told of what may take long, and returns what is told of its end.
+	Begin func(what string) (end func())
+	// Output gets what a guest prints while it is made ready.
+	Output io.Writer
+	Warn   func(text string)
+	// Approve returns nil if the user agrees to a grant, and Confirm true if they agree to ending other sessions.
+	Approve func(text string) error
+	Confirm func(question string) bool
+}
+
+// Launcher has a user's sandboxes in one containerd.
+type Launcher struct {
+	*box.Engine
+	Store project.Store
+	UI    UI
+	// KeeperArgs returns those with which this program becomes a sandbox's keeper.
+	KeeperArgs func(name string) []string
+}
+
+// Session is one run's hold on a running sandbox.
+type Session struct {
+	*box.Box
+	// Env goes over the container's own, in each process.
+	Env []string
+	// Outdated is set if the sandbox is not the one that was wished for.
+	Outdated bool
+	Ports    []policy.PublishedPort
+	// Enforced sums up the policy that the sandbox has.
+	Enforced []string
+	hold     *os.File
+}
+
+// Close leaves the sandbox running.
+func (s *Session) Close() { s.hold.Close() }
+
+func (l *Launcher) lock(ctx context.Context, name string) (*os.File, error) {
+	return l.Store.Place(name).Change(ctx, func() func() { return l.UI.Begin("waiting for another agentvm that is busy with " + name) })
+}
+
+// Attach starts the sandbox, or joins it.
+func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
+	name := w.Record.Name()
+	lock, err := l.lock(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	ctx, release, err := l.WithLease(ctx, leases.WithRandomID(), leases.WithExpiration(24*time.Hour))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = release(context.WithoutCancel(ctx)) }() // it expires too
+	if w.Spec.Runtime == box.Runc && !l.Rootless {
+		w.asClient()
+	}
+	built, err := l.image(ctx, w)
+	if err != nil {
+		return nil, err
+	}
+	w.Spec.Env = w.env(built.Env())
+	furnishings, notes, err := w.furnishings(ctx)
+	if err != nil {
+		return nil, err
+	}
+	wished := w.state(built.Snapshot(), furnishings)
+	s, has, err := l.reconcile(ctx, w, &wished)
+	if err != nil {
+		return nil, err
+	}
+	if s.Outdated {
+		return s, l.join(s, name, has)
+	}
+	isNew := s.Box == nil
+	if isNew {
+		if s.Box, err = l.start(ctx, w, built.Snapshot()); err != nil {
+			return nil, err
+		}
+	}
+	// The guest has a say in how long these take.
+	readying, cancel := w.whileReadying(ctx)
+	defer cancel()
+	if s.Env = w.Spec.Env; has.Home != wished.Home {
+		err = l.furnish(readying, s, furnishings, notes)
+	}
+	if err == nil && isNew {
+		err = l.runStartCommands(readying, s, w)
+	}
+	if err == nil {
+		err = errors.Join(l.Store.Save(w.Record), wished.save(l.Store.Place(name)), l.join(s, name, wished))
+	}
+	if err != nil && isNew {
+		err = errors.Join(err, s.Stop(ctx))
+	}
+	return s, err
+}
+
+// reconcile returns a session without a box if there is none to join, and otherwise what the box has.
+func (l *Launcher) reconcile(ctx context.Context, w *Wish, wished *state) (s *Session, has state, err error) {
+	name := w.Record.Name()
+	place := l.Store.Place(name)
+	s = &Session{}
+	if s.Box, err = l.Find(ctx, name); err != nil {
+		return nil, has, err
+	}
+	has = readState(place)
+	what, busy := strings.Join(has.differences(*wished), " and "), place.HasSessions()
+	if s.Box == nil || what != "" && (!busy ||
+		l.UI.Confirm(fmt.Sprintf("The sandbox needs to start again for its new %s, which ends the other sessions in it. Do that now?", what))) {
+		return &Session{}, state{}, l.stop(ctx, name)
+	}
+	if s.Outdated = what != ""; s.Outdated {
+		if lack := has.lacks(*wished); lack != "" {
+			return nil, has, fmt.Errorf("other sessions are in the sandbox, which lacks %s; end them with `agentvm stop`, or work beside them with --worktree", lack)
+		}
+		l.UI.Warn(fmt.Sprintf("the sandbox keeps its old %s while other sessions are in it; `agentvm stop` ends them", what))
+	}
+	if busy && wished.keepDenies(has) {
+		l.UI.Warn("the sandbox keeps its other sessions' egress denies")
+	}
+	err = has.changeTo(ctx, s.Box, place, *wished)
+	return s, has, err
+}
+
+// Join joins a sandbox as it is, and returns nil if it is not running.
+func (l *Launcher) Join(ctx context.Context, name string) (*Session, error) {
+	lock, err := l.lock(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	running, err := l.Find(ctx, name)
+	has := readState(l.Store.Place(name))
+	if running == nil || has.IdleTimeout == 0 {
+		return nil, err
+	}
+	s := &Session{Box: running}
+	return s, l.join(s, name, has)
+}
+
+func (l *Launcher) join(s *Session, name string, has state) (err error) {
+	place, request := l.Store.Place(name), keeper.Request{IdleTimeout: has.IdleTimeout, Ports: has.Ports}
+	reply, err := keeper.Ask(place, request)
+	if err != nil {
+		if err = keeper.Start(place, l.KeeperArgs(name)...); err == nil {
+			reply, err = keeper.Ask(place, request)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("start the sandbox's keeper, whose log is in %s: %w", place, err)
+	}
+	for _, problem := range reply.Problems {
+		l.UI.Warn(problem)
+	}
+	s.Ports, s.Enforced = reply.Ports, has.Enforced
+	s.hold, err = place.Join()
+	return err
+}
+
+func snapshotOf(name string) string { return "agentvm-" + name }
+
+// start keeps what was written to the sandbox's root, unless its image has changed.
+func (l *Launcher) start(ctx context.Context, w *Wish, image string) (*box.Box, error) {
+	defer l.UI.Begin("starting the sandbox")()
+	name, store := w.Record.Name(), l.SnapshotService(l.Snapshotter)
+	if err := errors.Join(l.Store.Save(w.Record), os.MkdirAll(l.Store.Home(w.Record.Identity), 0o700)); err != nil {
+		return nil, err
+	}
+	info, err := store.Stat(ctx, snapshotOf(name))
+	if err == nil && info.Parent != image {
+		if err = store.Remove(ctx, snapshotOf(name)); err == nil {
+			err = errdefs.ErrNotFound
+		}
+	}
+	if errdefs.IsNotFound(err) {
+		_, err = store.Prepare(ctx, snapshotOf(name), image, snapshots.WithLabels(map[string]string{"containerd.io/gc.root": "a sandbox of agentvm run"}))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l.Start(ctx, name, snapshotOf(name), w.Spec)
+}
+
+func (l *Launcher) furnish(ctx context.Context, s *Session, f inside.Furnishings, notes []string) error {
+	for _, note := range notes {
+		l.UI.Warn(note)
+	}
+	data, err := json.Marshal(f)
+	if err != nil {
+		return err
+	}
+	// The sandbox may have put something in the way, which must not lock its user out.
+	if _, err := s.Check(ctx, box.Process{Args: []string{inside.Program, inside.Furnish}, Stdin: bytes.NewReader(data)}); err != nil {
+		l.UI.Warn("not all files could be put into the home: " + err.Error())
+	}
+	return context.Cause(ctx)
+}
+
+func (l *Launcher) runStartCommands(ctx context.Context, s *Session, w *Wish) error {
+	var err error
+	if len(w.Plan.Hooks) > 0 {
+		err = s.Require(ctx, "hooks.start", "sh")
+	}
+	if err == nil && w.Record.Worktree != "" {
+		err = s.Require(ctx, "a worktree", "git")
+	}
+	for _, args := range w.startCommands() {
+		if err != nil {
+			break
+		}
+		title := fmt.Sprintf("%.100s", strings.TrimPrefix(strings.TrimPrefix(strings.Join(args, " "), "sh -ec "), inside.Program+" "))
+		end := l.UI.Begin("running " + title)
+		if _, err = s.Check(ctx, box.Process{Args: args, Stdout: l.UI.Output, Stderr: l.UI.Output}); err != nil {
+			err = fmt.Errorf("at the sandbox's start, `%s` failed: %w", title, err)
+		}
+		end()
+	}
+	return err
+}
