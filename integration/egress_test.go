@@ -230,3 +230,11 @@ func TestNoNetwork(t *testing.T) {
 	run(t, "--net", "none", containerProfile, busybox, "sh", "-c",
 		"wget -qO- "+world.APIAddress+" 2>&1 | grep -o unreachable; ping -c 1 127.0.0.1 > /dev/null").prints("unreachable")
 }
+
+// The server closes first, which leaves the gateway's end in TIME-WAIT.
+func TestSourcePortCanBeUsedAgain(t *testing.T) {
+	begin(t)
+	run(t, annotation("egress.allow", "api.test"), tools, "sh", "-ec", `for i in 1 2; do
+		curl -sS --local-port 40000 --connect-timeout 20 --ignore-content-length -H 'Connection: close' http://api.test/; sleep 1; done`).
+		prints("hello from api.test", "hello from api.test")
+}

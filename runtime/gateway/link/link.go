@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"time"
 
 	"gvisor.dev/gvisor/pkg/buffer"
 	"gvisor.dev/gvisor/pkg/tcpip"
@@ -65,7 +66,11 @@ func New() (*Link, error) {
 	// Nothing between the guest's memory and ours corrupts a packet.
 	l.endpoint.LinkEPCapabilities = stack.CapabilityRXChecksumOffload
 	sack := tcpip.TCPSACKEnabled(true)
+	// The stack drops a guest's SYN for as long as an earlier connection from that port is in
+	// TIME-WAIT. That state is for packets that come late, and on this link none does.
+	timeWait := tcpip.TCPTimeWaitTimeoutOption(time.Millisecond)
 	for _, err := range []tcpip.Error{
+		l.SetTransportProtocolOption(tcp.ProtocolNumber, &timeWait),
 		l.CreateNIC(NIC, l.endpoint),
 		l.SetPromiscuousMode(NIC, true),
 		l.SetSpoofing(NIC, true),
