@@ -62,8 +62,8 @@ func TestConformanceNestedHost(t *testing.T) {
 	}{
 		"cgroup v2": {
 			kernelArgs: "intel_iommu=on",
-			tests:      "TestMainJob|TestCopiesOfATemplateDiffer|TestHardware|TestHostCgroup|TestContainerdReleases/current",
-			passes:     []string{"TestMainJob", "TestCopiesOfATemplateDiffer", "TestHardware", "TestContainerdReleases/current", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
+			tests:      "TestMainJob|TestCopiesOfATemplateDiffer|TestHardware|TestHostCgroup|TestContainerdReleases/current|TestRunPublishesPorts/rootless",
+			passes:     []string{"TestMainJob", "TestCopiesOfATemplateDiffer", "TestHardware", "TestRunPublishesPorts/rootless", "TestContainerdReleases/current", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
 		},
 		"cgroup v1": {
 			kernelArgs: "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",

@@ -71,7 +71,7 @@ END
 
 func TestRunBuildsADockerfile(t *testing.T) {
 	asEither(t, func(_ *testing.T, d *developer) {
-		d.write("Dockerfile", projectsDockerfile)
+		d.write("Dockerfile", strings.ReplaceAll(projectsDockerfile, "\n", "\r\n"))
 		d.write(".dockerignore", "**/*.log\n")
 		d.write("src/debug.log", "ignored\n")
 		d.write("agentvm.toml", "dockerfile = 'Dockerfile'\nnetwork.egress_allow = 'api.test'")

@@ -88,7 +88,9 @@ func readText(top, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return configfile.Text(path, data)
+	// A here-document would hand the shell each carriage return.
+	text, err := configfile.Text(path, data)
+	return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), err
 }
 
 func (u *build) at(location []parser.Range, err error) error {
