@@ -17,7 +17,7 @@ LDFLAGS := -ldflags '-s -w -X github.com/agentvm/agentvm/version.Version=$(VERSI
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help run test lint unit integration conformance fuzz bench build binaries kernel image installer
+.PHONY: help run test lint unit integration conformance agents fuzz bench build binaries kernel image installer
 .PHONY: tools test-tools conformance-tools packages manuals dist install uninstall clean
 
 help: ## list the targets
@@ -49,6 +49,11 @@ integration: build tools test-tools ## run the tests that boot VMs; TESTFLAGS='-
 
 conformance: packages build installer tools test-tools conformance-tools ## run critest, Kubernetes, real agents, and real KVM in a nested host
 	$(call vm-test,integration$(comma)conformance,Conformance,1)
+
+agents: packages build tools test-tools ## try agentvm run with the real agents, Docker, mise and Vite
+	@scripts/fetch-agents $(OUT)/tools/agents
+	@scripts/as-root scripts/fetch-debian $(OUT)/tools/debian
+	$(call vm-test,integration$(comma)conformance,^TestReal,1)
 
 fuzz: ## run each fuzz target for FUZZTIME
 	scripts/fuzz $(or $(FUZZTIME),20s)
@@ -99,7 +104,6 @@ test-tools: $(OUT)/tools/containerd-1.7/containerd $(OUT)/tools/containerd-2.1/c
 conformance-tools: $(TOOLS)/critest
 	@scripts/fetch-kubernetes $(TOOLS)
 	@scripts/fetch-agents $(OUT)/tools/agents
-	@scripts/as-root scripts/fetch-debian $(OUT)/tools/debian
 	@scripts/fetch-host-kernel $(OUT)/tools/host-kernel
 
 $(OUT)/tools/containerd-%/containerd: tools/containerd-%/go.mod tools/containerd-%/go.sum

@@ -19,7 +19,7 @@ func (d *developer) withAgent(name string) {
 }
 
 // Each agent edits a file with no prompt.
-func TestConformanceRunAgents(t *testing.T) {
+func TestRealAgents(t *testing.T) {
 	const task = "Write the greeting."
 	for _, c := range []struct {
 		agent, host, variable, prefix, header, scheme string

@@ -15,7 +15,7 @@ import (
 	"github.com/agentvm/agentvm/integration/world"
 )
 
-func TestConformanceRunDocker(t *testing.T) {
+func TestRealDocker(t *testing.T) {
 	d := newDeveloper(t)
 	d.onDebian()
 	must(t, world.ImageSpec{Name: busybox}.Archive(t.Context(), d.dir+"/image.tar"))
@@ -25,7 +25,7 @@ func TestConformanceRunDocker(t *testing.T) {
 		prints("one", "hello from api.test", "closed")
 }
 
-func TestConformanceRunMise(t *testing.T) {
+func TestRealMise(t *testing.T) {
 	d := newDeveloper(t)
 	d.onDebian()
 	files := tree(t, map[string]string{"greet": "#!/bin/sh\necho greet 1.2.3\n"})
@@ -37,7 +37,7 @@ func TestConformanceRunMise(t *testing.T) {
 }
 
 // This is a browser's part in it: a socket that hears of the change, and a fetch of the module.
-func TestConformanceRunVite(t *testing.T) {
+func TestRealVite(t *testing.T) {
 	d := newDeveloper(t)
 	d.onDebian()
 	d.write("index.html", `<script type="module" src="/main.js"></script>`)
