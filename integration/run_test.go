@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentvm/agentvm/integration/world"
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/node"
 )
 
 func TestRunCommand(t *testing.T) {
@@ -18,6 +19,12 @@ func TestRunCommand(t *testing.T) {
 		d.cli("run", "--dry-run", "--", "true").ok().has("my-app-", pulled, d.dir+" at "+d.dir+", writable")
 		if all := d.sandboxes(); len(all) > 0 {
 			t.Errorf("a dry run made %v", all)
+		}
+
+		if d.account != nil && w.Accelerator == node.TCG {
+			must(t, os.Remove(node.DefaultPath))
+			d.sh("true", "--image", "api.test/never-pulled").exits(125).says("KVM is not usable", d.home+"/.config/agentvm/node.toml")
+			must(t, w.SetNodeConfig(""))
 		}
 
 		d.cwd += "/src"

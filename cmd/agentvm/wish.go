@@ -138,6 +138,12 @@ func (r *wisher) attach(cmd *cobra.Command, w *session.Wish) (*session.Session, 
 			return nil, err
 		}
 	}
+	// The shim would say the same, after the image has been pulled. The system's has rights that this user may lack.
+	if config, err := nodeConfig(cmd); err == nil && r.Rootless && w.Record.Environment.Isolates() {
+		if err := config.CheckAccelerator(); err != nil {
+			return nil, err
+		}
+	}
 	s, err := r.Attach(cmd.Context(), w)
 	if err != nil {
 		r.reporter.Failed()

@@ -29,7 +29,7 @@ func (c Config) CheckAccelerator() error {
 	}
 	if err := CheckKVM(); err != nil {
 		return fmt.Errorf("KVM is not usable: %w. To try agentvm under emulation, which is no security boundary, "+
-			"put accelerator = \"tcg\" in %s", err, c.Path)
+			"put accelerator = \"tcg\" in %s", err, c.editablePath())
 	}
 	return nil
 }

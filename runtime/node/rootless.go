@@ -84,6 +84,15 @@ func usualPath() string {
 	return DefaultPath
 }
 
+// editablePath returns where a setting should go. A user's own file would hide the system's, if there is that.
+func (c Config) editablePath() string {
+	_, missing := os.Stat(c.Path)
+	if path, err := UserConfig.Path(userConfigName); err == nil && missing != nil && Rootless() {
+		return path
+	}
+	return c.Path
+}
+
 // useUserDirs moves what a node keeps to the user's directories.
 func (c *Config) useUserDirs() (err error) {
 	if c.TemplateDir, err = UserCache.Path("templates"); err != nil {
