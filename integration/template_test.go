@@ -151,7 +151,7 @@ func TestNoGuestChangesATemplate(t *testing.T) {
 	}
 	// Using memory writes to the pages that the guests have in common.
 	sh(t, id, "dd if=/dev/zero of=/dev/null bs=300M count=1; echo fine > /v/cache/other").ok()
-	for _, attack := range []string{"tee $T", "rm $T", "flock $T true", "touch templates/new.template", "mv templates old", "mv ../cache ../old"} {
+	for _, attack := range []string{"tee $T", "rm $T", "head -c 1 $T", "touch templates/new.template", "mv templates old", "mv ../cache ../old"} {
 		if r := sh(t, id, "cd /v/cache; T=templates/"+filepath.Base(s.only())+"; "+attack); !regexp.MustCompile("not permitted|Permission denied").MatchString(r.stderr) {
 			t.Errorf("not refused: %s", r)
 		}
