@@ -123,10 +123,18 @@ func (c *Container) Start(ctx context.Context) error {
 	if err := c.sandbox.network.refresh(c.sandbox.life); err != nil {
 		return c.sandbox.Explain(err)
 	}
-	if err := c.Init.Start(ctx); err != nil {
-		return c.sandbox.Explain(err)
+	if err := c.letRun(ctx); err != nil {
+		return err
 	}
 	c.sandbox.timeline.end(ctx, "start")
+	return nil
+}
+
+// letRun succeeds without the guest's answer if a short process has ended first, and the sandbox with it.
+func (c *Container) letRun(ctx context.Context) error {
+	if err := c.sandbox.Explain(c.Init.Start(ctx)); !errors.Is(err, errStopped) {
+		return err
+	}
 	return nil
 }
 
