@@ -94,12 +94,12 @@ func TestRunRefusesABadBuild(t *testing.T) {
 	d.write("secret.pem", "denied\n")
 	d.onHost("ln -s ~ out").ok()
 	for step, want := range map[string]string{
-		"RUN echo broken >&2; exit 3": "broken",
-		"RUN ls '" + d.dir + "'":      "No such file",
-		"COPY out/private /":          "out/private",
-		"COPY secret.pem /":           "secret.pem",
-		"RUN --mount=type=ssh true":   "not supported",
-		"FRM x":                       "unknown instruction",
+		"RUN echo bro''ken >&2; exit 3": "broken",
+		"RUN ls '" + d.dir + "'":        "No such file",
+		"COPY out/private /":            `no "out/private" to copy`,
+		"COPY secret.pem /":             "permission denied",
+		"RUN --mount=type=ssh true":     "not supported",
+		"FRM x":                         "unknown instruction",
 	} {
 		d.write("Dockerfile", "FROM "+pulled+"\n"+step+"\n")
 		d.sh("true", "--dockerfile", "Dockerfile", "--deny", "**/*.pem", "--yes").exits(125).says("Dockerfile", want)

@@ -147,7 +147,7 @@ func (r *rules) checkNode(n *node, fd int, verb string, check func(verb, file st
 		return at, err
 	case at.unlinked && st.Nlink > 0 && !r.fs.nodes.isWritten(n):
 		return at, unix.ESTALE // it must be judged by a name that it has now
-	case st.Nlink < 2 || !hasPatterns:
+	case st.Nlink < 2 || !hasPatterns || n == r.export.root: // an export of one file holds no other name
 		return at, nil
 	}
 	other, err := r.coveredName(n.identity)
