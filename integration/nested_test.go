@@ -49,6 +49,8 @@ TTYPath=/dev/ttyS0
 WorkingDirectory=%s
 Environment=%s
 ExecStartPre=modprobe -a kvm_amd veth bridge
+# As udev would, with any group.
+ExecStartPre=sh -ec "chgrp 54323 /dev/kvm; chmod 660 /dev/kvm"
 ExecStartPre=sh -ec "for d in /var/tmp/nested /var/lib/nerdctl /var/lib/cni; do mkdir -p $$d; mount -t tmpfs t $$d; done"
 ExecStart=/opt/nested.test -test.v -test.run %s
 `
