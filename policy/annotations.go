@@ -29,7 +29,7 @@ func (ss Settings) Annotations() (Annotations, error) {
 	items := map[string][]string{}
 	for _, s := range ss {
 		if s.Key.Annotation != "" {
-			name := AnnotationPrefix + strings.Replace(s.Key.Annotation, "*", s.Name, 1)
+			name := strings.Replace(s.Key.AnnotationName(), "*", s.Name, 1)
 			items[name] = append(items[name], encodeItem(s.Value))
 		}
 	}
@@ -127,7 +127,7 @@ func annotationKey(annotation string) (Setting, error) {
 		if s.Key.Annotation == "" {
 			continue
 		}
-		full, family := strings.CutSuffix(AnnotationPrefix+s.Key.Annotation, "*")
+		full, family := strings.CutSuffix(s.Key.AnnotationName(), "*")
 		if name, ok := strings.CutPrefix(annotation, full); ok && family {
 			s.Name = name
 			if _, err := s.Key.Name.canonical(name); err != nil || name == anySecret {

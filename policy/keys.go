@@ -40,6 +40,9 @@ func (k *Key) Variable() string {
 	return VariablePrefix + strings.ToUpper(strings.ReplaceAll(k.Path, ".", "_"))
 }
 
+// AnnotationName returns the whole name of the key's annotation, or the pattern of a family's.
+func (k *Key) AnnotationName() string { return AnnotationPrefix + k.Annotation }
+
 // VariablePrefix starts the name of every variable that sets a key.
 const VariablePrefix = "AGENTVM_"
 

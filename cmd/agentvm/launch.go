@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -20,6 +21,7 @@ import (
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/launcher/session"
 	"github.com/agentvm/agentvm/policy/layers"
+	"github.com/agentvm/agentvm/policy/xdg"
 	"github.com/agentvm/agentvm/runtime/node"
 )
 
@@ -41,7 +43,10 @@ func (l *launching) prepare(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	l.Store = project.Store{State: dirs.State, Data: project.DataDir()}
+	l.Store.State = dirs.State
+	if l.Store.Data, err = xdg.Data.Path(""); err != nil {
+		return err
+	}
 	if l.Store.Runtime, err = containerd.RuntimeDir(); err != nil {
 		return err
 	}
@@ -59,12 +64,7 @@ func (l *launching) prepare(cmd *cobra.Command) error {
 
 // connect starts a private containerd if it must and may. Otherwise there can be none, and so no engine.
 func (l *launching) connect(cmd *cobra.Command, mayStart bool) error {
-	d, err := containerd.Find(cmd.Context())
-	if mayStart {
-		end := l.UI.Begin("starting a containerd of your own")
-		d, err = containerd.Ensure(cmd.Context(), nil)
-		end()
-	}
+	d, err := l.findDaemon(cmd.Context(), mayStart)
 	if errors.Is(err, containerd.ErrNone) {
 		return nil
 	} else if err != nil {
@@ -83,6 +83,14 @@ func (l *launching) connect(cmd *cobra.Command, mayStart bool) error {
 		l.NodeConfig, err = filepath.Abs(path)
 	}
 	return err
+}
+
+func (l *launching) findDaemon(ctx context.Context, mayStart bool) (containerd.Daemon, error) {
+	if !mayStart {
+		return containerd.Find(ctx)
+	}
+	defer l.UI.Begin("starting a containerd of your own")()
+	return containerd.Ensure(ctx, nil)
 }
 
 func newEngine(address, namespace, runtimeDir string) (*box.Engine, error) {

@@ -13,7 +13,11 @@ import (
 	"strings"
 	"time"
 
+	version "github.com/containerd/containerd/api/services/version/v1"
 	"github.com/containerd/containerd/v2/defaults"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
 
 // Daemon is a containerd.
@@ -69,6 +73,17 @@ func Ensure(ctx context.Context, progress func(string)) (Daemon, error) {
 		}
 	}
 	return Daemon{Address: f.socket(), Private: true}, nil
+}
+
+// Version asks the containerd at an address for its own.
+func Version(ctx context.Context, address string, options ...grpc.CallOption) (string, error) {
+	conn, err := grpc.NewClient("unix:"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	reply, err := version.NewVersionClient(conn).Version(ctx, &emptypb.Empty{}, options...)
+	return reply.GetVersion(), err
 }
 
 func dial(ctx context.Context, address string) (net.Conn, error) {

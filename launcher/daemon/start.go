@@ -12,12 +12,10 @@ import (
 	"syscall"
 	"time"
 
-	version "github.com/containerd/containerd/api/services/version/v1"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/protobuf/types/known/emptypb"
 
+	"github.com/agentvm/agentvm/policy/xdg"
 	"github.com/agentvm/agentvm/runtime/node"
 )
 
@@ -84,7 +82,7 @@ func start(ctx context.Context, f files) error {
 
 // prepare writes containerd's files, and returns its command line.
 func prepare(f files) ([]string, error) {
-	root, err := node.UserData.Path(node.PrivateRoot)
+	root, err := xdg.Data.Path(node.PrivateRoot)
 	if err != nil {
 		return nil, err
 	}
@@ -119,12 +117,8 @@ func awaitAnswer(ctx context.Context, address string) error {
 			return err
 		}
 	}
-	conn, err := grpc.NewClient("unix:"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if _, err = version.NewVersionClient(conn).Version(ctx, &emptypb.Empty{}, grpc.WaitForReady(true)); ctx.Err() != nil {
+	_, err := Version(ctx, address, grpc.WaitForReady(true))
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err

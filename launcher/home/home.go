@@ -12,11 +12,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentvm/agentvm/policy/layers"
-
 	"github.com/agentvm/agentvm/launcher/inside"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/hosttool"
+	"github.com/agentvm/agentvm/policy/layers"
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // Bounds on all the files together.
@@ -75,7 +75,7 @@ func openResolved(dir string) (*os.Root, error) {
 		return nil, &fs.PathError{Op: "open", Path: dir, Err: err}
 	}
 	defer unix.Close(fd)
-	return os.OpenRoot(fmt.Sprint("/proc/self/fd/", fd))
+	return os.OpenRoot(paths.OfFD(fd))
 }
 
 func (f *Files) walk(name, source string, filter func(name string, data []byte) ([]byte, error)) error {

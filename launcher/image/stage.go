@@ -77,10 +77,12 @@ func (s *stage) apply(ctx context.Context, command instructions.Command) (err er
 
 var needsMoreThanCopy = regexp.MustCompile(`://|^git@|\.(tar(\.\w+)?|t[gbx]z2?)$`)
 
+var onlyHereDocument = regexp.MustCompile(`^<<\S+$`)
+
 // script returns what a RUN in the shell's form gives the shell.
 func script(c *instructions.RunCommand) string {
 	line := strings.Join(c.CmdLine, " ")
-	if len(c.Files) == 1 && regexp.MustCompile(`^<<\S+$`).MatchString(strings.TrimSpace(line)) {
+	if len(c.Files) == 1 && onlyHereDocument.MatchString(strings.TrimSpace(line)) {
 		return c.Files[0].Data
 	}
 	for _, file := range c.Files {
@@ -98,10 +100,11 @@ func (s *stage) run(ctx context.Context, c *instructions.RunCommand) (err error)
 	}
 	args := c.CmdLine
 	if c.PrependShell {
-		if strings.HasPrefix(script(c), "#!") {
+		text := script(c)
+		if strings.HasPrefix(text, "#!") {
 			return errors.New("a here-document with an interpreter of its own is not supported")
 		}
-		args = append(slices.Clip(s.shell), script(c))
+		args = append(slices.Clip(s.shell), text)
 	}
 	args = append([]string{inside.Program, inside.As, s.image.Config.User, s.absolute(".")}, args...)
 	s.image, err = s.step(ctx, s.image, fmt.Sprintf("%.100s", c.String()), slices.Concat(s.env(), args), func(running *box.Box) error {
@@ -150,7 +153,7 @@ func (s *stage) copy(ctx context.Context, c *instructions.CopyCommand) (err erro
 
 // denies returns the patterns that keep files from a step. A layer must not outlast a new one.
 func (s *stage) denies() string {
-	return s.Sandbox.Annotations[policy.AnnotationPrefix+policy.KeyDeny.Annotation]
+	return s.Sandbox.Annotations[policy.KeyDeny.AnnotationName()]
 }
 
 func transfer(ctx context.Context, source *box.Box, from tree.Selection, target *box.Box, to tree.Target) error {

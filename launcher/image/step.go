@@ -40,9 +40,11 @@ func (i Image) Env() []string { return box.Merged([]string{defaultPath}, i.Confi
 // step returns base with what work changes in it. facts are all that this depends on besides base and the tier.
 func (b *Builder) step(ctx context.Context, base Image, title string, facts []string, work func(*box.Box) error) (Image, error) {
 	name := cacheRepository + digest.FromString(fmt.Sprintf("%q %q %q %q", base.Snapshot(), base.Env(), facts, b.Sandbox.Annotations[policy.TrustAnnotation])).Encoded()
-	if cached, err := b.load(ctx, name); err == nil && !b.Fresh {
-		cached.Config = base.Config
-		return cached, nil
+	if !b.Fresh {
+		if cached, err := b.load(ctx, name); err == nil {
+			cached.Config = base.Config
+			return cached, nil
+		}
 	}
 	defer b.Begin(title)()
 	var next Image

@@ -6,11 +6,11 @@ import (
 	"net"
 	"os"
 	"os/exec"
-	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 const (
@@ -26,7 +26,7 @@ func atSocket[T any](place project.Place, f func(network string, address *net.Un
 		return result, err
 	}
 	defer dir.Close()
-	return f("unix", &net.UnixAddr{Name: "/proc/self/fd/" + strconv.Itoa(int(dir.Fd())) + "/" + socketName})
+	return f("unix", &net.UnixAddr{Name: paths.OfFD(dir.Fd()) + "/" + socketName})
 }
 
 // Ask fails if the sandbox has no keeper.

@@ -65,14 +65,6 @@ type Store struct {
 	State, Data, Runtime string
 }
 
-// DataDir follows XDG_DATA_HOME, where that is absolute.
-func DataDir() string {
-	if dir := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(dir) {
-		return filepath.Join(dir, "agentvm")
-	}
-	return filepath.Join(os.Getenv("HOME"), ".local/share/agentvm")
-}
-
 func (s Store) recordPath(name string) string {
 	return filepath.Join(s.State, "sandboxes", name+".json")
 }

@@ -72,22 +72,22 @@ func (l *Launcher) image(ctx context.Context, w *Wish) (built image.Image, err e
 // buildSandbox has no secrets, devices or sockets. A project's steps get a VM, with the run's own
 // egress. Where there are none, nothing of the user's is there to leak, and all that is public may be reached.
 func (w *Wish) buildSandbox(ofProject bool) box.Spec {
-	spec := box.Spec{Runtime: compile.Runtime, Dir: "/", Resources: w.Spec.Resources, Annotations: policy.Annotations{annotation(policy.KeyProfile): policy.Floor}}
-	kept := []string{annotation(policy.KeyEgressDeny), annotation(policy.KeyDNSServers)}
+	spec := box.Spec{Runtime: compile.Runtime, Dir: "/", Resources: w.Spec.Resources, Annotations: policy.Annotations{policy.KeyProfile.AnnotationName(): policy.Floor}}
+	kept := []string{policy.KeyEgressDeny.AnnotationName(), policy.KeyDNSServers.AnnotationName()}
 	if ofProject {
 		kept = append(kept, policy.TrustAnnotation)
 		for _, key := range []*policy.Key{policy.KeyProfile, policy.KeyNetwork, policy.KeyEgressAllow, policy.KeyHTTPAllow, policy.KeyHTTPDeny, policy.KeyInspect, policy.KeyDeny} {
-			kept = append(kept, annotation(key))
+			kept = append(kept, key.AnnotationName())
 		}
 	} else {
-		spec.Annotations[annotation(policy.KeyEgressAllow)] = "*"
+		spec.Annotations[policy.KeyEgressAllow.AnnotationName()] = "*"
 	}
 	for _, name := range kept {
 		if value, ok := w.annotations[name]; ok {
 			spec.Annotations[name] = value
 		}
 	}
-	if spec.Annotations[annotation(policy.KeyTimeout)] = buildTimeout; w.Spec.Runtime == box.Runc && !ofProject {
+	if spec.Annotations[policy.KeyTimeout.AnnotationName()] = buildTimeout; w.Spec.Runtime == box.Runc && !ofProject {
 		spec.Runtime, spec.Annotations = box.Runc, nil
 	}
 	return spec
@@ -101,7 +101,7 @@ func useMirror(ctx context.Context, w *Wish, spec *box.Spec, mayAllow bool) {
 	}
 	if spec.Env = append(slices.Clip(spec.Env), "npm_config_registry="+registry); mayAllow && spec.Annotations != nil {
 		spec.Annotations = maps.Clone(spec.Annotations)
-		spec.Annotations[annotation(policy.KeyEgressAllow)] += "," + rule
+		spec.Annotations[policy.KeyEgressAllow.AnnotationName()] += "," + rule
 	}
 }
 

@@ -13,13 +13,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentvm/agentvm/policy/layers"
-
 	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/launcher/inside"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/launcher/receipt"
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/layers"
 )
 
 const stateFile = "state.json"
@@ -129,7 +128,7 @@ func (s state) lacks(wished state) string {
 
 // keepDenies adds those that a sandbox has, and reports whether that is a change.
 func (s state) keepDenies(has state) bool {
-	name := annotation(policy.KeyEgressDeny)
+	name := policy.KeyEgressDeny.AnnotationName()
 	own := s.Egress[name]
 	s.Egress[name] = sorted(own + "," + has.Egress[name])
 	return s.Egress[name] != own

@@ -57,8 +57,6 @@ func (w *Wish) whileReadying(ctx context.Context) (context.Context, context.Canc
 	return context.WithTimeoutCause(ctx, max(w.Timeout(), time.Minute), errTimeout)
 }
 
-func annotation(key *policy.Key) string { return policy.AnnotationPrefix + key.Annotation }
-
 // Complete works the container out. It changes nothing.
 func (w *Wish) Complete(store project.Store) (err error) {
 	w.Spec = box.Spec{Runtime: compile.Runtime, Dir: w.Record.Project, Devices: w.Plan.Devices, Privileged: w.Plan.Settings.IsOn(policy.KeyDocker)}
@@ -84,7 +82,7 @@ func (w *Wish) Complete(store project.Store) (err error) {
 	case policy.InSolitary:
 		w.Spec.Devices = nil
 		maps.DeleteFunc(w.Spec.Annotations, func(name, _ string) bool {
-			return name == annotation(policy.KeySockets) || name == annotation(policy.KeyDevices) || name == annotation(policy.KeyIngress)
+			return name == policy.KeySockets.AnnotationName() || name == policy.KeyDevices.AnnotationName() || name == policy.KeyIngress.AnnotationName()
 		})
 		w.Spec.Mounts = slices.DeleteFunc(w.Spec.Mounts, func(m box.Mount) bool {
 			info, err := os.Stat(m.Source)
@@ -104,19 +102,19 @@ func (w *Wish) takeOverAnnotations() error {
 	}
 	if isFree(policy.KeyCPUs) {
 		w.Spec.Resources.CPUs = asked.CPUs
-		delete(a, annotation(policy.KeyCPUs))
+		delete(a, policy.KeyCPUs.AnnotationName())
 	}
 	if isFree(policy.KeyMemory) {
 		w.Spec.Resources.Memory = asked.Memory
-		delete(a, annotation(policy.KeyMemory))
+		delete(a, policy.KeyMemory.AnnotationName())
 	}
 	// That is each run's, where the VM is several runs'.
-	delete(a, annotation(policy.KeyTimeout))
+	delete(a, policy.KeyTimeout.AnnotationName())
 	// A published port is for the host's loopback, and ingress would open it on every address.
-	delete(a, annotation(policy.KeyIngress))
+	delete(a, policy.KeyIngress.AnnotationName())
 	ingress, err := all.Of(policy.KeyIngress).Where(func(s policy.Setting) bool { return s.Source.Layer != policy.BundledLayer }).Annotations()
-	if maps.Copy(a, ingress); a[annotation(policy.KeyExecute)] != "" {
-		a[annotation(policy.KeyExecute)] += "," + inside.Program
+	if maps.Copy(a, ingress); a[policy.KeyExecute.AnnotationName()] != "" {
+		a[policy.KeyExecute.AnnotationName()] += "," + inside.Program
 	}
 	return err
 }

@@ -17,9 +17,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agentvm/agentvm/policy/layers"
-
 	"github.com/agentvm/agentvm/policy/hosttool"
+	"github.com/agentvm/agentvm/policy/layers"
 )
 
 // Worktree is one run's.

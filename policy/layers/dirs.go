@@ -1,7 +1,7 @@
 package layers
 
 import (
-	"fmt"
+	"cmp"
 	"iter"
 	"os"
 	"path/filepath"
@@ -11,6 +11,7 @@ import (
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
 	"github.com/agentvm/agentvm/policy/secretstore"
+	"github.com/agentvm/agentvm/policy/xdg"
 )
 
 // Dirs are the user's own directories.
@@ -18,19 +19,9 @@ type Dirs struct{ Config, State string }
 
 // UserDirs follows the XDG variables, where they are absolute.
 func UserDirs() (Dirs, error) {
-	var problem error
-	dir := func(variable, inHome string) string {
-		base := os.Getenv(variable)
-		if !filepath.IsAbs(base) {
-			base = filepath.Join(os.Getenv("HOME"), inHome)
-		}
-		if !filepath.IsAbs(base) {
-			problem = fmt.Errorf("neither %s nor HOME is set to an absolute path", variable)
-		}
-		return filepath.Join(base, "agentvm")
-	}
-	dirs := Dirs{Config: dir("XDG_CONFIG_HOME", ".config"), State: dir("XDG_STATE_HOME", ".local/state")}
-	return dirs, problem
+	config, configErr := xdg.Config.Path("")
+	state, stateErr := xdg.State.Path("")
+	return Dirs{Config: config, State: state}, cmp.Or(stateErr, configErr)
 }
 
 // Profiles returns the user's profiles, and then the node's.

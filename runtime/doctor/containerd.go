@@ -7,11 +7,7 @@ import (
 	"strings"
 	"time"
 
-	version "github.com/containerd/containerd/api/services/version/v1"
 	"golang.org/x/mod/semver"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/agentvm/agentvm/launcher/daemon"
 )
@@ -44,19 +40,14 @@ func (r *Report) checkDaemon(ctx context.Context, address string) {
 func checkContainerd(ctx context.Context, address string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	conn, err := grpc.NewClient("unix:"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	if err != nil {
-		return "", err
-	}
-	defer conn.Close()
-	reply, err := version.NewVersionClient(conn).Version(ctx, &emptypb.Empty{})
+	version, err := daemon.Version(ctx, address)
 	if err != nil {
 		return "", fmt.Errorf("no answer at %s; start containerd %s or newer, run as root, or give --address", address, minContainerd)
 	}
 	// Debian writes 1.7.24~ds1.
-	release, _, _ := strings.Cut(strings.TrimPrefix(reply.Version, "v"), "~")
+	release, _, _ := strings.Cut(strings.TrimPrefix(version, "v"), "~")
 	if semver.Compare(semver.MajorMinor("v"+release), minContainerd) < 0 {
-		return "", fmt.Errorf("containerd %s is too old; install %s or newer", reply.Version, minContainerd)
+		return "", fmt.Errorf("containerd %s is too old; install %s or newer", version, minContainerd)
 	}
-	return reply.Version + " at " + address, nil
+	return version + " at " + address, nil
 }
