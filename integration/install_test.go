@@ -89,7 +89,8 @@ func TestConformanceInstall(t *testing.T) {
 			original := setUpContainerd(t, program)
 			begin(t)
 			expectMainJob(t)
-			expectInstalledRun(t, program)
+			expectInstalledRun(t, program, func() { way.install(t, newer).ok() })
+			way.install(t, older).ok()
 			expectUpgradeSurvived(t, way, older, newer)
 
 			execute(t, nil, program, "setup", "--undo").ok()
@@ -189,11 +190,19 @@ func expectReplaced(t *testing.T, prefix string, upgrade func()) {
 	}
 }
 
-func expectInstalledRun(t *testing.T, program string) {
+// expectInstalledRun upgrades under a sandbox of `agentvm run`, which must keep its VM and its home.
+func expectInstalledRun(t *testing.T, program string, upgrade func()) {
 	t.Helper()
+	project := tree(t, nil)
 	as := func(args ...string) result {
-		return execute(t, nil, "env", append([]string{"-C", tree(t, nil), "XDG_DATA_HOME=" + w.Scratch, program}, args...)...)
+		return execute(t, nil, "env", append([]string{"-C", project, "XDG_DATA_HOME=" + w.Scratch, program}, args...)...)
 	}
-	as("run", "--image", busybox, "--", "echo", "installed").prints("installed")
+	sh := func(script string) result { return as("run", "--image", busybox, "--", "sh", "-ec", script) }
+	sh("echo installed; cat /proc/sys/kernel/random/boot_id > ~/boot").prints("installed")
+	upgrade()
+	const compare = `[ "$(cat /proc/sys/kernel/random/boot_id)" = "$(cat ~/boot)" ] && echo same || wc -l < ~/boot`
+	sh(compare).prints("same")
+	as("stop", "--all").ok()
+	sh(compare).prints("1")
 	as("stop", "--all").ok()
 }

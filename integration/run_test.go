@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -113,6 +114,25 @@ func TestRunNotices(t *testing.T) {
 	if rings := strings.Count(term.text(), "\a"); rings != 3 {
 		t.Errorf("the bell rang %d times, want 3", rings)
 	}
+}
+
+func TestRunLogsAsMuchAsIsAsked(t *testing.T) {
+	d := newDeveloper(t)
+	// Without a terminal there is no bell, which is worth only a debug line.
+	const script = "setsid -w agentvm run --notify bell %s -- true 2>&1 | grep -c 'level=debug msg=.no bell' || true"
+	d.onHost(fmt.Sprintf(script, "")).prints("0")
+	d.onHost(fmt.Sprintf(script, "--log-level debug")).prints("1")
+}
+
+func TestRunHidesASubscriptionToken(t *testing.T) {
+	d, token := newDeveloper(t), madeUpKey("sk-ant-oat01-")
+	d.env = append(d.env, "CLAUDE_CODE_OAUTH_TOKEN="+token)
+	model := serveSite(t, "api.anthropic.com")
+	r := d.sh(`curl -sS -H "Authorization: Bearer $CLAUDE_CODE_OAUTH_TOKEN" https://api.anthropic.com/; env`, "--profile", "claude").ok()
+	if strings.Contains(r.stdout, token) {
+		t.Error("the sandbox has the token")
+	}
+	model.expect(t, "GET api.anthropic.com/ Authorization=Bearer "+token)
 }
 
 func TestRunEnvironments(t *testing.T) {

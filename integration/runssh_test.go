@@ -58,6 +58,16 @@ func TestRunOverSSH(t *testing.T) {
 	})
 }
 
+func TestRunLetsEditorsDownload(t *testing.T) {
+	d := newDeveloper(t)
+	for group, host := range map[string]string{"@vscode": "update.code.visualstudio.com", "@jetbrains": "download.jetbrains.com"} {
+		t.Cleanup(w.Internet.Move(host, world.APIAddress))
+		fetch := "curl -ks https://" + host + "/ || echo closed"
+		d.sh(fetch).prints("closed")
+		d.sh(fetch, "--egress-allow", group).prints("hello from " + host)
+	}
+}
+
 func TestRunPublishesPorts(t *testing.T) {
 	asEither(t, func(_ *testing.T, d *developer) {
 		d.sh("httpd -p 127.0.0.1:3000 -h src; head -c 5000000 /dev/urandom > src/large").ok()
