@@ -47,7 +47,7 @@ func bindToVFIO(t *testing.T, address string) {
 
 // TestHardware passes a PCI group and a keyboard. TestConformanceNestedHost runs it, and requires that it passes.
 func TestHardware(t *testing.T) {
-	if os.Getenv(nestedVariable) == "" {
+	if !w.Nested {
 		t.Skip("it takes devices from their drivers, and so runs only in the nested test host")
 	}
 	begin(t)
@@ -111,7 +111,9 @@ func TestConformanceNodeKernel(t *testing.T) {
 	modules := execute(t, nil, "sh", "-c", `modprobe -d "$0" -S "$1" --show-depends -a virtio_pci virtio_console virtiofs virtio_net virtio_mem virtio_blk |
 		awk '$1 == "insmod" && !seen[$2]++ { printf "\"%s\",", $2 }'`, root, version).ok().stdout
 	must(t, w.SetNodeConfig(fmt.Sprintf("[vm]\nboot_timeout = '3m'\nkernel = %q\nmodules = [%s]", root+"/boot/vmlinuz-"+version, modules)))
-	run(t, containerProfile, annotation("devices", disk), "--device", disk, busybox, "sh", "-c", "uname -r; head -n1 "+disk).prints(version, "through a module")
+	// One CPU, because this kernel patches its own code, which QEMU 7.2 can miss on a second.
+	run(t, containerProfile, annotation("resources.cpus", "1"), annotation("devices", disk), "--device", disk, busybox, "sh", "-c", "uname -r; head -n1 "+disk).
+		prints(version, "through a module")
 
 	must(t, w.SetNodeConfig(fmt.Sprintf("[vm]\nmodules = [%s]", modules)))
 	run(t, busybox, "true").fails("vm.modules", "this kernel takes no modules")

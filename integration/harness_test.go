@@ -35,9 +35,6 @@ const (
 	patience = 10 * time.Minute
 )
 
-// nestedVariable is set in the nested test host, which is too slow for the tools image.
-const nestedVariable = "NESTED_TEST_HOST"
-
 var w *world.World
 
 func TestMain(m *testing.M) {
@@ -45,7 +42,8 @@ func TestMain(m *testing.M) {
 	world.Enter()
 	ctx := context.Background()
 	var err error
-	if w, err = world.Start(ctx); err == nil && os.Getenv(nestedVariable) == "" {
+	// The nested test host is too slow for the tools image.
+	if w, err = world.Start(ctx); err == nil && !w.Nested {
 		err = w.Import(ctx, world.ImageSpec{Name: tools, Programs: []string{"curl", "git", "probe"}})
 	}
 	if err != nil {

@@ -10,11 +10,17 @@ import (
 	"testing"
 
 	"github.com/agentvm/agentvm/integration/world"
+	"github.com/agentvm/agentvm/runtime/node"
 )
 
 func TestMainJob(t *testing.T) {
 	begin(t)
 	expectMainJob(t)
+	if w.Nested {
+		// KVM needs no config. Now that there is a template, the default deadline is long enough.
+		must(t, os.Remove(node.DefaultPath))
+		expectMainJob(t)
+	}
 }
 
 func expectMainJob(t *testing.T) {

@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -52,35 +53,33 @@ ExecStartPre=modprobe -a kvm_amd veth bridge
 # As udev would, with any group.
 ExecStartPre=sh -ec "chgrp 54323 /dev/kvm; chmod 660 /dev/kvm"
 ExecStartPre=sh -ec "for d in /var/tmp/nested /var/lib/nerdctl /var/lib/cni; do mkdir -p $$d; mount -t tmpfs t $$d; done"
-ExecStart=/opt/nested.test -test.v -test.run %s
+ExecStart=/opt/nested.test -test.v -test.timeout 18m -test.run %s
 `
 )
 
 func TestConformanceNestedHost(t *testing.T) {
-	for name, c := range map[string]struct {
+	for _, c := range []struct {
+		name       string
 		kernelArgs string
 		tests      string
 		passes     []string
 	}{
-		"cgroup v2": {
-			kernelArgs: "intel_iommu=on",
-			tests:      "TestMainJob|TestCopiesOfATemplateDiffer|TestHardware|TestHostCgroup|TestContainerdReleases/current|TestRunPublishesPorts/rootless",
-			passes:     []string{"TestMainJob", "TestCopiesOfATemplateDiffer", "TestHardware", "TestRunPublishesPorts/rootless", "TestContainerdReleases/current", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
-		},
-		"cgroup v1": {
+		{
+			name:       "cgroup v1",
 			kernelArgs: "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1",
 			tests:      "TestHostCgroup/systemd",
 			passes:     []string{"TestHostCgroup/systemd,v2=false"},
 		},
+		{
+			name:       "cgroup v2",
+			kernelArgs: "intel_iommu=on",
+			tests:      "TestMainJob|TestCopiesOfATemplateDiffer|TestHardware|TestHostCgroup|TestContainerdReleases/current|TestRunPublishesPorts/rootless",
+			passes:     []string{"TestMainJob", "TestCopiesOfATemplateDiffer", "TestHardware", "TestRunPublishesPorts/rootless", "TestContainerdReleases/current", "TestHostCgroup/cgroupfs,v2=true", "TestHostCgroup/systemd,v2=true"},
+		},
 	} {
-		t.Run(name, func(t *testing.T) {
+		t.Run(c.name, func(t *testing.T) {
 			begin(t)
 			console := bootNestedHost(t, c.kernelArgs, c.tests)
-			// QEMU 7.2's SVM can crash the host's kernel, which then faults on a GS base of zero.
-			if strings.Contains(console, "Kernel panic") && !strings.Contains(console, "--- FAIL") {
-				t.Log("the emulated host's own kernel crashed, so it is booted once more")
-				console = bootNestedHost(t, c.kernelArgs, c.tests)
-			}
 			wanted := []string{"accelerator: kvm", "\nPASS"}
 			for _, test := range c.passes {
 				wanted = append(wanted, "--- PASS: "+test+" ")
@@ -118,10 +117,9 @@ func bootNestedHost(t *testing.T, kernelArgs, tests string) string {
 
 	cwd, err := os.Getwd()
 	must(t, err)
-	environment := append(world.Adopt("/var/tmp/nested"), nestedVariable+"=1")
 	dir := tree(t, map[string]string{
 		"root/init":         fmt.Sprintf(nestedInit, export, kernel+"/lib/modules/"+version),
-		"root/test.service": fmt.Sprintf(nestedService, cwd, strings.Join(environment, " "), tests),
+		"root/test.service": fmt.Sprintf(nestedService, cwd, strings.Join(world.Adopt("/var/tmp/nested"), " "), tests),
 	})
 	initramfs := packInitramfs(t, dir, `
 		mkdir modules
@@ -130,18 +128,22 @@ func bootNestedHost(t *testing.T, kernelArgs, tests string) string {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Minute)
 	defer cancel()
+	// Races in QEMU 7.2 would freeze or crash this host. It has one CPU, because a second can leave the first
+	// running a breakpoint that is long patched away, or undo a change to its SVM flags. Its timer is periodic,
+	// because entering or leaving a guest can lose the wake-up for an interrupt, until another one comes.
 	qemu := exec.CommandContext(ctx, "qemu-system-x86_64", "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio",
-		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,-la57", "-smp", "2",
+		"-M", "q35,memory-backend=ram", "-accel", "tcg", "-cpu", "max,-la57", "-smp", "1",
 		"-m", "5G", "-object", "memory-backend-memfd,id=ram,size=5G,share=on",
 		"-chardev", "socket,id=root,fd=3", "-device", "vhost-user-fs-pci,chardev=root,tag=host,queue-size=1024",
 		"-kernel", kernel+"/boot/vmlinuz-"+version, "-initrd", initramfs,
-		// With QEMU 7.2's emulation of nested paging, about one guest in ten resets as it boots.
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 kvm_amd.npt=0 "+kernelArgs)
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off apparmor=0 nohz=off highres=off "+kernelArgs)
 	qemu.Args = slices.Insert(qemu.Args, 1, nestedHardware(t)...)
 	qemu.ExtraFiles = []*os.File{theirs}
 	var console strings.Builder
 	qemu.Stdout = io.MultiWriter(&console, t.Output())
 	qemu.Stderr = qemu.Stdout
-	must(t, qemu.Run())
+	if err := qemu.Run(); err != nil {
+		t.Fatalf("the nested host did not power off: %v", cmp.Or(ctx.Err(), err))
+	}
 	return strings.ReplaceAll(console.String(), "\r", "")
 }

@@ -190,7 +190,8 @@ func hostCgroupValue(t *testing.T, p world.Process, v2, v1 string) string {
 	}
 	data, err := os.ReadFile(path)
 	must(t, err)
-	return strings.Fields(string(data))[0]
+	first, _, _ := strings.Cut(strings.TrimSpace(string(data)), " ")
+	return first
 }
 
 // The nested test host runs this too, on both versions of cgroups and with systemd.
@@ -239,8 +240,9 @@ func expectHostCgroup(t *testing.T, driver string) {
 	if quota := hostCgroupValue(t, qemu, "cpu.max", "cpu.cfs_quota_us"); err != nil || memory < 256<<20 || memory > 1<<30 || quota != "200000" {
 		t.Errorf("the sandbox may use %d bytes (%v) and %s µs", memory, err, quota)
 	}
-	if got := qemu.Field("status", "Cpus_allowed_list"); got != "0" {
-		t.Errorf("QEMU may run on CPUs %s", got)
+	// On a host with one CPU, only the cgroup's own setting tells.
+	if got, set := qemu.Field("status", "Cpus_allowed_list"), hostCgroupValue(t, qemu, "cpuset.cpus", "cpuset.cpus"); got != "0" || set != "0" {
+		t.Errorf("QEMU may run on CPUs %s, and its cgroup names %q", got, set)
 	}
 }
 

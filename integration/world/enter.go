@@ -20,6 +20,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// nestedVariable is set in the nested test host.
+const nestedVariable = "WORLD_NESTED"
+
 // These variables lead a program through its three stages.
 const (
 	scratchVariable = "WORLD_SCRATCH"
@@ -27,9 +30,9 @@ const (
 )
 
 // Adopt is the environment in which Enter takes the machine as it is for a world.
-// It is for a VM that was made to be thrown away.
+// It is for the nested test host, which is made to be thrown away.
 func Adopt(scratch string) []string {
-	return []string{insideVariable + "=1", scratchVariable + "=" + scratch}
+	return []string{insideVariable + "=1", nestedVariable + "=1", scratchVariable + "=" + scratch}
 }
 
 // Enter runs the program again inside a new world, and returns only there.

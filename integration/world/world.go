@@ -25,7 +25,9 @@ type World struct {
 	Namespace string
 	// Accelerator is KVM if that is usable.
 	Accelerator node.Accelerator
-	Internet    *Internet
+	// Nested is set in the nested test host, whose KVM runs on an emulated CPU.
+	Nested   bool
+	Internet *Internet
 
 	containerd *exec.Cmd
 	// machineCgroups were there before the world.
@@ -43,7 +45,7 @@ func Start(ctx context.Context) (*World, error) {
 	}
 	scratch := os.Getenv(scratchVariable)
 	w := &World{Output: output, Scratch: scratch, Namespace: filepath.Base(scratch), Accelerator: node.KVM}
-	w.machineCgroups = w.cgroups()
+	w.Nested, w.machineCgroups = os.Getenv(nestedVariable) != "", w.cgroups()
 	if node.CheckKVM() != nil {
 		w.Accelerator = node.TCG
 	}
@@ -88,9 +90,13 @@ func (w *World) setEnvironment() error {
 	)
 }
 
-// SetNodeConfig writes the node config: the world's accelerator, and then extra.
-// Where KVM works and there is no extra, there is no config.
+// SetNodeConfig writes the node config: what the world needs, and then extra.
+// On a real host with KVM, no extra means no config.
 func (w *World) SetNodeConfig(extra string) error {
+	if w.Nested {
+		// A first boot there takes two thirds of the default, on an idle machine.
+		extra = "vm.boot_timeout = '5m'\n" + extra
+	}
 	if w.Accelerator == node.KVM && extra == "" {
 		return os.RemoveAll(node.DefaultPath)
 	}
