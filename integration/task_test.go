@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -85,6 +86,32 @@ func TestStatesAndEventsMatchRunc(t *testing.T) {
 	}
 	if got := lifecycle(t, agentvm); !slices.Equal(got, want) || !slices.Contains(got, lastEvent) {
 		t.Errorf("agentvm:\n%s\n\nrunc:\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+// CRI stops a container while another of its threads deletes that, and forgives only "not found".
+func TestKillThatADeleteOvertakes(t *testing.T) {
+	begin(t)
+	s := connect(t)
+	task, err := s.container(agentvm, "sleep 600", nil).NewTask(s.ctx, cio.NullIO)
+	must(t, err)
+	must(t, task.Start(s.ctx))
+	for round := 0; round < 40 && !t.Failed(); round++ {
+		exec, err := task.Exec(s.ctx, fmt.Sprint("round", round), &specs.Process{Args: []string{"/bin/sleep", "600"}, Cwd: "/"}, cio.NullIO)
+		must(t, err)
+		must(t, exec.Start(s.ctx))
+		var killers sync.WaitGroup
+		for range 200 {
+			killers.Go(func() {
+				if err := exec.Kill(s.ctx, syscall.SIGKILL); err != nil && !errdefs.IsNotFound(err) {
+					t.Errorf("kill: %v", err)
+				}
+			})
+		}
+		s.finish(exec)
+		_, err = exec.Delete(s.ctx)
+		killers.Wait()
+		must(t, err)
 	}
 }
 

@@ -2,7 +2,6 @@ package shim
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,7 +15,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/bundle"
-	"github.com/agentvm/agentvm/runtime/guest"
 	"github.com/agentvm/agentvm/runtime/sandbox"
 )
 
@@ -125,10 +123,10 @@ func (p *process) kill(ctx context.Context, signal unix.Signal, all bool) error 
 			go p.container.enforceKill()
 		}
 	}
-	if err := p.guest.Kill(ctx, uint32(signal), all); !errors.Is(err, guest.ErrLost) {
+	if err := p.guest.Kill(ctx, uint32(signal), all); !p.gone(err) {
 		return err
 	}
-	return nil // it has ended with the VM
+	return nil
 }
 
 func (c *container) enforceKill() {

@@ -17,7 +17,6 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/agentvm/agentvm/policy"
-	"github.com/agentvm/agentvm/runtime/guest"
 )
 
 func (s *service) Pause(ctx context.Context, r *task.PauseRequest) (*emptypb.Empty, error) {
@@ -82,7 +81,7 @@ func (s *service) Stats(ctx context.Context, r *task.StatsRequest) (*task.StatsR
 	ctx, cancel := context.WithTimeout(ctx, statsTimeout)
 	defer cancel()
 	metrics, err := c.Init.Stats(ctx)
-	if errors.Is(err, guest.ErrLost) {
+	if c.init.gone(err) {
 		return nil, fmt.Errorf("%s has ended: %w", r.ID, errdefs.ErrNotFound)
 	}
 	if err != nil {

@@ -104,6 +104,17 @@ func (p *process) outcome() exit {
 	}
 }
 
+// gone reports whether a call to the guest has failed because the process is no more:
+// it has ended with the VM, or has ended and its deletion has overtaken the call.
+func (p *process) gone(err error) bool {
+	select {
+	case <-p.ended:
+		return err != nil
+	default:
+		return errors.Is(err, guest.ErrLost)
+	}
+}
+
 func (p *process) require(want tasktypes.Status, action string) error {
 	if status, _ := p.state(); status != want {
 		return fmt.Errorf("cannot %s %s, which is %s: %w", action, p.id(), describe(status), errdefs.ErrFailedPrecondition)
