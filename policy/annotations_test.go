@@ -53,6 +53,8 @@ func TestAnnotationsRoundTrip(t *testing.T) {
 		serverType:      func() string { return pick(r, "192.0.2.1", "[2001:db8::1]:5353", "dns.test:53") },
 		requestType:     func() string { return pick(r, "GET+head:a.test/x/*", "*:[2001:db8::1]:8443", "POST:.a.test/é$") },
 		headerType:      func() string { return pick(r, "x-api-key", "Authorization") },
+		repositoryType:  func() string { return pick(r, "github.com/acme/app", "git.test/acme/*") },
+		revealType:      func() string { return pick(r, "API_KEY", "certs/dev key.pem") },
 		destinationType: func() string { return awkwardPath(r) },
 		protectionType:  func() string { return pick(r, "git", "*", "VSCode") },
 		switchType:      func() string { return pick(r, "true", "false") },

@@ -54,7 +54,7 @@ func (c *Ceiling) Network() *NetworkCeiling {
 		return nil
 	}
 	n := c.settings.Policy().Network
-	return &NetworkCeiling{Tier: c.Tier, Classes: n.Classes, Allow: n.Allow, AllowRequests: n.AllowRequests}
+	return &NetworkCeiling{Tier: c.Tier, Classes: n.Classes, Allow: n.Allow, AllowRequests: n.AllowRequests, GrantedRequests: n.GrantedRequests}
 }
 
 // Resources returns the largest VM that the tier may have. Zero is no limit.

@@ -12,6 +12,11 @@ func (e *Egress) AllowsAll(s Setting) bool {
 		return slices.Contains(e.classes, Class(s.Value))
 	}
 	r, err := ParseRule(s.Value)
+	if s.Key == KeyHTTPGrant {
+		var request RequestRule
+		request, err = ParseRequestRule(s.Value)
+		r = request.host
+	}
 	if err != nil {
 		return false
 	}

@@ -13,6 +13,9 @@ type Egress struct {
 	deniesNames                 bool
 	inspect, learn              bool
 	allowRequests, denyRequests requestSet
+	// granted are the requests that open a host by themselves. If there are any, open judges without them.
+	granted requestSet
+	open    *Egress
 	// ceiling, if there is one, is that of tier.
 	ceiling *Egress
 	tier    Tier
@@ -66,7 +69,7 @@ func allowedAs(c Class) Verdict {
 // NewEgress indexes the rules of a resolved policy.
 func NewEgress(n Network) *Egress {
 	e := &Egress{
-		allow: newRuleSet(n.Allow, webPorts),
+		allow: newRuleSet(n.Reachable(), webPorts),
 		// Whoever denies a name does not mean to leave its other ports open.
 		deny:          newRuleSet(n.Deny, []rulePort{everyPort}),
 		classes:       n.Classes,
@@ -76,8 +79,12 @@ func NewEgress(n Network) *Egress {
 		allowRequests: newRequestSet(n.AllowRequests, func(path string) string { return path }),
 		denyRequests:  newRequestSet(n.DenyRequests, strings.ToLower),
 	}
+	if len(n.GrantedRequests) > 0 {
+		e.granted = newRequestSet(n.GrantedRequests, func(path string) string { return path })
+		e.open = NewEgress(Network{Classes: n.Classes, Allow: n.Allow, Learn: n.Learn})
+	}
 	if c := n.Ceiling; c != nil {
-		e.ceiling, e.tier = NewEgress(Network{Classes: c.Classes, Allow: c.Allow, AllowRequests: c.AllowRequests}), c.Tier
+		e.ceiling, e.tier = NewEgress(c.network()), c.Tier
 	}
 	return e
 }
@@ -206,15 +213,15 @@ func (n Network) Unrestricted() bool {
 		return slices.Contains(n.Allow, Rule{kind: addresses, prefix: netip.MustParsePrefix(cidr)})
 	}
 	return len(n.Deny) == 0 && !n.Inspects() && slices.Contains(n.Classes, Public) && all("0.0.0.0/0") && all("::/0") &&
-		(n.Ceiling == nil || Network{Classes: n.Ceiling.Classes, Allow: n.Ceiling.Allow}.Unrestricted())
+		(n.Ceiling == nil || n.Ceiling.network().Unrestricted())
 }
 
 // Closed reports whether n, or its ceiling, has no egress grant at all.
 func (n Network) Closed() bool {
-	return len(n.Classes)+len(n.Allow) == 0 && !n.Learn || n.Ceiling != nil && len(n.Ceiling.Classes)+len(n.Ceiling.Allow) == 0
+	return len(n.Classes)+len(n.Allow)+len(n.GrantedRequests) == 0 && !n.Learn || n.Ceiling != nil && n.Ceiling.network().Closed()
 }
 
 // Inspects reports whether n has any host inspected, secrets aside.
 func (n Network) Inspects() bool {
-	return n.Inspect || len(n.AllowRequests)+len(n.DenyRequests) > 0 || n.Ceiling != nil && len(n.Ceiling.AllowRequests) > 0
+	return n.Inspect || len(n.GrantedRequests)+len(n.AllowRequests)+len(n.DenyRequests) > 0 || n.Ceiling != nil && n.Ceiling.network().Inspects()
 }

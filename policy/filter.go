@@ -27,7 +27,7 @@ func (n Network) Filter() []FilterRule {
 			denied = append(denied, FilterRule{Prefix: r.prefix, Port: uint16(max(r.port, 0))})
 		}
 	}
-	for _, r := range n.Allow {
+	for _, r := range n.Reachable() {
 		for _, port := range r.ports(webPorts) {
 			// A name with every port can be pinged too.
 			rule := FilterRule{Prefix: r.prefix, Port: uint16(max(port, 0)), OnlyTCP: r.kind != addresses && port != everyPort, Accept: true}

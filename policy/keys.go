@@ -49,9 +49,9 @@ const VariablePrefix = "AGENTVM_"
 // Keys is the schema, in the order in which a policy is shown.
 var Keys = append([]*Key{
 	KeyProfile, KeyAppliesTo, KeyImage, KeyPorts, KeyEnvDeny, KeyEnv,
-	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyHold, KeyLift, KeyQuota, KeyKeepOwner, KeySetuid, KeyWritableSubmounts, KeyMount,
-	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyHTTPAllow, KeyHTTPDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyLearn, KeyGroup,
-	KeySecret, KeySecretHeader, KeySecretFile,
+	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyHold, KeyLift, KeyHideCredentials, KeyReveal, KeyQuota, KeyKeepOwner, KeySetuid, KeyWritableSubmounts, KeyMount,
+	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyHTTPGrant, KeyHTTPAllow, KeyHTTPDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyLearn, KeyGroup,
+	KeySecret, KeySecretHeader, KeySecretFile, KeySecretCommand, KeySecretRepositories,
 	KeyDevices, KeySockets, KeyCPUs, KeyMemory, KeyDiskSize, KeyTmpSize, KeyTimeout, KeyStartHook,
 }, RunKeys...)
 
@@ -93,6 +93,14 @@ var (
 		Path: "secrets.*.file", Name: secretNameType, Annotation: "file.*", Flag: "secret-file", Type: destinationType, List: true, Effect: Grants,
 		Help: "the container's path of a mounted file that holds a secret's value", Says: "take your secret NAME from its file VALUE",
 	}
+	KeySecretCommand = &Key{
+		Path: "secrets.*.command", Name: secretNameType, Flag: "secret-command", Type: scriptType, Effect: Grants,
+		Help: "a host command that prints a secret's value, and is run again when that expires", Says: "take your secret NAME from the host command VALUE",
+	}
+	KeySecretRepositories = &Key{
+		Path: "secrets.*.repositories", Name: secretNameType, Annotation: "repositories.*", Flag: "secret-repository", Type: repositoryType, List: true, Effect: Grants,
+		Help: "a repository, as HOST/PATH or a glob of them, that a forge's token is limited to", Says: "use your secret NAME for the repository VALUE",
+	}
 	KeyStartHook = &Key{
 		Path: "hooks.start", Type: scriptType, List: true, Effect: Grants,
 		Help: "a shell command for the guest to run when it starts", Says: "run VALUE when it starts",
@@ -128,6 +136,14 @@ var (
 	KeyLift = &Key{
 		Path: "filesystem.lift", Annotation: "fs.lift", Flag: "lift", Type: protectionType, List: true, Effect: Grants,
 		Help: "a bundled write-back protection to do without, or *", Says: "write, with no review, what your machine runs: the protection VALUE is lifted",
+	}
+	KeyHideCredentials = &Key{
+		Path: "filesystem.hide_credentials", Annotation: "fs.hide_credentials", Flag: "hide-credentials", Type: switchType, Effect: Restricts,
+		Help: "whether untracked credentials in volumes are hidden from the guest", Says: "be kept from reading untracked credentials in its volumes",
+	}
+	KeyReveal = &Key{
+		Path: "filesystem.reveal", Annotation: "fs.reveal", Flag: "reveal", Type: revealType, List: true, Effect: Grants,
+		Help: "a hidden credential that the guest may read, by its variable's or its file's name", Says: "read the credential VALUE",
 	}
 	KeyKeepOwner = &Key{
 		Path: "filesystem.keep_owner", Annotation: "fs.keep_owner", Flag: "keep-owner", Type: switchType, Effect: Grants,
@@ -172,6 +188,10 @@ var (
 	KeyEgressDeny = &Key{
 		Path: "network.egress_deny", Annotation: "egress.deny", Flag: "egress-deny", Type: ruleType, List: true, Effect: Restricts,
 		Help: "a destination that may not be reached, whatever allows it", Says: "be kept from reaching VALUE",
+	}
+	KeyHTTPGrant = &Key{
+		Path: "network.http_grant", Annotation: "http.grant", Flag: "http-grant", Type: requestType, List: true, Effect: Grants,
+		Help: "a request, as METHODS:HOST/PATH, that may be made to a host that is otherwise closed", Says: "make the requests VALUE",
 	}
 	KeyHTTPAllow = &Key{
 		Path: "network.http_allow", Annotation: "http.allow", Flag: "http-allow", Type: requestType, List: true, Effect: Grants,

@@ -11,6 +11,7 @@
 package policy
 
 import (
+	"slices"
 	"time"
 )
 
@@ -46,6 +47,9 @@ type Network struct {
 	// Classes are reachable on every port.
 	Classes     []Class
 	Allow, Deny []Rule
+	// GrantedRequests open their hosts, for those requests alone and with no credential but the sandbox's own.
+	// A host that Allow or Classes open too has neither limit.
+	GrantedRequests []RequestRule
 	// AllowRequests and DenyRequests narrow what may be asked of a host.
 	AllowRequests, DenyRequests []RequestRule
 	// Inspect leaves only HTTP and HTTPS, and has each request checked.
@@ -66,6 +70,23 @@ type NetworkCeiling struct {
 	Classes       []Class
 	Allow         []Rule
 	AllowRequests []RequestRule
+	// GrantedRequests are as in [Network].
+	GrantedRequests []RequestRule
+}
+
+func (c *NetworkCeiling) network() Network {
+	return Network{Classes: c.Classes, Allow: c.Allow, AllowRequests: c.AllowRequests, GrantedRequests: c.GrantedRequests}
+}
+
+// Reachable returns the rules of Allow, and those for the hosts of GrantedRequests.
+func (n Network) Reachable() []Rule {
+	rules, seen := slices.Clone(n.Allow), map[Rule]bool{}
+	for _, r := range n.GrantedRequests {
+		if !seen[r.host] {
+			seen[r.host], rules = true, append(rules, r.host)
+		}
+	}
+	return rules
 }
 
 // Resources size the VM. Zero leaves a value to the container's limits and the node.
@@ -88,11 +109,12 @@ func (ss Settings) Policy() Policy {
 			Deny:    parsed(ss, KeyEgressDeny, ParseRule),
 			Ingress: parsed(ss, KeyIngress, ParsePortRange),
 
-			AllowRequests: parsed(ss, KeyHTTPAllow, ParseRequestRule),
-			DenyRequests:  parsed(ss, KeyHTTPDeny, ParseRequestRule),
-			DNSServers:    parsed(ss, KeyDNSServers, ParseRule),
-			Inspect:       ss.Has(KeyInspect, on),
-			Learn:         ss.Has(KeyLearn, on),
+			GrantedRequests: parsed(ss, KeyHTTPGrant, ParseRequestRule),
+			AllowRequests:   parsed(ss, KeyHTTPAllow, ParseRequestRule),
+			DenyRequests:    parsed(ss, KeyHTTPDeny, ParseRequestRule),
+			DNSServers:      parsed(ss, KeyDNSServers, ParseRule),
+			Inspect:         ss.Has(KeyInspect, on),
+			Learn:           ss.Has(KeyLearn, on),
 		},
 		Resources: Resources{CPUs: int(ss.Last(KeyCPUs).Amount()), Memory: Size(ss.Last(KeyMemory).Amount())},
 		Devices:   Devices{Allow: ss.Of(KeyDevices), Sockets: ss.Of(KeySockets)},

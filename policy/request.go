@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// RequestRule is one entry of http_allow or http_deny.
+// RequestRule is one entry of http_grant, http_allow or http_deny.
 type RequestRule struct {
 	// methods is empty for all.
 	methods []string
@@ -168,7 +168,16 @@ func readings(escaped string) (strict, lenient string, err error) {
 
 // HasRequestRules reports whether [Egress.JudgeRequest] can refuse anything at d.
 func (e *Egress) HasRequestRules(d Destination) bool {
-	return e.allowRequests.covers(d) || e.denyRequests.covers(d) || e.ceiling != nil && e.ceiling.HasRequestRules(d)
+	return e.onlyGranted(d) || e.allowRequests.covers(d) || e.denyRequests.covers(d) || e.ceiling != nil && e.ceiling.HasRequestRules(d)
+}
+
+// OnlyGranted reports whether http_grant is all that opens d. Such a host takes no credential but the sandbox's own.
+func (e *Egress) OnlyGranted(d Destination) bool {
+	return e.onlyGranted(d) || e.ceiling != nil && e.ceiling.onlyGranted(d)
+}
+
+func (e *Egress) onlyGranted(d Destination) bool {
+	return e.granted.covers(d) && !e.open.Judge(d).Allowed
 }
 
 // JudgeRequest decides on a request to a destination that is allowed. path is as it
@@ -178,8 +187,8 @@ func (e *Egress) JudgeRequest(d Destination, method, path string) Verdict {
 }
 
 func (e *Egress) judgeRequest(d Destination, method, path string) Verdict {
-	listed := e.allowRequests.covers(d)
-	if !listed && !e.denyRequests.covers(d) {
+	listed, onlyGranted := e.allowRequests.covers(d), e.onlyGranted(d)
+	if !listed && !onlyGranted && !e.denyRequests.covers(d) {
 		return Verdict{Allowed: true}
 	}
 	strict, lenient, err := readings(path)
@@ -194,12 +203,21 @@ func (e *Egress) judgeRequest(d Destination, method, path string) Verdict {
 			}
 		}
 	}
-	if !listed {
-		return Verdict{Allowed: true}
+	verdict := Verdict{Allowed: true}
+	if onlyGranted {
+		verdict = e.granted.allow(d, method, strict, lenient, "the host is open only to the requests of http_grant, and this is none of them")
 	}
-	rule, ok := e.allowRequests.find(d, method, strict)
-	if _, too := e.allowRequests.find(d, method, lenient); !ok || !too {
-		return Verdict{Reason: "the host has http_allow rules, and none is for this request"}
+	if listed && verdict.Allowed {
+		verdict = e.allowRequests.allow(d, method, strict, lenient, "the host has http_allow rules, and none is for this request")
+	}
+	return verdict
+}
+
+// allow returns the verdict of an allow-list, which must cover both readings of a path.
+func (s requestSet) allow(d Destination, method, strict, lenient, refusal string) Verdict {
+	rule, ok := s.find(d, method, strict)
+	if _, too := s.find(d, method, lenient); !ok || !too {
+		return Verdict{Reason: refusal}
 	}
 	return Verdict{Allowed: true, Reason: "allowed by " + rule, By: rule}
 }

@@ -18,6 +18,8 @@ type Secret struct {
 	Basic  bool
 	// Files are the container's paths at which the launcher mounts the value.
 	Files []string
+	// Repositories, if there are any, are the only ones at a forge that the value is sent for.
+	Repositories []string
 	// Declared is unset for a known variable that the policy does not name.
 	Declared bool
 	// Removed is set if the variable is denied, or was cut by a ceiling.
@@ -25,7 +27,7 @@ type Secret struct {
 }
 
 // SecretKeys are the keys that make a name a secret's.
-var SecretKeys = []*Key{KeySecret, KeySecretHeader, KeySecretFile}
+var SecretKeys = []*Key{KeySecret, KeySecretHeader, KeySecretFile, KeySecretRepositories}
 
 // Bounds on a secret's value. A shorter one could not be told from ordinary text.
 const (
@@ -94,8 +96,8 @@ func IsKnownSecret(name string) bool {
 
 // keyPrefixes are how well-known keys start, the longer before the shorter. Clients check them.
 var keyPrefixes = []string{
-	"sk-ant-api03-", "sk-ant-oat01-", "sk-ant-admin01-", "sk-ant-", "sk-proj-", "sk-svcacct-", "sk-or-v1-", "sk-", "AIza",
-	"github_pat_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "glcbt-", "gloas-", "npm_", "pypi-", "hf_", "xoxb-", "xoxp-",
+	"sk-ant-api03-", "sk-ant-oat01-", "sk-ant-ort01-", "sk-ant-admin01-", "sk-ant-", "sk-proj-", "sk-svcacct-", "sk-or-v1-", "sk-", "AIza",
+	"github_pat_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "glpat-", "glcbt-", "gloas-", "npm_", "pypi-", "hf_", "xoxb-", "xoxp-", "ya29.",
 }
 
 // KeyPrefix returns the start of a value that only says what kind of key it is.
@@ -166,6 +168,7 @@ func (r *Run) secrets(asked Settings, known bool) []Secret {
 		}
 		s.Header = cmp.Or(own[name].Last(KeySecretHeader).Value, defaultHeader(s))
 		s.Basic, s.Files = s.Header == Authorization || knownSecrets[name].forge, own[name].Values(KeySecretFile)
+		s.Repositories = own[name].Values(KeySecretRepositories)
 		secrets = append(secrets, s)
 	}
 	return secrets

@@ -75,7 +75,7 @@ var (
 
 // RunKeys mean something only to `agentvm run`.
 var RunKeys = []*Key{
-	KeyEnvironment, KeyDockerfile, KeyDocker, KeyMise, KeyHome, KeyIdleTimeout, KeyNotify, KeyCopySettings, KeySkipPermissions,
+	KeyEnvironment, KeyDockerfile, KeyDocker, KeyMise, KeyHome, KeyIdleTimeout, KeyNotify, KeyCopySettings, KeySkipPermissions, KeyClipboard,
 }
 
 // The keys of [RunKeys].
@@ -111,6 +111,10 @@ var (
 	KeyCopySettings = &Key{
 		Path: "session.copy_settings", Flag: "copy-settings", Type: switchType, Effect: Grants,
 		Help: "whether your agent's settings and your git identity are copied in", Says: "get a copy of your agent's settings and your git identity",
+	}
+	KeyClipboard = &Key{
+		Path: "session.clipboard", Flag: "clipboard", Type: switchType, Effect: Grants,
+		Help: "whether the sandbox may set your clipboard through the terminal", Says: "set your clipboard",
 	}
 	KeySkipPermissions = &Key{
 		Path: "session.skip_permissions", Flag: "skip-permissions", Type: switchType, Effect: Grants,

@@ -102,7 +102,7 @@ func (s Setting) Effect() Effect {
 	switch {
 	case s.Key == KeyNetwork && s.Value == noNetwork, s.Key.Effect == Grants && s.Key.Type == switchType && s.Value != on:
 		return Restricts
-	case s.Key == KeyInspect && s.Value != on:
+	case (s.Key == KeyInspect || s.Key == KeyHideCredentials) && s.Value != on:
 		return Neutral
 	}
 	return s.Key.Effect
@@ -110,7 +110,7 @@ func (s Setting) Effect() Effect {
 
 // GrantsEgress reports whether s is what network "none" drops.
 func (s Setting) GrantsEgress() bool {
-	return s.Key == KeyEgressAllow || s.Key == KeyNetwork && s.Value != noNetwork || s.Key == KeyLearn && s.Value == on
+	return s.Key == KeyEgressAllow || s.Key == KeyHTTPGrant || s.Key == KeyNetwork && s.Value != noNetwork || s.Key == KeyLearn && s.Value == on
 }
 
 // Settings are a layer, or the merger of several.

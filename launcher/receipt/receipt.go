@@ -45,7 +45,7 @@ func Enforced(settings policy.Settings) (parts []string) {
 	case len(n.Classes) > 0 || slices.Contains(settings.Values(policy.KeyEgressAllow), "*"):
 		parts = append(parts, "egress open")
 	default:
-		parts = append(parts, "egress by "+count(len(n.Allow), "rule"))
+		parts = append(parts, "egress by "+count(len(n.Reachable()), "rule"))
 	}
 	secrets := map[string]bool{}
 	for _, s := range settings.Of(policy.KeySecret) {

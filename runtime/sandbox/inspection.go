@@ -22,6 +22,19 @@ type inspection struct {
 	// roots is set once the gateway has them, and trusted once the guest has the authority.
 	roots   []byte
 	trusted bool
+	// needed is set once rules that were added later have a host inspected.
+	needed bool
+}
+
+// inspectFor gives the gateway an authority, if new rules need the first.
+func (s *Sandbox) inspectFor(n policy.Network) error {
+	s.inspection.mu.Lock()
+	defer s.inspection.mu.Unlock()
+	if len(n.GrantedRequests) == 0 || s.inspection.Authority.Key != nil {
+		return nil
+	}
+	s.inspection.needed = true
+	return s.briefGateway()
 }
 
 // inspectsAlways reports whether the sandbox needs an authority even without a secret's value.
@@ -51,7 +64,7 @@ func (s *Sandbox) attachGateway(g *gateway.Gateway) error {
 // briefGateway needs inspection.mu to be held.
 func (s *Sandbox) briefGateway() (err error) {
 	i := &s.inspection
-	inspects := s.inspectsAlways() || slices.ContainsFunc(i.Secrets, func(s secrets.Secret) bool { return len(s.Hosts) > 0 })
+	inspects := i.needed || s.inspectsAlways() || slices.ContainsFunc(i.Secrets, func(s secrets.Secret) bool { return len(s.Hosts) > 0 })
 	if i.gateway == nil || !inspects && !s.node.Proxy.TLS {
 		return nil
 	}

@@ -70,7 +70,7 @@ func (s *Sandbox) readmit(r *rules) error {
 	again, err := s.node.Admit(policy.Launch{Annotations: annotations, Env: r.supplied, CRI: s.inPod})
 	if err == nil {
 		n := &r.base.Network
-		n.Allow, n.Deny, n.Ceiling = again.Network.Allow, again.Network.Deny, again.Network.Ceiling
+		n.Allow, n.Deny, n.GrantedRequests, n.Ceiling = again.Network.Allow, again.Network.Deny, again.Network.GrantedRequests, again.Network.Ceiling
 	}
 	return err
 }
@@ -101,6 +101,9 @@ func (s *Sandbox) openSupplied(ctx context.Context, env []string) error {
 const filterTimeout = 20 * time.Second
 
 func (s *Sandbox) enforce(ctx context.Context, n policy.Network) error {
+	if err := s.inspectFor(n); err != nil {
+		return err
+	}
 	if err := s.network.gateway.SetNetwork(s.life, n); err != nil {
 		return err
 	}
