@@ -4,6 +4,7 @@ package box
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,6 +21,9 @@ import (
 
 // Label marks what `agentvm run` has made in containerd. Its value is the user's id, since several may share one.
 const Label = "io.agentvm.launcher"
+
+// secretsLabel holds a container's [Spec.Secrets].
+const secretsLabel = "io.agentvm.launcher.secrets"
 
 // Engine is a containerd, in one namespace.
 type Engine struct {
@@ -42,6 +46,7 @@ type Box struct {
 	task      client.Task
 	// process is the first one, from which an exec has its user and its rights.
 	process specs.Process
+	secrets []string
 }
 
 // Start runs a container on a snapshot, which outlasts it.
@@ -50,13 +55,15 @@ func (e *Engine) Start(ctx context.Context, id, snapshot string, s Spec) (_ *Box
 	if err != nil {
 		return nil, err
 	}
-	b := &Box{engine: e, process: *spec.Process}
+	b := &Box{engine: e, process: *spec.Process, secrets: s.Secrets}
+	labels := Labels()
+	labels[secretsLabel] = strings.Join(s.Secrets, " ")
 	runtime := client.WithRuntime(s.Runtime, nil)
 	if e.NodeConfig != "" && s.Runtime != Runc {
 		runtime = client.WithRuntime(s.Runtime, &runtimeoptions.Options{ConfigPath: e.NodeConfig})
 	}
 	if b.container, err = e.NewContainer(ctx, id, runtime, client.WithSnapshotter(e.Snapshotter), client.WithSnapshot(snapshot),
-		client.WithSpec(spec), client.WithContainerLabels(Labels())); err != nil {
+		client.WithSpec(spec), client.WithContainerLabels(labels)); err != nil {
 		return nil, err
 	}
 	if b.task, err = b.container.NewTask(ctx, cio.NullIO); err == nil {
@@ -80,11 +87,15 @@ func (e *Engine) Find(ctx context.Context, id string) (*Box, error) {
 	if b == nil || err != nil || !b.IsRunning(ctx) {
 		return nil, err
 	}
-	spec, err := b.container.Spec(ctx)
+	info, err := b.container.Info(ctx, client.WithoutRefreshedMetadata)
 	if err != nil {
 		return nil, err
 	}
-	b.process = *spec.Process
+	var spec specs.Spec
+	if err := json.Unmarshal(info.Spec.GetValue(), &spec); err != nil {
+		return nil, err
+	}
+	b.process, b.secrets = *spec.Process, strings.Fields(info.Labels[secretsLabel])
 	return b, nil
 }
 
@@ -149,6 +160,9 @@ func killFirstProcess(ctx context.Context, p client.Process) error {
 
 // Env returns the variables that the container started with.
 func (b *Box) Env() []string { return b.process.Env }
+
+// execEnv returns those of a later process. The runtime takes a secret's latest value for the current one, so the first must not come again.
+func (b *Box) execEnv() []string { return WithPlaceholders(b.process.Env, b.secrets) }
 
 // Resize changes the container's limits, and with them its VM.
 func (b *Box) Resize(ctx context.Context, r policy.Resources) error {

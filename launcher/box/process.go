@@ -40,7 +40,7 @@ const killPatience = 5 * time.Second
 // Run returns the exit status, when all output has been written. If ctx ends first, the process is killed.
 func (b *Box) Run(ctx context.Context, p Process) (int, error) {
 	spec := b.process
-	spec.Args, spec.Env, spec.Cwd, spec.Terminal, spec.ConsoleSize = p.Args, Merged(spec.Env, p.Env), cmp.Or(p.Dir, spec.Cwd), p.Terminal != nil, p.Terminal
+	spec.Args, spec.Env, spec.Cwd, spec.Terminal, spec.ConsoleSize = p.Args, Merged(b.execEnv(), p.Env), cmp.Or(p.Dir, spec.Cwd), p.Terminal != nil, p.Terminal
 	inputEnded := make(chan struct{})
 	if p.Stdin != nil {
 		p.Stdin = &notingEnd{p.Stdin, inputEnded}

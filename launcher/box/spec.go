@@ -28,7 +28,9 @@ type Spec struct {
 	Runtime     string
 	Annotations policy.Annotations
 	// Env holds NAME=VALUE, of which the last for a name counts.
-	Env     []string
+	Env []string
+	// Secrets names those variables that later processes have only as placeholders, unless they bring a value.
+	Secrets []string
 	Dir     string
 	User    specs.User
 	Mounts  []Mount
@@ -151,4 +153,16 @@ func Getenv(env []string, name string) string {
 		}
 	}
 	return ""
+}
+
+// WithPlaceholders returns env with the stable placeholders of some secrets in place of their values.
+func WithPlaceholders(env, secrets []string) []string {
+	env = slices.Clone(env)
+	for i, entry := range env {
+		name, text, _ := strings.Cut(entry, "=")
+		if value, err := policy.SecretValue(text); err == nil && slices.Contains(secrets, name) {
+			env[i] = name + "=" + policy.Placeholder(name, value)
+		}
+	}
+	return env
 }

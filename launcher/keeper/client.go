@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -19,19 +20,29 @@ const (
 	patience   = 30 * time.Second
 )
 
-// atSocket calls f with an address that is short enough, wherever the place is.
-func atSocket[T any](place project.Place, f func(network string, address *net.UnixAddr) (T, error)) (result T, err error) {
-	dir, err := os.Open(string(place))
+// atSocket calls f with an address that is short enough, wherever the directory is.
+func atSocket[T any](path, name string, f func(network string, address *net.UnixAddr) (T, error)) (result T, err error) {
+	dir, err := os.Open(path)
 	if err != nil {
 		return result, err
 	}
 	defer dir.Close()
-	return f("unix", &net.UnixAddr{Name: paths.OfFD(dir.Fd()) + "/" + socketName})
+	return f("unix", &net.UnixAddr{Name: paths.OfFD(dir.Fd()) + "/" + name})
+}
+
+// listenAt replaces the socket of an earlier keeper.
+func listenAt(dir, name string) (*net.UnixListener, error) {
+	_ = os.Remove(filepath.Join(dir, name)) // listening says what is in the way
+	listener, err := atSocket(dir, name, net.ListenUnix)
+	if err == nil {
+		listener.SetUnlinkOnClose(false)
+	}
+	return listener, err
 }
 
 // Ask fails if the sandbox has no keeper.
 func Ask(place project.Place, r Request) (reply Reply, err error) {
-	conn, err := atSocket(place, func(network string, address *net.UnixAddr) (*net.UnixConn, error) {
+	conn, err := atSocket(string(place), socketName, func(network string, address *net.UnixAddr) (*net.UnixConn, error) {
 		return net.DialUnix(network, nil, address)
 	})
 	if err != nil {
@@ -46,12 +57,10 @@ func Ask(place project.Place, r Request) (reply Reply, err error) {
 
 // Start runs this program with arguments that lead it to [Serve]. It can be asked at once.
 func Start(place project.Place, args ...string) error {
-	_ = os.Remove(place.Path(socketName)) // listening says what is in the way
-	listener, err := atSocket(place, net.ListenUnix)
+	listener, err := listenAt(string(place), socketName)
 	if err != nil {
 		return err
 	}
-	listener.SetUnlinkOnClose(false)
 	defer listener.Close()
 	socket, err := listener.File()
 	log, logErr := os.Create(place.Path("keeper.log"))

@@ -1,5 +1,5 @@
-// Package keeper is the process that stays beside a running sandbox of `agentvm run`. It publishes
-// its ports, and stops it when it has had no session for a while. The guest has no say in either.
+// Package keeper is the process that stays beside a running sandbox of `agentvm run`. It publishes its
+// ports, gives its gateway the secrets that change while it runs, and stops it when it has had no session for a while.
 package keeper
 
 import (
@@ -25,6 +25,8 @@ type Request struct {
 	Ports       []policy.PublishedPort
 	// Open and Close are for ports that last until the VM stops.
 	Open, Close []policy.PublishedPort
+	// Secrets are added to those that the keeper has.
+	Secrets *Secrets
 	// Quit comes when the VM has been stopped.
 	Quit bool
 }
@@ -36,8 +38,9 @@ type Reply struct {
 }
 
 type keeper struct {
-	box   *box.Box
-	place project.Place
+	box     *box.Box
+	place   project.Place
+	secrets secretBroker
 
 	mu          sync.Mutex // guards the rest
 	idleTimeout time.Duration
@@ -58,6 +61,9 @@ func Serve(ctx context.Context, b *box.Box, place project.Place) error {
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
 	k := &keeper{box: b, place: place, idleTimeout: time.Hour, lastBusy: time.Now(), ports: newPorts(b)}
+	if err := k.secrets.listen(ctx, place); err != nil {
+		return err
+	}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			k.answer(ctx, conn, quit)
@@ -104,6 +110,9 @@ func (k *keeper) answer(ctx context.Context, conn net.Conn, quit func()) {
 	defer k.mu.Unlock()
 	if r.IdleTimeout > 0 {
 		k.idleTimeout, k.lastBusy, k.ports.ofPolicy = r.IdleTimeout, time.Now(), r.Ports
+	}
+	if r.Secrets != nil {
+		k.secrets.configure(*r.Secrets)
 	}
 	var reply Reply
 	if r.Quit {

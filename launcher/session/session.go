@@ -47,6 +47,8 @@ type Launcher struct {
 	UI    UI
 	// KeeperArgs returns those with which this program becomes a sandbox's keeper.
 	KeeperArgs func(name string) []string
+	// inherited names the secrets whose values [Launcher.Inherit] has taken from a running sandbox.
+	inherited []string
 }
 
 // Session is one run's hold on a running sandbox.
@@ -111,7 +113,12 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 	// The guest has a say in how long these take.
 	readying, cancel := w.whileReadying(ctx)
 	defer cancel()
-	if s.Env = w.Spec.Env; has.Home != wished.Home {
+	if s.Env = w.Spec.Env; !isNew && w.Record.Environment.Isolates() {
+		// Another session may have brought a newer value than the sandbox's first.
+		s.Env = box.WithPlaceholders(s.Env, l.inherited)
+	}
+	_, err = l.askKeeper(name, keeper.Request{Secrets: &keeper.Secrets{Sources: w.Sources}})
+	if err == nil && has.Home != wished.Home {
 		err = l.furnish(readying, s, furnishings, notes)
 	}
 	if err == nil && isNew {
@@ -169,8 +176,9 @@ func (l *Launcher) Join(ctx context.Context, name string) (*Session, error) {
 	return s, l.join(s, name, has)
 }
 
-func (l *Launcher) join(s *Session, name string, has state) (err error) {
-	place, request := l.Store.Place(name), keeper.Request{IdleTimeout: has.IdleTimeout, Ports: has.Ports}
+// askKeeper starts the sandbox's keeper, if it has none.
+func (l *Launcher) askKeeper(name string, request keeper.Request) (keeper.Reply, error) {
+	place := l.Store.Place(name)
 	reply, err := keeper.Ask(place, request)
 	if err != nil {
 		if err = keeper.Start(place, l.KeeperArgs(name)...); err == nil {
@@ -178,13 +186,21 @@ func (l *Launcher) join(s *Session, name string, has state) (err error) {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("start the sandbox's keeper, whose log is in %s: %w", place, err)
+		err = fmt.Errorf("start the sandbox's keeper, whose log is in %s: %w", place, err)
+	}
+	return reply, err
+}
+
+func (l *Launcher) join(s *Session, name string, has state) error {
+	reply, err := l.askKeeper(name, keeper.Request{IdleTimeout: has.IdleTimeout, Ports: has.Ports})
+	if err != nil {
+		return err
 	}
 	for _, problem := range reply.Problems {
 		l.UI.Warn(problem)
 	}
 	s.Ports, s.Enforced = reply.Ports, has.Enforced
-	s.hold, err = place.Join()
+	s.hold, err = l.Store.Place(name).Join()
 	return err
 }
 
@@ -194,7 +210,7 @@ func snapshotOf(name string) string { return "agentvm-" + name }
 func (l *Launcher) start(ctx context.Context, w *Wish, image string) (*box.Box, error) {
 	defer l.UI.Begin("starting the sandbox")()
 	name, store := w.Record.Name(), l.SnapshotService(l.Snapshotter)
-	if err := errors.Join(l.Store.Save(w.Record), os.MkdirAll(l.Store.Home(w.Record.Identity), 0o700)); err != nil {
+	if err := errors.Join(l.Store.Save(w.Record), os.MkdirAll(l.Store.Home(w.Record.Identity), 0o700), os.MkdirAll(keeper.BrokerDir(l.Store.Place(name)), 0o700)); err != nil {
 		return nil, err
 	}
 	info, err := store.Stat(ctx, snapshotOf(name))

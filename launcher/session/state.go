@@ -172,6 +172,7 @@ func (l *Launcher) Inherit(ctx context.Context, name string, r *layers.Request) 
 	has := readState(place)
 	for _, secret := range has.Secrets {
 		if os.Getenv(secret) == "" {
+			l.inherited = append(l.inherited, secret)
 			if err := os.Setenv(secret, box.Getenv(running.Env(), secret)); err != nil {
 				return err
 			}

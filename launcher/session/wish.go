@@ -18,12 +18,15 @@ import (
 	"github.com/agentvm/agentvm/launcher/agent"
 	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/launcher/home"
+	"github.com/agentvm/agentvm/launcher/hostsecret"
 	"github.com/agentvm/agentvm/launcher/inside"
+	"github.com/agentvm/agentvm/launcher/keeper"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/compile"
 	"github.com/agentvm/agentvm/policy/layers"
 	"github.com/agentvm/agentvm/policy/plan"
+	"github.com/agentvm/agentvm/runtime/secrets/broker"
 )
 
 // Wish is the sandbox that a run asks for.
@@ -39,6 +42,8 @@ type Wish struct {
 	Spec    box.Spec
 	Secrets []string
 
+	// Sources say where the values come from that the keeper renews.
+	Sources hostsecret.Config
 	// annotations are the policy's, also where the runtime takes none.
 	annotations policy.Annotations
 	newCheckout bool
@@ -72,6 +77,10 @@ func (w *Wish) Complete(store project.Store) (err error) {
 	}
 	if err := errors.Join(w.addMounts(store), w.takeOverAnnotations()); err != nil {
 		return err
+	}
+	if w.Record.Environment.Isolates() {
+		w.Spec.Secrets = w.Secrets
+		w.Spec.Mounts = append(w.Spec.Mounts, box.Mount{Source: keeper.BrokerDir(store.Place(w.Record.Name())), Destination: broker.Destination})
 	}
 	switch w.annotations = w.Spec.Annotations; w.Record.Environment {
 	case policy.InRunc:
@@ -128,6 +137,8 @@ func (w *Wish) addMounts(store project.Store) error {
 		switch {
 		case m.Destination == inside.Home:
 			return fmt.Errorf("%s is the sandbox's own home, and nothing can be mounted there", inside.Home)
+		case m.Destination == broker.Destination:
+			return fmt.Errorf("%s is agentvm's own, and nothing can be mounted there", broker.Destination)
 		case id.Worktree == "":
 		case m.Source == id.Project:
 			m.Source = store.Checkout(id)

@@ -46,6 +46,11 @@ func (g *Gateway) SetRoots(ctx context.Context, pem []byte) error {
 	return g.Call(ctx, request{Roots: append([]byte{'\n'}, pem...)})
 }
 
+// SetBroker hands over a connection to the launcher's broker. It must precede [Gateway.SetInspection].
+func (g *Gateway) SetBroker(ctx context.Context, socket *os.File) error {
+	return g.Call(ctx, request{Broker: true}, socket)
+}
+
 // SetInspection must follow [Gateway.SetRoots]. Until it is called, what must be inspected is refused.
 func (g *Gateway) SetInspection(ctx context.Context, i Inspection) error {
 	return g.Call(ctx, request{Inspection: &i})

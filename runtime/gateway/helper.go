@@ -37,6 +37,8 @@ type request struct {
 	Inspection *Inspection
 	// Finish has all that is under way reported.
 	Finish bool
+	// Broker says that the descriptor leads to the launcher's broker. It comes before any Inspection.
+	Broker bool
 	// File says what the descriptor that comes with the request is.
 	File NameFile
 }
@@ -106,6 +108,8 @@ func serve() jail.Handler[request] {
 		case r.Finish:
 			p.resolver.Finish()
 			p.reporter.Finish()
+		case r.Broker && len(files) == 1:
+			err = p.setBroker(files[0])
 		case r.File == ResolvConf && len(files) == 1:
 			p.resolver.SetResolvConf(files[0])
 		case r.File == Hosts && len(files) == 1:

@@ -62,6 +62,7 @@ func (f *flow) inspect(opening sniff.Opening) error {
 	f.state(opening.Protocol, opening.Host)
 	inspector, session := f.proxy.inspector.Load(), inspect.Flow{
 		Guest: replaying(f.guest, opening), OnRequest: f.entry.Drop, OnClose: func() { f.finish(nil) },
+		OnlyGranted: func(d policy.Destination) bool { return f.egress().OnlyGranted(d) },
 		OnMalformed: func() {
 			f.proxy.reporter.Report(f.decision(f.likelyName()).Refused("what it sent is no HTTP request, or has too large a head"))
 		},

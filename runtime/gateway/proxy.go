@@ -4,15 +4,18 @@ import (
 	"crypto/x509"
 	"io"
 	"net/netip"
+	"os"
 	"sync/atomic"
 
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/gateway/inspect"
 	"github.com/agentvm/agentvm/runtime/gateway/link"
 	"github.com/agentvm/agentvm/runtime/gateway/names"
+	"github.com/agentvm/agentvm/runtime/secrets/broker"
 )
 
 // What one sandbox can have under way. Past these, it is refused at once.
@@ -43,6 +46,8 @@ type proxy struct {
 	dnsStreams    limit
 	udp, pings    *datagramFlows
 	inbound       *inbound
+	// broker is nil unless the launcher has one. Only the shim's requests, which come in turn, use the field.
+	broker broker.Handler
 }
 
 func newProxy(c Config, dial names.Dialer, reporter *audit.Reporter) (*proxy, error) {
@@ -79,6 +84,14 @@ func (p *proxy) review() {
 	p.pings.review()
 }
 
+func (p *proxy) setBroker(socket *os.File) error {
+	conn, err := fdpass.Conn(socket)
+	if err == nil {
+		p.broker, err = broker.NewClient(conn)
+	}
+	return err
+}
+
 func (p *proxy) setRoots(pem []byte) {
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(pem)
@@ -88,7 +101,7 @@ func (p *proxy) setRoots(pem []byte) {
 func (p *proxy) setInspection(i Inspection) (err error) {
 	inspector := p.inspector.Load()
 	if inspector == nil {
-		if inspector, err = inspect.New(i.Authority, p.roots.Load(), p.reporter); err != nil {
+		if inspector, err = inspect.New(i.Authority, p.roots.Load(), p.reporter, p.broker); err != nil {
 			return err
 		}
 	}

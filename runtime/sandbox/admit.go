@@ -34,6 +34,9 @@ func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
 		pod[c.Pid()] = c.bundle.ID
 	}
 	spec := *b.Spec
+	if brokerDir(b) != "" {
+		spec.Mounts = slices.DeleteFunc(slices.Clone(spec.Mounts), isBrokerMount)
+	}
 	if s.policy.Tier == policy.Untrusted {
 		spec.Mounts = slices.DeleteFunc(slices.Clone(spec.Mounts), isAccountToken)
 	}

@@ -133,6 +133,9 @@ func (s *Sandbox) startGateway(ctx context.Context, namespace *os.File) (*gatewa
 			}
 		}
 	})
+	if err := s.relayBroker(g); err != nil {
+		return nil, fmt.Errorf("connect the gateway to the launcher's broker: %w", err)
+	}
 	return g, s.attachGateway(g)
 }
 

@@ -61,6 +61,8 @@ type Sandbox struct {
 	inspection  inspection
 	mirrors     mirrors
 	secretGuard secretGuard
+	// brokerDir is empty unless the launcher has a broker.
+	brokerDir string
 
 	// life ends, with a cause, when the sandbox must stop.
 	life context.Context
@@ -114,6 +116,11 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	}
 	s.rules.base = *s.policy
 	s.vault = secrets.NewVault(s.policy.Secrets, s.publishSecrets)
+	if s.brokerDir = brokerDir(b); s.brokerDir != "" {
+		if err := s.vault.UseStablePlaceholders(); err != nil {
+			return nil, err
+		}
+	}
 	// A mistake in the spec is reported before any in the node.
 	if _, err := s.plan(b); err != nil {
 		return nil, err

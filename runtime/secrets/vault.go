@@ -5,6 +5,7 @@ package secrets
 import (
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -22,10 +23,13 @@ const (
 	maxPastValues = 8
 )
 
-// Secret is one that has had a value.
+// Secret is one that has had a value, or can get one from the launcher's broker.
 type Secret struct {
 	policy.Secret
 	Values []Value
+	// Stable is set if the secret has a [policy.Placeholder] too. That stands for Latest, or without one for the broker's value.
+	Stable bool
+	Latest string
 }
 
 // Value is one that a secret has or has had.
@@ -43,14 +47,16 @@ type Value struct {
 type Set []Secret
 
 // Scrubber returns one for every value.
-func (set Set) Scrubber() *scrub.Scrubber {
-	var pairs []scrub.Pair
+func (set Set) Scrubber() *scrub.Scrubber { return scrub.New(set.Pairs()) }
+
+// Pairs returns every value with its placeholder.
+func (set Set) Pairs() (pairs []scrub.Pair) {
 	for _, s := range set {
 		for _, v := range s.Values {
 			pairs = append(pairs, v.Pair)
 		}
 	}
-	return scrub.New(pairs)
+	return pairs
 }
 
 // Vault is safe for concurrent use.
@@ -58,6 +64,8 @@ type Vault struct {
 	rules map[string]policy.Secret
 	// publish is called with each new set, before any of its placeholders is handed out.
 	publish func(Set) error
+	// stable is set before any value is added.
+	stable bool
 
 	mu       sync.Mutex
 	set      Set
@@ -71,6 +79,18 @@ func NewVault(rules []policy.Secret, publish func(Set) error) *Vault {
 		v.rules[rule.Name] = rule
 	}
 	return v
+}
+
+// UseStablePlaceholders gives each secret's variable its [policy.Placeholder], and has the gateway ask
+// the broker for the declared secrets that have no value here. It must be the first call.
+func (v *Vault) UseStablePlaceholders() error {
+	v.stable = true
+	for _, name := range slices.Sorted(maps.Keys(v.rules)) {
+		if rule := v.rules[name]; rule.Declared && !rule.Removed {
+			v.set = append(v.set, Secret{Secret: rule, Stable: true})
+		}
+	}
+	return v.publish(v.set)
 }
 
 // Scrubber returns one for the values so far.
@@ -104,7 +124,7 @@ func (v *Vault) TakeVariables(env []string) error {
 	for _, entry := range env {
 		name, text, _ := strings.Cut(entry, "=")
 		rule, isSecret := v.rules[name]
-		if !isSecret || strings.TrimSpace(text) == "" {
+		if !isSecret || strings.TrimSpace(text) == "" || v.stable && policy.PlaceholderTail(text) != "" {
 			continue
 		}
 		value, err := policy.SecretValue(text)
@@ -124,6 +144,7 @@ func (v *Vault) TakeVariables(env []string) error {
 
 // Hide puts placeholders into the guest's copy of a process.
 func (v *Vault) Hide(process *specs.Process) {
+	process.Env = v.withStablePlaceholders(process.Env)
 	scrubber := v.Scrubber()
 	hide := func(texts []string) (hidden []string) {
 		for _, text := range texts {
@@ -134,21 +155,39 @@ func (v *Vault) Hide(process *specs.Process) {
 	process.Env, process.Args, process.Cwd = hide(process.Env), hide(process.Args), scrubber.String(process.Cwd)
 }
 
-// add returns a value's placeholder. Its error follows the secret's name.
+// withStablePlaceholders replaces the values of the secrets' own variables.
+func (v *Vault) withStablePlaceholders(env []string) []string {
+	env = slices.Clone(env)
+	for i, entry := range env {
+		name, text, _ := strings.Cut(entry, "=")
+		if _, isSecret := v.rules[name]; v.stable && isSecret {
+			if value, _ := policy.SecretValue(text); v.nameOf(value) != "" { // what is no value has no name
+				env[i] = name + "=" + policy.Placeholder(name, value)
+			}
+		}
+	}
+	return env
+}
+
+// add returns the placeholder for a value's variable. Its error follows the secret's name.
 func (v *Vault) add(name, origin, value string, pin bool) (string, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	set := slices.Clone(v.set)
 	i := slices.IndexFunc(set, func(s Secret) bool { return s.Name == name })
 	if i < 0 {
-		i, set = len(set), append(set, Secret{Secret: v.rules[name]})
+		i, set = len(set), append(set, Secret{Secret: v.rules[name], Stable: v.stable})
 	}
 	placeholder := set.placeholderOf(value)
 	values := updated(set[i].Values, Value{Pair: scrub.Pair{Value: value, Placeholder: placeholder}, Current: value, origin: origin, pinned: pin})
-	if slices.Equal(values, set[i].Values) {
+	latest := ""
+	if v.stable {
+		placeholder, latest = policy.Placeholder(name, value), value
+	}
+	if slices.Equal(values, set[i].Values) && latest == set[i].Latest {
 		return placeholder, nil
 	}
-	set[i].Values = values
+	set[i].Values, set[i].Latest = values, latest
 	if err := set.checkSize(); err != nil {
 		return "", err
 	}

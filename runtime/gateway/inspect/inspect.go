@@ -20,9 +20,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/secrets"
+	"github.com/agentvm/agentvm/runtime/secrets/broker"
 )
 
 // Bounds on one sandbox.
@@ -46,18 +49,22 @@ type Inspector struct {
 	roots    *x509.CertPool
 	reporter *audit.Reporter
 	keys     atomic.Pointer[keyring]
+	brokered *brokered
+	// signingRoom bounds the memory of the bodies that wait to be signed.
+	signingRoom *semaphore.Weighted
 	// sessions and requests count those under way.
 	sessions, requests atomic.Int64
 	accepted           chan net.Conn
 }
 
-// New returns one that believes the servers whose certificates lead to roots.
-func New(a Authority, roots *x509.CertPool, reporter *audit.Reporter) (*Inspector, error) {
+// New returns one that believes the servers whose certificates lead to roots. callBroker is nil if the launcher has no broker.
+func New(a Authority, roots *x509.CertPool, reporter *audit.Reporter, callBroker broker.Handler) (*Inspector, error) {
 	issuer, err := newIssuer(a)
 	if err != nil {
 		return nil, err
 	}
-	in := &Inspector{issuer: issuer, roots: roots, reporter: reporter, accepted: make(chan net.Conn)}
+	in := &Inspector{issuer: issuer, roots: roots, reporter: reporter, accepted: make(chan net.Conn), signingRoom: semaphore.NewWeighted(maxSignedBodies)}
+	in.brokered = &brokered{call: callBroker, recent: map[string][]broker.Credential{}}
 	in.SetSecrets(nil)
 	server := &http.Server{
 		Handler:        http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { r.Context().Value(sessionKey{}).(*session).serve(w, r) }),
@@ -87,10 +94,18 @@ func (listener) Close() error   { return nil }
 func (listener) Addr() net.Addr { return &net.TCPAddr{} }
 
 // SetSecrets replaces the secrets.
-func (in *Inspector) SetSecrets(set secrets.Set) { in.keys.Store(newKeyring(set)) }
+func (in *Inspector) SetSecrets(set secrets.Set) {
+	keys := newKeyring(set)
+	keys.fetch = in.brokered.get
+	in.brokered.setStatic(set)
+	in.keys.Store(keys)
+}
 
-// HasSecrets reports whether d is a secret's host.
-func (in *Inspector) HasSecrets(d policy.Destination) bool { return len(in.keys.Load().at(d)) > 0 }
+// HasSecrets reports whether d is a secret's host, or issues a login's tokens.
+func (in *Inspector) HasSecrets(d policy.Destination) bool {
+	keys := in.keys.Load()
+	return len(keys.at(d)) > 0 || keys.signsInAt(d)
+}
 
 // Flow is a connection of the guest's.
 type Flow struct {
@@ -102,6 +117,8 @@ type Flow struct {
 	Dial func(context.Context) (net.Conn, error)
 	// Judge decides on a request, given its host without the port.
 	Judge func(host, method, path string) (policy.Destination, audit.Decision)
+	// OnlyGranted, if it is set, reports whether request grants are all that open a destination.
+	OnlyGranted func(policy.Destination) bool
 	// OnRequest is called for each request, which has a record of its own, and OnClose at the end.
 	OnRequest, OnClose func()
 	// OnMalformed is called for bytes that were no request.

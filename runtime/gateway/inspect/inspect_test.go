@@ -71,8 +71,8 @@ func TestPresent(t *testing.T) {
 		set, d := testSecrets(t, c.secretsHeader)
 		keys := newKeyring(set)
 		r := &http.Request{Header: http.Header{c.header: {c.sent}}, URL: &url.URL{RawQuery: c.query}, TLS: new(tls.ConnectionState)}
-		swapped, names, err := keys.present(keys.at(d), r, d)
-		got := strings.Join(swapped[c.header], ",")
+		p, err := keys.present(keys.at(d), r, d)
+		got, names := strings.Join(p.swapped[c.header], ","), strings.Join(p.names, ",")
 		if err != nil {
 			got = refused
 		}
@@ -93,7 +93,7 @@ func FuzzRequests(f *testing.F) {
 	set, d := testSecrets(f, policy.Authorization)
 	d.Addr = netip.AddrPortFrom(netip.Addr{}, 80)
 	authority, authorityErr := NewAuthority()
-	in, err := New(authority, x509.NewCertPool(), audit.NewReporter(io.Discard))
+	in, err := New(authority, x509.NewCertPool(), audit.NewReporter(io.Discard), nil)
 	if err := errors.Join(authorityErr, err); err != nil {
 		f.Fatal(err)
 	}

@@ -37,16 +37,22 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request) {
 	if s.requests.Add(1) > maxRequests && decision.Verdict != audit.Blocked {
 		decision = decision.Refused(fmt.Sprintf("the sandbox has %d requests under way", maxRequests))
 	}
-	keys := s.keys.Load()
-	var (
-		swapped  http.Header
-		scrubber *scrub.Scrubber
-	)
-	if here := keys.at(d); len(here) > 0 && decision.Verdict != audit.Blocked {
-		var err error
-		scrubber = keys.scrubber
-		if swapped, decision.Secret, err = keys.present(here, r, d); err != nil {
+	x, keys := &exchange{session: s}, s.keys.Load()
+	if decision.Verdict != audit.Blocked {
+		if login := keys.loginAt(d, r); login != nil {
+			s.serveTokens(w, r, login, decision)
+			return
+		}
+		if err := x.guard(keys, r, d); err != nil {
 			decision = decision.Refused(err.Error())
+		}
+		decision.Secret = strings.Join(x.names, ",")
+	}
+	if x.aws != nil && decision.Verdict != audit.Blocked {
+		if release, err := x.aws.holdBody(r, s.signingRoom); err != nil {
+			decision = decision.Refused(err.Error())
+		} else {
+			defer release()
 		}
 	}
 	if decision.Verdict == audit.Blocked {
@@ -54,9 +60,27 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "agentvm "+decision.Explain(), http.StatusForbidden)
 		return
 	}
-	entry := s.reporter.Begin(decision)
-	defer entry.End()
-	(&exchange{session: s, entry: entry, swapped: swapped, scrubber: scrubber}).run(w, r)
+	x.entry = s.reporter.Begin(decision)
+	defer x.entry.End()
+	x.run(w, r)
+}
+
+// guard holds a request to the sandbox's own credentials, on a secret's host and on one that only request grants open.
+func (x *exchange) guard(keys *keyring, r *http.Request, d policy.Destination) (err error) {
+	here, onlyGranted := keys.at(d), x.OnlyGranted != nil && x.OnlyGranted(d)
+	if len(here) == 0 && !onlyGranted {
+		return nil
+	}
+	if onlyGranted && r.ContentLength != 0 && (r.Method == http.MethodGet || r.Method == http.MethodHead) {
+		return fmt.Errorf("a %s may have no body", r.Method)
+	}
+	if x.presented, err = keys.present(here, r, d); err != nil {
+		return err
+	}
+	if x.guarded = true; len(here) > 0 {
+		x.scrubber = x.brokered.currentScrubber()
+	}
+	return nil
 }
 
 // judge holds a request to its connection, and then to the policy.
@@ -132,8 +156,9 @@ func opensWebSocket(r *http.Request) bool {
 type exchange struct {
 	*session
 	entry *audit.Entry
-	// swapped are the headers that have a secret in them. scrubber is set on a secret's host.
-	swapped  http.Header
+	presented
+	// guarded is set on a host that takes no credential but the sandbox's own, and scrubber on a secret's host.
+	guarded  bool
 	scrubber *scrub.Scrubber
 	// onlySocket is set for a request that is allowed as a WebSocket, and not as a GET.
 	onlySocket bool
@@ -189,21 +214,33 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 			out.Header[name] = values
 		}
 	}
-	if x.scrubber == nil {
+	if !x.guarded {
 		return
 	}
-	// A cookie can be someone else's session. The others ask for compression that would hide a secret.
-	for _, name := range []string{"Cookie", "Sec-Websocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
-		out.Header.Del(name)
+	out.Header.Del("Cookie") // it can be someone else's session
+	if x.scrubber != nil {
+		limitCompression(out.Header)
+	}
+	for name, values := range x.swapped {
+		if out.Header[name] = values; len(values) == 0 {
+			delete(out.Header, name)
+		}
+	}
+	if x.aws != nil {
+		x.aws.sign(out)
+	}
+}
+
+// limitCompression asks for none in which a secret could not be found.
+func limitCompression(h http.Header) {
+	for _, name := range []string{"Sec-Websocket-Extensions", "Grpc-Accept-Encoding", "Connect-Accept-Encoding"} {
+		h.Del(name)
 	}
 	encoding := "identity"
-	if strings.Contains(out.Header.Get("Accept-Encoding"), "gzip") && out.Header.Get("Range") == "" {
+	if strings.Contains(h.Get("Accept-Encoding"), "gzip") && h.Get("Range") == "" {
 		encoding = "gzip"
 	}
-	out.Header.Set("Accept-Encoding", encoding)
-	for name, values := range x.swapped {
-		out.Header[name] = values
-	}
+	h.Set("Accept-Encoding", encoding)
 }
 
 type countedBody struct {

@@ -19,6 +19,11 @@ import (
 // admit makes a response ready for scrubbing, or fails if a secret could hide in it.
 func (x *exchange) admit(r *http.Response) error {
 	x.entry.Amend(func(d *audit.Decision) { d.Status = r.StatusCode })
+	if r.StatusCode == http.StatusUnauthorized || r.StatusCode == http.StatusForbidden && x.aws != nil {
+		for name, value := range x.fetched {
+			x.brokered.reject(r.Request.Context(), name, value)
+		}
+	}
 	if r.StatusCode == http.StatusSwitchingProtocols {
 		return x.admitWebSocket(r)
 	}

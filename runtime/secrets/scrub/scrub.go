@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// Pair is a value, and a placeholder of the same length.
+// Pair is a value and its placeholder, which is cut or padded to the value's length.
 type Pair struct{ Value, Placeholder string }
 
 // form is one way to write a value, and what takes its place.
