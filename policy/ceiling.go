@@ -141,6 +141,12 @@ func (l *limiter) limit(s Setting) {
 		l.notes = append(l.notes, s.Source.Notef("%s is cut by %s", s, l.Ceiling))
 	case within[0].Value != s.Value:
 		l.notes = append(l.notes, s.Source.Notef("%s is cut to %s by %s", s, within.Values(s.Key), l.Ceiling))
+	case s.Key == KeyHTTPGrant && !l.egress.AllowsAll(s):
+		// A host can have many grants, and gets one note.
+		rule, _ := ParseRequestRule(s.Value) // it has been checked
+		if note := s.Source.Notef("%s for %s reaches only what %s allows too", s.Path(), rule.host, l.Ceiling); !slices.Contains(l.notes, note) {
+			l.notes = append(l.notes, note)
+		}
 	case s.GrantsEgress() && !l.egress.AllowsAll(s):
 		l.notes = append(l.notes, s.Source.Notef("%s reaches only what %s allows too", s, l.Ceiling))
 	}

@@ -14,7 +14,7 @@ type Egress struct {
 	inspect, learn              bool
 	allowRequests, denyRequests requestSet
 	// granted are the requests that open a host by themselves. If there are any, open judges without them.
-	granted requestSet
+	granted grantSet
 	open    *Egress
 	// ceiling, if there is one, is that of tier.
 	ceiling *Egress
@@ -80,7 +80,7 @@ func NewEgress(n Network) *Egress {
 		denyRequests:  newRequestSet(n.DenyRequests, strings.ToLower),
 	}
 	if len(n.GrantedRequests) > 0 {
-		e.granted = newRequestSet(n.GrantedRequests, func(path string) string { return path })
+		e.granted = newGrantSet(n.GrantedRequests)
 		e.open = NewEgress(Network{Classes: n.Classes, Allow: n.Allow, Learn: n.Learn})
 	}
 	if c := n.Ceiling; c != nil {

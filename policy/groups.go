@@ -42,7 +42,7 @@ func parseGroupName(s string) (string, error) {
 // Groups gives @NAME its meaning.
 type Groups struct {
 	defined map[string][]string
-	// Package returns the rules of one of the [PackageGroups]. It is safe for concurrent use, and nil on a node.
+	// Package returns the rules of one of the [PackageGroups]. It is safe for concurrent use, caches its results, and is nil on a node.
 	Package func(name string) ([]string, error)
 	// Origin returns the rules for the project's origin. It is set with Package.
 	Origin func() []string
@@ -123,6 +123,7 @@ func (e *groupExpansion) add(s Setting, within []string) error {
 	case e.steps > maxExpandedRules:
 		return fmt.Errorf("the groups expand to more than %d rules", maxExpandedRules)
 	case !isGroup:
+		s.group = e.bundledGroup(within)
 		e.settings = append(e.settings, s)
 		return nil
 	case slices.Contains(within, name):
@@ -154,12 +155,16 @@ func (e *groupExpansion) rules(name string) ([]string, error) {
 	return e.Package(name)
 }
 
-// packages asks the tools at the same time, since each takes a while to start.
+// packages returns the groups whose tools the user has. It asks those at the same time, since each takes a while to start.
 func (e *groupExpansion) packages() []string {
 	var asking sync.WaitGroup
 	found := make([][]string, len(PackageGroups))
 	for i, name := range PackageGroups {
-		asking.Go(func() { found[i], _ = e.rules(name) }) // a tool that is missing needs none
+		asking.Go(func() {
+			if _, err := e.rules(name); err == nil { // a tool that is missing needs none
+				found[i] = []string{"@" + name}
+			}
+		})
 	}
 	asking.Wait()
 	return slices.Concat(found...)

@@ -19,7 +19,7 @@ const (
 const maxLiveRules = 10_000
 
 // EgressAnnotations are those that a running sandbox can have replaced.
-var EgressAnnotations = []string{KeyEgressAllow.AnnotationName(), KeyEgressDeny.AnnotationName(), KeyHTTPGrant.AnnotationName()}
+var EgressAnnotations = []string{KeyEgressAllow.AnnotationName(), KeyEgressDeny.AnnotationName(), KeyHTTPGrant.AnnotationName(), KeyHTTPDeny.AnnotationName()}
 
 // Change is rules to add to a running sandbox.
 type Change struct {

@@ -59,7 +59,8 @@ func parseRequestRule(s string) (r RequestRule, err error) {
 	if slices.Contains(strings.Split(path, "/"), "..") {
 		err = errors.New("no .. may be in a path")
 	}
-	r.path = strings.TrimSuffix(pattern.String(), "/")
+	// A pattern that starts with ** is written without its slash.
+	r.path = strings.TrimSuffix("/"+strings.TrimPrefix(pattern.String(), "/"), "/")
 	return r, err
 }
 
@@ -117,6 +118,36 @@ func newRequestSet(rules []RequestRule, fold func(string) string) (set requestSe
 		set = append(set, entry)
 	}
 	return set
+}
+
+// grantSet holds the rules of http_grant. They ignore case, and a path that ends in $ covers nothing below it.
+type grantSet struct{ prefixes, exact requestSet }
+
+// pathEnd is a last part that no request's path has, since it would count as encoded twice.
+const pathEnd = "/%2e"
+
+func newGrantSet(rules []RequestRule) grantSet {
+	var prefixes, exact []RequestRule
+	for _, r := range rules {
+		if strings.HasSuffix(r.path, "$") {
+			exact = append(exact, r)
+		} else {
+			prefixes = append(prefixes, r)
+		}
+	}
+	return grantSet{
+		prefixes: newRequestSet(prefixes, FoldPath),
+		exact:    newRequestSet(exact, func(path string) string { return FoldPath(strings.TrimSuffix(path, "$")) + pathEnd }),
+	}
+}
+
+func (s grantSet) covers(d Destination) bool { return s.prefixes.covers(d) || s.exact.covers(d) }
+
+func (s grantSet) find(d Destination, method, path string) (rule string, ok bool) {
+	if rule, ok = s.exact.find(d, method, FoldPath(path)+pathEnd); ok {
+		return rule, true
+	}
+	return s.prefixes.find(d, method, FoldPath(path))
 }
 
 // urlRoot goes before paths and patterns alike, so that neither is ever empty.
@@ -205,19 +236,25 @@ func (e *Egress) judgeRequest(d Destination, method, path string) Verdict {
 	}
 	verdict := Verdict{Allowed: true}
 	if onlyGranted {
-		verdict = e.granted.allow(d, method, strict, lenient, "the host is open only to the requests of http_grant, and this is none of them")
+		verdict = allowBoth(e.granted.find, d, method, strict, lenient)
+		if !verdict.Allowed {
+			verdict.Reason = ungranted(d, strict)
+		}
 	}
 	if listed && verdict.Allowed {
-		verdict = e.allowRequests.allow(d, method, strict, lenient, "the host has http_allow rules, and none is for this request")
+		verdict = allowBoth(e.allowRequests.find, d, method, strict, lenient)
+		if !verdict.Allowed {
+			verdict.Reason = "the host has http_allow rules, and none is for this request"
+		}
 	}
 	return verdict
 }
 
-// allow returns the verdict of an allow-list, which must cover both readings of a path.
-func (s requestSet) allow(d Destination, method, strict, lenient, refusal string) Verdict {
-	rule, ok := s.find(d, method, strict)
-	if _, too := s.find(d, method, lenient); !ok || !too {
-		return Verdict{Reason: refusal}
+// allowBoth returns the verdict of an allow-list, which must cover both readings of a path. A refusal has no reason yet.
+func allowBoth(find func(d Destination, method, path string) (string, bool), d Destination, method, strict, lenient string) Verdict {
+	rule, ok := find(d, method, strict)
+	if _, too := find(d, method, lenient); !ok || !too {
+		return Verdict{}
 	}
 	return Verdict{Allowed: true, Reason: "allowed by " + rule, By: rule}
 }

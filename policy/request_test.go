@@ -27,6 +27,7 @@ func TestParseRequestRule(t *testing.T) {
 		"*:a.test:8443/":         "*:a.test:8443",
 		"POST:*.a.test//x/./*/":  "POST:*.a.test/x/*",
 		"GET:[2001:db8::1]:80/a": "GET:[2001:db8::1]:80/a",
+		"GET:a.test:443/**/x":    "GET:a.test:443/**/x",
 		"GET":                    "write METHODS:HOST/PATH",
 		"GET:https://a.test":     "write METHODS:HOST/PATH",
 		"a.test:443/x":           `"A.TEST" is not *`,

@@ -39,6 +39,10 @@ func testNode(t *testing.T) Node {
 
 func TestAdmitLaysAnnotationsOverTheirProfile(t *testing.T) {
 	files := Filesystem{Hold: []string{"**/.github/workflows", "**/.gitlab-ci.yml"}}
+	solitary, err := Profiles{}.Load("solitary")
+	if err != nil {
+		t.Fatal(err)
+	}
 	for name, c := range map[string]struct {
 		byDefault, launch string
 		want              Policy
@@ -58,7 +62,7 @@ func TestAdmitLaysAnnotationsOverTheirProfile(t *testing.T) {
 			launch: "profile=team network=none egress.allow=a.test",
 			want:   Policy{Filesystem: files, Network: Network{Allow: mustRules("a.test"), Deny: mustRules("x.test")}, Resources: Resources{CPUs: 4, Memory: 4 * GiB}},
 		},
-		"solitary without a key reaches nothing": {launch: "profile=solitary ANTHROPIC_API_KEY=", want: Policy{Network: Network{Inspect: true}}},
+		"solitary without a key reaches nothing": {launch: "profile=solitary ANTHROPIC_API_KEY=", want: Policy{Network: Network{Inspect: true, DenyRequests: solitary.Settings.Policy().Network.DenyRequests}}},
 	} {
 		n := testNode(t)
 		n.DefaultProfile = c.byDefault

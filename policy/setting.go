@@ -73,6 +73,9 @@ type Setting struct {
 	// Resolved is where a host path led when it was looked at, links followed.
 	Resolved string
 	Source   Source
+
+	// group is the innermost bundled group that the value was expanded from.
+	group string
 }
 
 // Path returns the key as a file has it.

@@ -122,7 +122,7 @@ func (c *changer) expand(cmd *cobra.Command, args []string) (rules []policy.Rule
 		asked = stack.Layers[len(stack.Layers)-1]
 	}
 	n := asked.Policy().Network
-	if rules = slices.Concat(n.Allow, n.Deny); len(rules) == 0 {
+	if rules = slices.Concat(n.Reachable(), n.Deny); len(rules) == 0 {
 		return nil, fmt.Errorf("%s stands for no host", strings.Join(args, ", "))
 	}
 	return rules, nil

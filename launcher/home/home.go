@@ -137,7 +137,7 @@ func (f *Files) Snippets(dir string) error {
 
 // Git adds git's settings for a sandbox, where they leave ~/.gitconfig to the user. With
 // identity, they have the name and address that the user's commits in a repository get.
-func (f *Files) Git(ctx context.Context, tools hosttool.Runner, repository string, identity bool) {
+func (f *Files) Git(ctx context.Context, tools hosttool.Runner, repository string, identity bool, rewrites []layers.Rewrite) {
 	text := fmt.Sprintf("[credential]\n\thelper = %s %s\n[core]\n\tsshCommand = %[1]s %[3]s\n[ssh]\n\tvariant = ssh\n[user]\n", inside.Program, inside.Credential, inside.GitSSH)
 	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	for _, key := range []string{"name", "email"} {
@@ -149,6 +149,9 @@ func (f *Files) Git(ctx context.Context, tools hosttool.Runner, repository strin
 		if value := strings.TrimSpace(string(value)); value != "" {
 			text += fmt.Sprintf("\t%s = \"%s\"\n", key, quote.Replace(value))
 		}
+	}
+	for _, r := range rewrites {
+		text += fmt.Sprintf("[url \"%s\"]\n\tinsteadOf = \"%s\"\n", quote.Replace(r.Base), quote.Replace(r.InsteadOf))
 	}
 	f.add(inside.File{Path: ".config/git/config", Mode: 0o644, Data: []byte(text)})
 }

@@ -170,7 +170,7 @@ func (w *Wish) furnishings(ctx context.Context) (inside.Furnishings, []string, e
 		err      error
 		settings = w.Plan.Settings
 	)
-	files.Git(ctx, w.Stack.Checkout.Tools(), w.Record.Project, settings.IsOn(policy.KeyCopySettings))
+	files.Git(ctx, w.Stack.Checkout.Tools(), w.Record.Project, settings.IsOn(policy.KeyCopySettings), w.Stack.OriginRewrites(w.Plan.Network()))
 	if w.Record.Tier == policy.Untrusted {
 		return inside.Furnishings{Files: files.List}, nil, nil
 	}

@@ -53,6 +53,8 @@ func Restriction(s policy.Setting) Item {
 		return Item{ID: digest(s.Key.Path, s.Name), Text: "be kept from seeing the value of " + s.Name}
 	case s.Key == policy.KeySecretFile:
 		item.Text = fmt.Sprintf("be kept from seeing what is in %q", s.Value)
+	case s.Key == policy.KeySecretRepositories:
+		return Item{ID: digest(s.Key.Path, s.Name), Text: "be kept to the listed repositories with " + s.Name}
 	case s.Key == policy.KeyHTTPAllow:
 		rule, _ := policy.ParseRequestRule(s.Value) // it has been checked
 		return Item{ID: digest(s.Key.Path, rule.Host().String()), Text: "be kept to the listed requests at " + rule.Host().String()}

@@ -35,6 +35,8 @@ type Record struct {
 	Restrictions []Item `json:"restrictions,omitempty"`
 	// Origin is set for a checkout, to the repository whose settings it gets.
 	Origin *string `json:"origin,omitempty"`
+	// OriginEndpoint is the origin's SCHEME:PORT, unless that is HTTPS or SSH on the usual port.
+	OriginEndpoint string `json:"origin_endpoint,omitempty"`
 	// Writable is set once a sandbox has been granted the directory.
 	Writable bool `json:"writable,omitempty"`
 }

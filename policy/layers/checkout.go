@@ -35,6 +35,8 @@ type Checkout struct {
 	exposure exposure
 	// gitDir is the one that all worktrees share, and is empty outside git.
 	gitDir string
+	// remote is the URL that Origin was made from. It can hold a password.
+	remote string
 	// unreadable says why git's config could not be read.
 	unreadable error
 }
@@ -103,7 +105,7 @@ func (c *Checkout) readConfig(ctx context.Context) {
 	entries := strings.Split(string(text), "\x00")
 	for _, entry := range entries {
 		if address, ok := strings.CutPrefix(entry, "remote.origin.url\n"); ok && c.Origin == "" {
-			c.Origin = originKey(address)
+			c.Origin, c.remote = originKey(address), address
 		}
 	}
 	bareRoot := c.gitDir

@@ -36,6 +36,8 @@ func (s *Stack) withProfile(layers []layer) ([]layer, error) {
 		}
 	}
 	chosen, err := s.readProfile(s.Profile)
+	// A project can choose the floor without approval, and that must not widen its groups.
+	s.narrow = hasAgentProfile(own) || hasAgentProfile(chosen)
 	for _, l := range chosen {
 		if l.profile.Path == "" && !l.profile.Agent {
 			s.Base = l.profile.Name

@@ -56,6 +56,9 @@ type Stack struct {
 
 	profiles policy.Profiles
 	pin      Pin
+	// narrow is set under an agent's profile. narrowedFrom then maps each setting to the one that was reviewed.
+	narrow       bool
+	narrowedFrom map[policy.Setting]policy.Setting
 	// subjects are the paths that can have project files, and projectFiles those that were read.
 	subjects, projectFiles []string
 	reviewed               map[string]approval.Subject
@@ -96,6 +99,9 @@ func Load(ctx context.Context, r Request) (s *Stack, err error) {
 	}
 	if err := s.expand(ctx, all); err != nil {
 		return nil, err
+	}
+	if s.narrow {
+		s.narrowGroups()
 	}
 	if s.Tier != policy.Untrusted {
 		s.Changes, err = s.Dirs.Approvals().Changes(s.allSubjects())

@@ -21,37 +21,51 @@ type Pin struct {
 	// Origin is the one in force. It differs from the checkout's own until the
 	// user has approved that.
 	Origin string
+	// Endpoint is its SCHEME:PORT, unless that is HTTPS or SSH on the usual port.
+	Endpoint string
 	// firstSight is set if the checkout has no pin yet, and can have one unasked.
 	firstSight bool
 }
 
 // FindPin looks up what is on record for a checkout.
 func FindPin(store approval.Store, c Checkout) (Pin, error) {
-	origin, known, err := pinned(store, c.Dir)
+	pin, known, err := pinned(store, c.Dir)
 	if known || err != nil {
-		return Pin{Origin: origin}, err
+		return pin, err
 	}
 	// A new worktree shares the config that an agent may have edited in another.
-	if origin, known, err = pinned(store, cmp.Or(c.gitDir, c.Dir)); !known {
-		origin = c.Origin
+	if pin, known, err = pinned(store, cmp.Or(c.gitDir, c.Dir)); !known {
+		pin = c.claim()
 	}
-	return Pin{Origin: origin, firstSight: c.unreadable == nil && (c.gitDir != "" || !HoldsHome(c.Dir))}, err
+	pin.firstSight = c.unreadable == nil && (c.gitDir != "" || !HoldsHome(c.Dir))
+	return pin, err
+}
+
+// claim returns the pin that the checkout's own config asks for.
+func (c Checkout) claim() Pin { return Pin{Origin: c.Origin, Endpoint: endpointOf(c.remote)} }
+
+// describe returns the origin with any unusual endpoint, or "".
+func (p Pin) describe() string {
+	if p.Endpoint == "" {
+		return p.Origin
+	}
+	return p.Origin + " (" + p.Endpoint + ")"
 }
 
 // pinned returns the nearest pin at or above a directory. One that a sandbox has had,
 // with no pin, is known to have no origin.
-func pinned(store approval.Store, start string) (origin string, known bool, err error) {
+func pinned(store approval.Store, start string) (pin Pin, known bool, err error) {
 	for dir := range Upward(start) {
 		r, err := store.Load(dir)
 		if err != nil {
-			return "", false, err
+			return Pin{}, false, err
 		}
 		if r.Origin != nil {
-			return *r.Origin, true, nil
+			return Pin{Origin: *r.Origin, Endpoint: r.OriginEndpoint}, true, nil
 		}
 		known = known || r.Writable
 	}
-	return "", known, nil
+	return Pin{}, known, nil
 }
 
 func (s *Stack) hasSettings(origin string) bool {
@@ -86,7 +100,7 @@ func (s *Stack) readRepository() (layers []layer, err error) {
 
 func (s *Stack) noteRepinning() {
 	note := policy.Source{Place: s.Checkout.Root}.Notef("this checkout is pinned to %s, and its origin is now %s; `agentvm trust` accepts that",
-		cmp.Or(s.pin.Origin, "no repository"), cmp.Or(s.Checkout.Origin, "not set"))
+		cmp.Or(s.pin.describe(), "no repository"), cmp.Or(s.Checkout.claim().describe(), "not set"))
 	if !slices.Contains(s.Notes, note) {
 		s.note(note)
 	}
@@ -104,7 +118,7 @@ func hostOf(origin string) string {
 // OriginHost returns that of the pinned origin, if there is one.
 func (s *Stack) OriginHost() string { return hostOf(s.pin.Origin) }
 
-// originRules are for git over HTTPS and SSH.
+// originRules are for git over HTTPS and SSH. An agent's profile narrows them.
 func (s *Stack) originRules() []string {
 	if s.Repinning() != "" {
 		s.noteRepinning()
@@ -120,13 +134,13 @@ func (s *Stack) originRules() []string {
 func (s *Stack) Repinning() string {
 	now, claimed := s.pin.Origin, s.Checkout.Origin
 	switch {
-	case now == claimed:
+	case s.pin.describe() == s.Checkout.claim().describe():
 		return ""
-	case !s.hasSettings(now) && !s.hasSettings(claimed):
-		if hostOf(claimed) == "" || hostOf(claimed) == hostOf(now) {
+	case now == claimed, !s.hasSettings(now) && !s.hasSettings(claimed):
+		if hostOf(claimed) == "" {
 			return ""
 		}
-		return "reach " + hostOf(claimed) + ", where a profile allows @origin"
+		return "reach " + s.Checkout.claim().describe() + ", where a profile allows @origin"
 	case !s.hasSettings(claimed):
 		return fmt.Sprintf("no longer have your settings for %q", now)
 	case !s.hasSettings(now):
@@ -136,8 +150,8 @@ func (s *Stack) Repinning() string {
 }
 
 // Repin accepts the checkout's own origin.
-func (s *Stack) Repin() error { return s.pinTo(s.Checkout.Origin) }
+func (s *Stack) Repin() error { return s.pinTo(s.Checkout.claim()) }
 
-func (s *Stack) pinTo(origin string) error {
-	return s.Dirs.Approvals().Update(s.Checkout.Root, func(r *approval.Record) { r.Origin = &origin })
+func (s *Stack) pinTo(pin Pin) error {
+	return s.Dirs.Approvals().Update(s.Checkout.Root, func(r *approval.Record) { r.Origin, r.OriginEndpoint = &pin.Origin, pin.Endpoint })
 }

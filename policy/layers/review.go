@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/agentvm/agentvm/policy"
@@ -10,7 +11,7 @@ import (
 // guards reports whether removing a setting can widen a sandbox.
 func guards(s policy.Setting) bool {
 	return s.Effect() == policy.Restricts || s.Effect() == policy.Limits ||
-		slices.Contains([]*policy.Key{policy.KeySecret, policy.KeySecretFile, policy.KeyHTTPAllow, policy.KeyExecute}, s.Key)
+		slices.Contains([]*policy.Key{policy.KeySecret, policy.KeySecretFile, policy.KeySecretRepositories, policy.KeyHTTPAllow, policy.KeyExecute}, s.Key)
 }
 
 // profileGuards returns those of a profile's layer that a project's choice of another
@@ -122,7 +123,7 @@ func (s *Stack) Unapproved() func(policy.Setting) bool {
 		}
 	}
 	return func(setting policy.Setting) bool {
-		return setting.Source.Layer == policy.ProjectLayer && waiting[approval.Grant(setting).ID]
+		return setting.Source.Layer == policy.ProjectLayer && waiting[approval.Grant(cmp.Or(s.narrowedFrom[setting], setting)).ID]
 	}
 }
 
@@ -133,7 +134,7 @@ func (s *Stack) Accept() error {
 		return nil
 	}
 	if s.pin.firstSight {
-		if err := s.pinTo(s.pin.Origin); err != nil {
+		if err := s.pinTo(s.pin); err != nil {
 			return err
 		}
 	}

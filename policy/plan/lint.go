@@ -20,8 +20,8 @@ func (p *Plan) Stops() (notes []policy.Note) {
 
 // DeadRules returns a note on each setting, outside the bundled profiles, that can never match.
 func (p *Plan) DeadRules() []policy.Note {
-	return slices.DeleteFunc(slices.Concat(p.deadEgress(), p.deadRequests(), p.deadSecrets(), p.deadPaths()), func(n policy.Note) bool {
-		return n.Layer == policy.BundledLayer || n.Layer == policy.CeilingLayer
+	return slices.DeleteFunc(slices.Concat(p.deadEgress(), p.deadGrants(), p.deadRequests(), p.deadSecrets(), p.deadPaths()), func(n policy.Note) bool {
+		return n.Layer == policy.BundledLayer || n.Layer == policy.CeilingLayer || n.Layer == policy.RunLayer
 	})
 }
 

@@ -45,6 +45,9 @@ func (p *Plan) JudgeDestination(d policy.Destination, node []netip.Addr) Verdict
 	if lookup := egress.JudgeLookup(d.Name); !d.Name.IsZero() && !lookup.Allowed {
 		verdict = lookup
 	}
+	if own := policy.NewEgress(p.Settings.Policy().Network); verdict.Allowed && own.OnlyGranted(d) {
+		return p.grantedVerdict(d)
+	}
 	v, keys := Verdict{Access: Blocked, Reason: verdict.Reason}, []*policy.Key{policy.KeyEgressDeny}
 	if verdict.Allowed {
 		v.Access, keys = Allowed, []*policy.Key{policy.KeyEgressAllow, policy.KeyNetwork}

@@ -71,6 +71,7 @@ func (s *Sandbox) readmit(r *rules) error {
 	if err == nil {
 		n := &r.base.Network
 		n.Allow, n.Deny, n.GrantedRequests, n.Ceiling = again.Network.Allow, again.Network.Deny, again.Network.GrantedRequests, again.Network.Ceiling
+		n.DenyRequests = again.Network.DenyRequests
 	}
 	return err
 }

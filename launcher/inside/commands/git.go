@@ -7,22 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy"
 )
-
-// forge is how a host takes a token, and the variables that may hold its placeholder.
-type forge struct {
-	user      string
-	variables []string
-}
-
-var forges = map[string]forge{
-	"github.com":    {"x-access-token", []string{"GITHUB_TOKEN", "GH_TOKEN"}},
-	"gitlab.com":    {"oauth2", []string{"GITLAB_TOKEN"}},
-	"bitbucket.org": {"x-token-auth", []string{"BITBUCKET_TOKEN"}},
-}
-
-// otherForge is for any other host. A placeholder is of no use at a host that is not its secret's.
-var otherForge = forge{"oauth2", []string{"GIT_TOKEN"}}
 
 // giveCredential answers git with a token's placeholder, or tells the user how to give one.
 func giveCredential(args []string) error {
@@ -34,18 +21,16 @@ func giveCredential(args []string) error {
 	if args[0] != "get" || asked["protocol"] != "https" {
 		return nil
 	}
-	f, known := forges[asked["host"]]
-	if !known {
-		f = otherForge
-	}
-	for _, variable := range f.variables {
+	// A placeholder is of no use at a host that is not its secret's.
+	variables := policy.TokenVariables(asked["host"])
+	for _, variable := range variables {
 		if token := os.Getenv(variable); token != "" {
-			_, err := fmt.Printf("username=%s\npassword=%s\n", f.user, token)
+			_, err := fmt.Printf("username=%s\npassword=%s\n", policy.TokenUser(asked["host"], variable), token)
 			return err
 		}
 	}
 	fmt.Fprintf(os.Stderr, "agentvm: this sandbox has no token for %[1]s. On the host, export %[2]s or run `agentvm secret set %[2]s`,\n"+
-		"agentvm: and then run with `--secret %[2]s=%[1]s`. The sandbox can then use the token, and never sees it.\n", asked["host"], f.variables[0])
+		"agentvm: and then run with `--secret %[2]s=%[1]s`. The sandbox can then use the token, and never sees it.\n", asked["host"], variables[0])
 	return nil
 }
 
