@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"text/tabwriter"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/agentvm/agentvm/launcher/terminal"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/printable"
 )
@@ -64,10 +66,13 @@ func warn(cmd *cobra.Command, notes []policy.Note) {
 	}
 }
 
+// jsonEncoder guards a terminal, since JSON leaves C1 controls unescaped.
+func jsonEncoder(w io.Writer) *json.Encoder { return json.NewEncoder(terminal.Guard(w, false)) }
+
 // show prints value as JSON if that was asked for, and otherwise rows as a table.
 func show[T any](cmd *cobra.Command, value T, rows ...[]string) error {
 	if wantsJSON(cmd) {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder := jsonEncoder(cmd.OutOrStdout())
 		encoder.SetIndent("", "  ")
 		encoder.SetEscapeHTML(false)
 		return encoder.Encode(value)

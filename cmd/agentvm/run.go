@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os/signal"
@@ -141,7 +140,7 @@ func (r *runner) run(cmd *cobra.Command, args []string) (int, error) {
 // showReceipt uses the standard error, since the output is the command's.
 func (r *runner) showReceipt(cmd *cobra.Command, result receipt.Receipt) error {
 	if wantsJSON(cmd) {
-		return json.NewEncoder(cmd.ErrOrStderr()).Encode(result)
+		return jsonEncoder(cmd.ErrOrStderr()).Encode(result)
 	}
 	// What was not isolated, was cut short or has been left somewhere is never passed over.
 	if !r.reporter.Quiet || !result.Environment.Isolates() || result.TimedOut || result.Worktree != nil && result.Worktree.Kept != "" {

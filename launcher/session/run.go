@@ -128,7 +128,7 @@ func (r Run) command(ctx context.Context, notifier *notice.Notifier) (int, error
 		return r.Wish.RunOnHost(ctx, job.Args, job.Dir)
 	}
 	job.Env = slices.Concat(r.Session.Env, job.Env)
-	status, err := terminal.Run(ctx, r.Session.Box, job, notifier.Typed, notifier.Printed)
+	status, err := terminal.Run(ctx, r.Session.Box, job, r.Wish.Plan.Settings.IsOn(policy.KeyClipboard), notifier.Typed, notifier.Printed)
 	if err != nil && ctx.Err() == nil {
 		if missing, _ := r.Session.Missing(ctx, job.Args[0]); len(missing) > 0 {
 			return 0, fmt.Errorf("%w in the sandbox; --image chooses what that has", ErrNoProgram)

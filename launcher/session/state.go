@@ -56,7 +56,7 @@ func checksum[T any](value T) string {
 }
 
 // ofOneRun are the keys whose flags are not for other sessions.
-var ofOneRun = []*policy.Key{policy.KeyTimeout, policy.KeyNotify, policy.KeySkipPermissions, policy.KeyEnvironment}
+var ofOneRun = []*policy.Key{policy.KeyTimeout, policy.KeyNotify, policy.KeySkipPermissions, policy.KeyEnvironment, policy.KeyClipboard}
 
 func (w *Wish) state(image string, furnishings inside.Furnishings) state {
 	s := state{

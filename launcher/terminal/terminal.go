@@ -26,7 +26,8 @@ func IsInteractive() bool { return term.IsTerminal(syscall.Stdin) && term.IsTerm
 const softReset = "\x1b[!p\x1b[?1000;1002;1003;1004;1006;2004l\x1b[<u"
 
 // Run is [box.Box.Run] on this program's streams. If it gets a terminal, typed and printed are told of each use of that.
-func Run(ctx context.Context, b *box.Box, p box.Process, typed, printed func()) (status int, err error) {
+// clipboard lets the process set the user's clipboard.
+func Run(ctx context.Context, b *box.Box, p box.Process, clipboard bool, typed, printed func()) (status int, err error) {
 	signals, passed, sizes := make(chan os.Signal, 8), make(chan syscall.Signal, 8), make(chan specs.Box, 8)
 	signal.Notify(signals, append(slices.Clip(Signals), syscall.SIGWINCH, syscall.SIGPIPE)...)
 	defer signal.Stop(signals)
@@ -47,7 +48,8 @@ func Run(ctx context.Context, b *box.Box, p box.Process, typed, printed func()) 
 		}
 	}()
 	brokenPipe := func() { offer(passed, syscall.SIGPIPE) }
-	p.Stdin, p.Stdout, p.Stderr, p.Signals = os.Stdin, box.OnFailure(os.Stdout, brokenPipe), box.OnFailure(os.Stderr, brokenPipe), passed
+	p.Stdin, p.Signals = os.Stdin, passed
+	p.Stdout, p.Stderr = box.OnFailure(Guard(os.Stdout, clipboard), brokenPipe), box.OnFailure(Guard(os.Stderr, clipboard), brokenPipe)
 	if !IsInteractive() {
 		return b.Run(ctx, p)
 	}
