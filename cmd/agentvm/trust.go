@@ -28,6 +28,7 @@ func trustCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&t.list, "list", false, "list all that has been approved")
 	cmd.Flags().BoolVar(&t.dryRun, "dry-run", false, "only show what waits for approval")
+	cmd.Flags().BoolVar(&t.request.MoveTop, "top", false, "also accept the project's top directory as git now finds it")
 	t.consent.register(cmd)
 	t.source.register(cmd, policy.KeyProfile)
 	return cmd

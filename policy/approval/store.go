@@ -39,6 +39,8 @@ type Record struct {
 	OriginEndpoint string `json:"origin_endpoint,omitempty"`
 	// Writable is set once a sandbox has been granted the directory.
 	Writable bool `json:"writable,omitempty"`
+	// Layout says whether the directory is a project's top.
+	Layout Layout `json:"layout,omitzero"`
 }
 
 // Store is a directory with a file for each record.

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/approval"
 	"github.com/agentvm/agentvm/policy/configfile"
 	"github.com/agentvm/agentvm/policy/hosttool"
 )
@@ -39,6 +40,13 @@ type Checkout struct {
 	remote string
 	// unreadable says why git's config could not be read.
 	unreadable error
+
+	// foundTop and found are what git's files say now. recorded is set if the top comes from a record instead.
+	foundTop string
+	found    approval.Layout
+	recorded bool
+	// unapproved says, to follow "the sandbox will", what a run here must ask first.
+	unapproved string
 }
 
 // FindCheckout looks up from the working directory.
@@ -61,7 +69,8 @@ func FindCheckout(ctx context.Context, dirs Dirs) (Checkout, error) {
 			break
 		}
 	}
-	return c, nil
+	err = c.keepRecordedTop()
+	return c, err
 }
 
 // GitDirOf returns the shared git directory of a checkout whose top is dir, if it is one.

@@ -34,6 +34,8 @@ type Request struct {
 	Flags      policy.Settings
 	// Review counts every number as a grant, since under other flags it could be one.
 	Review bool
+	// MoveTop asks to accept the top that git's files now give, in place of the recorded one.
+	MoveTop bool
 	// Check fails for any broken profile, and takes PolicyFile for one.
 	Check bool
 }
@@ -59,6 +61,8 @@ type Stack struct {
 	// narrow is set under an agent's profile. narrowedFrom then maps each setting to the one that was reviewed.
 	narrow       bool
 	narrowedFrom map[policy.Setting]policy.Setting
+	// asksTop is set if Changes include one of the project's top.
+	asksTop bool
 	// subjects are the paths that can have project files, and projectFiles those that were read.
 	subjects, projectFiles []string
 	reviewed               map[string]approval.Subject
@@ -106,6 +110,7 @@ func Load(ctx context.Context, r Request) (s *Stack, err error) {
 	if s.Tier != policy.Untrusted {
 		s.Changes, err = s.Dirs.Approvals().Changes(s.allSubjects())
 	}
+	s.reviewTop()
 	return s, err
 }
 

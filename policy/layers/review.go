@@ -130,8 +130,8 @@ func (s *Stack) Unapproved() func(policy.Setting) bool {
 // Accept records the project's files as in force, and the changes as approved. Call
 // it only when there are none, or the user has agreed to them.
 func (s *Stack) Accept() error {
-	if s.Tier == policy.Untrusted {
-		return nil
+	if err := s.recordTop(); err != nil || s.Tier == policy.Untrusted {
+		return err
 	}
 	if s.pin.firstSight {
 		if err := s.pinTo(s.pin); err != nil {
@@ -149,5 +149,11 @@ func (s *Stack) Accept() error {
 
 // Expose records that a sandbox can write a path. It must follow [Stack.Accept].
 func (s *Stack) Expose(path string) error {
-	return s.Dirs.Approvals().Update(path, func(r *approval.Record) { r.Writable = true })
+	layout := s.Checkout.layoutBeforeGrant(path)
+	return s.Dirs.Approvals().Update(path, func(r *approval.Record) {
+		if !r.Writable && r.Layout.Kind == "" {
+			r.Layout = layout
+		}
+		r.Writable = true
+	})
 }

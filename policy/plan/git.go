@@ -52,7 +52,11 @@ func commonGitDir(top string) string {
 		return ""
 	}
 	if back := read(gitDir, "gitdir"); back != "" && from(gitDir, back) == filepath.Join(top, ".git") && filepath.Base(filepath.Dir(gitDir)) == "worktrees" {
-		return filepath.Dir(filepath.Dir(gitDir))
+		// Another sandbox's project can be in a directory that is called worktrees.
+		if common := filepath.Dir(filepath.Dir(gitDir)); layers.GitDirOf(common) == common {
+			return common
+		}
+		return ""
 	}
 	for line := range strings.Lines(read(gitDir, "config")) {
 		if back, ok := strings.CutPrefix(strings.TrimSpace(line), "worktree = "); ok && from(gitDir, back) == top {
