@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/compile"
 )
@@ -61,6 +62,9 @@ type Sandbox struct {
 
 	// task is one of its running ones.
 	task string
+	// fromRun is set if `agentvm run` started it.
+	fromRun  bool
+	hostDirs []hostDir
 	// containers are the running ones, but for a pod's pause container.
 	containers []member
 }
@@ -95,6 +99,7 @@ func (c *Client) appendSandboxes(ctx context.Context, found []Sandbox, namespace
 		}
 		cri := func(key string) string { return spec.Annotations["io.kubernetes.cri.sandbox-"+key] }
 		s := Sandbox{Namespace: namespace, ID: cmp.Or(cri("id"), container.ID), Name: cmp.Or(container.Labels["nerdctl/name"], container.ID), task: container.ID}
+		s.fromRun = container.Labels[box.Label] != ""
 		if cri("name") != "" {
 			s.Name = cri("namespace") + "/" + cri("name")
 		}
@@ -103,6 +108,7 @@ func (c *Client) appendSandboxes(ctx context.Context, found []Sandbox, namespace
 			i, found = len(found), append(found, s)
 		}
 		found[i].addMember(container.ID, &spec)
+		found[i].addHostDirs(&spec)
 		for _, m := range spec.Mounts {
 			found[i].Mounts = append(found[i].Mounts, m.Source)
 		}

@@ -36,8 +36,8 @@ func (c *changer) command(verb, short string) *cobra.Command {
 		Short: short,
 		Long: short + `.
 
-HOST is an egress rule or a @group. Without --sandbox, the sandbox is the one that
-mounts this directory, or else the only one that is running.`,
+HOST is an egress rule or a @group. Without --sandbox, the sandbox is this project's,
+or else the only container or pod, if that belongs to no other project.`,
 		Example:           fmt.Sprintf("  agentvm %s pypi.example\n  agentvm %[1]s --sandbox ci/agent --save git.corp.example:22", verb),
 		Args:              cobra.MinimumNArgs(1),
 		ValidArgsFunction: choices(policy.GroupNames()...),

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,7 +24,9 @@ type auditor struct {
 	// dir holds the logs, and seen those of its runs that have been looked at.
 	dir, sandbox string
 	seen         map[string]bool
-	warned       map[*audit.Run]bool
+	// wanted selects the runs to show.
+	wanted func(*audit.Run) bool
+	warned map[*audit.Run]bool
 }
 
 func auditCommand() *cobra.Command {
@@ -36,7 +37,8 @@ func auditCommand() *cobra.Command {
 		Long: `Show what a sandbox reached and what was blocked.
 
 SANDBOX is the name of a container or pod, or its id. The run is its latest, or without
-SANDBOX the latest of all. With --json, each record is one line.`,
+SANDBOX the latest of this project; from your home directory, the latest of all.
+With --json, each record is one line.`,
 		Example: `  sudo agentvm audit --follow --blocked
   sudo agentvm audit --suggest my-agent > suggested.toml`,
 		Args: cobra.MaximumNArgs(1),
@@ -57,6 +59,9 @@ func (a *auditor) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	a.dir, a.sandbox = config.Audit.Dir, append(args, "")[0]
+	if err := a.selectRuns(cmd); err != nil {
+		return err
+	}
 	runs, err := a.newRuns()
 	switch {
 	case errors.Is(err, fs.ErrPermission):
@@ -68,7 +73,7 @@ func (a *auditor) run(cmd *cobra.Command, args []string) error {
 	case len(runs) == 0 && !a.follow && a.sandbox != "":
 		return fmt.Errorf("%s has no run of %q; `agentvm audit --list` lists them", a.dir, a.sandbox)
 	case len(runs) == 0 && !a.follow:
-		return fmt.Errorf("%s has no run yet", a.dir)
+		return fmt.Errorf("%s has no run yet for this project; `agentvm audit --list` lists all", a.dir)
 	case !a.all && len(runs) > 0:
 		latest := runs[len(runs)-1]
 		runs = slices.DeleteFunc(runs, func(r *audit.Run) bool { return r != latest && (!a.follow || !r.Live()) })
@@ -79,13 +84,23 @@ func (a *auditor) run(cmd *cobra.Command, args []string) error {
 	return a.showRecords(cmd, runs)
 }
 
+func (a *auditor) selectRuns(cmd *cobra.Command) error {
+	if a.sandbox != "" || a.list {
+		a.wanted = func(r *audit.Run) bool { return a.sandbox == "" || r.Is(a.sandbox) }
+		return nil
+	}
+	here, err := locate(cmd.Context())
+	a.wanted = runsAt(here)
+	return err
+}
+
 // newRuns returns those of the sandbox that it has not returned before.
 func (a *auditor) newRuns() ([]*audit.Run, error) {
 	runs, err := audit.Runs(a.dir, a.seen)
 	for _, r := range runs {
 		a.seen[r.Dir] = true
 	}
-	return slices.DeleteFunc(runs, func(r *audit.Run) bool { return a.sandbox != "" && !r.Is(a.sandbox) }), err
+	return slices.DeleteFunc(runs, func(r *audit.Run) bool { return !a.wanted(r) }), err
 }
 
 func (a *auditor) next(cmd *cobra.Command, run *audit.Run) ([]audit.Record, error) {
@@ -120,7 +135,7 @@ func (a *auditor) showRecords(cmd *cobra.Command, runs []*audit.Run) error {
 	if wantsJSON(cmd) {
 		write = func(records []audit.Record) (err error) {
 			for i := 0; i < len(records) && err == nil; i++ {
-				err = json.NewEncoder(cmd.OutOrStdout()).Encode(records[i])
+				err = jsonEncoder(cmd.OutOrStdout()).Encode(records[i])
 			}
 			return err
 		}

@@ -26,8 +26,8 @@ func cpCommand() *cobra.Command {
 		Short: "Copy a file or directory into or out of a running sandbox",
 		Long: `Copy a file or directory into or out of a running sandbox.
 
-One of the two is SANDBOX:PATH. With only :PATH, the sandbox is the one that mounts this
-directory, or else the only one that is running. A SOURCE that ends in /. copies a
+One of the two is SANDBOX:PATH. With only :PATH, the sandbox is this project's, or else
+the only container or pod, if that belongs to no other project. A SOURCE that ends in /. copies a
 directory's contents. The guest does its side of the copy, so its links cannot steer it.`,
 		Example: "  agentvm cp agent:/tmp/report.html .\n  agentvm cp fixtures/. ci/agent:/data",
 		Args:    cobra.ExactArgs(2),

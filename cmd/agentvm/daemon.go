@@ -12,7 +12,6 @@ import (
 
 	"github.com/agentvm/agentvm/launcher"
 	daemons "github.com/agentvm/agentvm/launcher/daemon"
-	"github.com/agentvm/agentvm/policy/layers"
 )
 
 // daemon is the containerd in which a command looks for a running sandbox.
@@ -36,7 +35,7 @@ func (d *daemon) socket(ctx context.Context) (string, error) {
 	return cmp.Or(found.Address, defaults.DefaultAddress), err
 }
 
-// find returns the sandbox that [launcher.Choose] does, and a client for the caller to close.
+// find returns the sandbox of that name or else the project's, and a client for the caller to close.
 func (d *daemon) find(cmd *cobra.Command, name string) (client *launcher.Client, sandbox launcher.Sandbox, err error) {
 	address, err := d.socket(cmd.Context())
 	if err != nil {
@@ -46,13 +45,23 @@ func (d *daemon) find(cmd *cobra.Command, name string) (client *launcher.Client,
 		return nil, sandbox, err
 	}
 	all, err := client.Sandboxes(cmd.Context(), d.namespace)
-	dir, _ := os.Getwd() // without one, no sandbox mounts it
 	if err == nil {
-		sandbox, err = launcher.Choose(all, name, layers.Resolve(dir))
+		sandbox, err = chooseRunning(cmd.Context(), all, name)
 	}
 	if err != nil {
 		client.Close()
 		return nil, sandbox, err
 	}
 	return client, sandbox, nil
+}
+
+func chooseRunning(ctx context.Context, all []launcher.Sandbox, name string) (launcher.Sandbox, error) {
+	if name != "" {
+		return launcher.Named(all, name)
+	}
+	here, err := locate(ctx)
+	if err != nil {
+		return launcher.Sandbox{}, err
+	}
+	return launcher.Choose(all, here)
 }

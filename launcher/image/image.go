@@ -36,6 +36,8 @@ func (i Image) Snapshot() string { return identity.ChainID(i.RootFS.DiffIDs).Str
 // Builder is for one image. Its methods need a lease in their context.
 type Builder struct {
 	*box.Engine
+	// For names the sandbox that the image is for. It is part of the id of each step's container.
+	For string
 	// Fresh has each base pulled and each step run again.
 	Fresh bool
 	// Sandbox is what steps run in.

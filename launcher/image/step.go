@@ -60,7 +60,7 @@ func (b *Builder) step(ctx context.Context, base Image, title string, facts []st
 
 // within runs work in a sandbox of an image. keep, which may be nil, then gets its snapshot.
 func (b *Builder) within(ctx context.Context, image Image, work func(*box.Box) error, keep func(snapshot string) error) error {
-	id, snapshots := BuildPrefix+strings.ToLower(rand.Text()), b.SnapshotService(b.Snapshotter)
+	id, snapshots := BuildPrefix+b.For+"-"+strings.ToLower(rand.Text()[:8]), b.SnapshotService(b.Snapshotter)
 	if _, err := snapshots.Prepare(ctx, id, image.Snapshot()); err != nil {
 		return err
 	}

@@ -34,8 +34,10 @@ type Identity struct {
 var notInName = regexp.MustCompile(`[^a-z0-9]+`)
 
 // Name can be a container's id, and part of a host name.
-func (id Identity) Name() string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q %s %s", os.Getuid(), id.Project, id.Worktree, id.Tier, id.Environment))
+func (id Identity) Name() string { return id.nameFor(os.Getuid()) }
+
+func (id Identity) nameFor(uid int) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%d %q %q %s %s", uid, id.Project, id.Worktree, id.Tier, id.Environment))
 	return fmt.Sprintf("%s-%x", id.ShortName(), sum[:5])
 }
 

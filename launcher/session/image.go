@@ -43,7 +43,7 @@ func (w *Wish) Tools() (tools []image.Tool) {
 }
 
 func (l *Launcher) image(ctx context.Context, w *Wish) (built image.Image, err error) {
-	b := &image.Builder{Engine: l.Engine, Fresh: w.Rebuild, Begin: l.UI.Begin, Output: l.UI.Output}
+	b := &image.Builder{Engine: l.Engine, For: w.Record.Name(), Fresh: w.Rebuild, Begin: l.UI.Begin, Output: l.UI.Output}
 	tools := w.Stack.Checkout.Tools()
 	dockerfile, name := w.Base()
 	if b.Sandbox = w.buildSandbox(dockerfile != ""); dockerfile == "" {
