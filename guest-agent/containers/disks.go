@@ -13,6 +13,7 @@ import (
 
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/guest-agent/boot"
+	"github.com/agentvm/agentvm/guest-agent/inroot"
 )
 
 // diskPrefix starts the name of each disk's mount point in a bundle.
@@ -42,7 +43,7 @@ func (b bundle) mountDisks(c api.Container) error {
 }
 
 func hasFiles(root, path string) bool {
-	dir, err := openInRoot(root, path)
+	dir, err := inroot.Open(root, path)
 	if err != nil {
 		return false
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
@@ -13,6 +14,7 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/api"
 	"github.com/agentvm/agentvm/guest-agent/api/filecopy"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
+	"github.com/agentvm/agentvm/guest-agent/trust"
 )
 
 // process is a container's first process, or an exec.
@@ -20,6 +22,10 @@ type process struct {
 	*reaper.Process
 	// terminal is the master side, if the process has one.
 	terminal *os.File
+
+	// trustMu guards trust, which a container's first process has once the sandbox has an authority.
+	trustMu sync.Mutex
+	trust   *trust.Container
 }
 
 // hostStreams are a process's standard input, output and error. Any may be nil.

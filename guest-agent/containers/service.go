@@ -22,13 +22,14 @@ import (
 	"github.com/agentvm/agentvm/guest-agent/devices"
 	"github.com/agentvm/agentvm/guest-agent/reaper"
 	"github.com/agentvm/agentvm/guest-agent/streams"
+	"github.com/agentvm/agentvm/guest-agent/trust"
 )
 
 // Service is safe for concurrent use.
 type Service struct {
-	crun    crun
-	streams *streams.Table
-	trust   atomic.Pointer[api.Trust]
+	crun      crun
+	streams   *streams.Table
+	authority atomic.Pointer[trust.Authority]
 
 	mu        sync.Mutex
 	processes map[processID]*process
@@ -96,7 +97,7 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 		b.remove()
 		return nil, err
 	}
-	if err := writeTrust(p.Pid); err != nil {
+	if err := writeTrust(p); err != nil {
 		_, deleteErr := s.delete(ctx, &task.DeleteRequest{ID: r.ID})
 		return nil, errors.Join(err, deleteErr)
 	}
@@ -122,7 +123,7 @@ func (s *Service) exec(ctx context.Context, r *task.ExecProcessRequest) (*emptyp
 	path := bundleOf(r.ID).path("exec-" + r.ExecID)
 	defer os.Remove(path)
 	p, err := s.launch(ctx, e.Stdio, e.Process, func() ([]string, error) {
-		return []string{"exec", "--detach", "--process", path}, errors.Join(writeTrust(first.Pid), writeJSON(path, e.Process))
+		return []string{"exec", "--detach", "--process", path}, errors.Join(writeTrust(first), writeJSON(path, e.Process))
 	}, r.ID)
 	if err != nil {
 		return nil, err

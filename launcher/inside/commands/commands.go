@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -36,12 +37,16 @@ var commands = map[string]command{
 	inside.As:         {3, runAs},
 	inside.Shell:      {0, func([]string) error { return unix.Exec(sshd.Shell(), []string{sshd.Shell()}, os.Environ()) }},
 	inside.Docker:     {0, startDocker},
+	trustHook:         {1, withJSON(runTrustHook)},
+	serveStore:        {0, runStoreServer},
 }
 
 // Main runs the command that the arguments name.
 func Main() {
 	err := errors.New("this program is for agentvm's own use in a sandbox")
-	if len(os.Args) > 1 {
+	if filepath.Base(os.Args[0]) == runcName {
+		err = wrapRunc(os.Args[1:])
+	} else if len(os.Args) > 1 {
 		if c, ok := commands[os.Args[1]]; ok && len(os.Args[2:]) >= c.leastArgs {
 			err = c.run(os.Args[2:])
 		}
@@ -69,6 +74,7 @@ func waitAndReap([]string) error {
 	signal.Ignore(unix.SIGCHLD)
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, unix.SIGTERM)
+	trustInHome()
 	<-stop
 	return nil
 }

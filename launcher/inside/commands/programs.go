@@ -45,6 +45,9 @@ func startDocker([]string) error {
 	}
 	daemon := exec.Command("dockerd") //nolint:noctx // it runs for as long as the sandbox
 	daemon.Stdout, daemon.Stderr, daemon.SysProcAttr = log, log, &syscall.SysProcAttr{Setsid: true}
+	if daemon.Env, err = dockerEnv(); err != nil {
+		return err
+	}
 	if err := daemon.Start(); err != nil {
 		return err
 	}
