@@ -77,8 +77,8 @@ func (s Setting) expanded(c Context) (string, error) {
 		}
 		return quote(c.Getenv(name))
 	}
-	// A hook's variables are the guest's.
-	if !c.Literal && s.Key != KeyStartHook {
+	// A command's variables are its shell's.
+	if !c.Literal && s.Key.Type != scriptType {
 		value = variable.ReplaceAllStringFunc(value, func(reference string) string {
 			if reference == "$${" {
 				return "${"

@@ -94,6 +94,9 @@ func IsKnownSecret(name string) bool {
 	return known
 }
 
+// KnownHosts returns the hosts that a known variable goes to unless the policy names others.
+func KnownHosts(name string) []string { return strings.Fields(knownSecrets[name].hosts) }
+
 // keyPrefixes are how well-known keys start, the longer before the shorter. Clients check them.
 var keyPrefixes = []string{
 	"sk-ant-api03-", "sk-ant-oat01-", "sk-ant-ort01-", "sk-ant-admin01-", "sk-ant-", "sk-proj-", "sk-svcacct-", "sk-or-v1-", "sk-", "AIza",
@@ -156,7 +159,7 @@ func (r *Run) secrets(asked Settings, known bool) []Secret {
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		s, hosts := found[name], own[name].Of(KeySecret)
 		s.Removed = r.denied[name]
-		if usual := strings.Fields(knownSecrets[name].hosts); len(hosts) == 0 && len(usual) > 0 {
+		if usual := KnownHosts(name); len(hosts) == 0 && len(usual) > 0 {
 			for _, rule := range usual {
 				hosts = append(hosts, Setting{Key: KeySecret, Name: name, Value: rule})
 			}

@@ -23,6 +23,8 @@ const (
 	VariableLayer   Layer = "variable"
 	PolicyLayer     Layer = "policy file"
 	FlagLayer       Layer = "flag"
+	// ProviderLayer holds what follows from the settings that choose a model provider.
+	ProviderLayer Layer = "provider"
 	// AnnotationLayer is all that a node sees above the profile.
 	AnnotationLayer Layer = "annotation"
 	CeilingLayer    Layer = "ceiling"

@@ -33,7 +33,7 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().Var(logLevel{}, "log-level", "how much to log: error, warn, info or debug")
 	root.AddCommand(
 		runCommand(), shellCommand(), lsCommand(), stopCommand(), rmCommand(), pruneCommand(), homeCommand(),
-		portCommand(), sshConfigCommand(), sshProxyCommand(), keepCommand(),
+		portCommand(), sshConfigCommand(), sshProxyCommand(), keepCommand(), awsCommand(),
 		initCommand(), checkCommand(), explainCommand(), compileCommand(), trustCommand(), untrustCommand(),
 		allowCommand(), denyCommand(), cpCommand(), auditCommand(), reviewCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())
 	root.AddCommand(setupCommand())

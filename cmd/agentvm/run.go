@@ -100,6 +100,9 @@ func (r *runner) run(cmd *cobra.Command, args []string) (int, error) {
 	ctx, stopCatching := signal.NotifyContext(lasting, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stopCatching()
 	cmd.SetContext(ctx)
+	if len(command) > 0 && slices.Contains(agent.Names(), command[0]) {
+		r.request.Args = command[1:]
+	}
 	w, err := r.wish(cmd, append(command, "")[0])
 	if err != nil {
 		return 0, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentvm/agentvm/launcher/hostsecret"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/github"
 	"github.com/agentvm/agentvm/policy/layers"
@@ -150,12 +151,13 @@ func (s *source) load(cmd *cobra.Command, args []string) (*layers.Stack, error) 
 		return nil, err
 	}
 	if _, command := splitCommand(cmd, args); len(command) > 0 {
-		s.request.Program = command[0]
+		s.request.Program, s.request.Args = command[0], command[1:]
 	}
 	if cmd.Flags().Changed("policy") && s.request.PolicyFile == "" {
 		return nil, fmt.Errorf("--policy is empty")
 	}
 	s.request.Node, s.request.Defaults = config.Node, config.Defaults()
+	s.request.AWSRegion = func(profile string) string { return hostsecret.AWSRegion(cmd.Context(), profile) }
 	return layers.Load(cmd.Context(), s.request)
 }
 

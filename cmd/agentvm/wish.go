@@ -64,7 +64,7 @@ func (r *wisher) wish(cmd *cobra.Command, program string) (*session.Wish, error)
 			return nil, err
 		}
 	}
-	if again || r.Engine != nil || id.Environment == policy.InSolitary {
+	if r.request.Environment = id.Environment; again || r.Engine != nil || id.Environment != policy.InSandbox {
 		if stack, err = r.load(cmd, nil); err != nil {
 			return nil, err
 		}
@@ -123,6 +123,9 @@ func (r *wisher) settle(cmd *cobra.Command, w *session.Wish) error {
 		return nil
 	}
 	if err := w.Stack.Accept(); err != nil {
+		return err
+	}
+	if err := r.FetchSecrets(cmd.Context(), w, cmd.ErrOrStderr()); err != nil {
 		return err
 	}
 	if err := w.Plan.Prepare(); err != nil || w.Record.Worktree == "" {

@@ -26,6 +26,7 @@ func (w *Wish) RunOnHost(ctx context.Context, args []string, dir string) (int, e
 			cmd.Env = append(cmd.Env, v.Name+"="+v.Value)
 		}
 	}
+	cmd.Env = append(cmd.Env, w.fetched...)
 	// Without a terminal it gets a group, so that a timeout ends its children too.
 	send := func(s syscall.Signal) error { return cmd.Process.Signal(s) }
 	if !hasTerminal() {

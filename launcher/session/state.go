@@ -19,6 +19,7 @@ import (
 	"github.com/agentvm/agentvm/launcher/receipt"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/layers"
+	"github.com/agentvm/agentvm/policy/providers"
 )
 
 const stateFile = "state.json"
@@ -42,6 +43,9 @@ type state struct {
 	Enforced   []string
 	Flags      []flag
 	Secrets    []string
+	// Provider lists the hosts of the providers that are not default ones, and Sources is a checksum of the secrets' commands.
+	Provider, Sources string
+	ProviderOrigin    providers.Origin
 }
 
 // flag is a setting of the command line, expanded.
@@ -63,6 +67,7 @@ func (w *Wish) state(image string, furnishings inside.Furnishings) state {
 		Home: checksum(furnishings), Egress: policy.Annotations{}, Resources: w.Spec.Resources, Secrets: w.Secrets, Enforced: receipt.Enforced(w.Plan.Settings),
 		Ports: w.Plan.Ports, IdleTimeout: time.Duration(w.Plan.Settings.Last(policy.KeyIdleTimeout).Amount()),
 	}
+	s.Provider, s.Sources, s.ProviderOrigin = w.providerHosts(), w.sourcesChecksum(), w.Stack.Provider.Origin
 	fixed := maps.Clone(w.Spec.Annotations)
 	for _, name := range policy.EgressAnnotations {
 		s.Egress[name] = sorted(fixed[name])
@@ -118,6 +123,9 @@ func (s state) differences(wished state) []string {
 
 // lacks returns the first of a wish's needs that is not met.
 func (s state) lacks(wished state) string {
+	if s.Provider != wished.Provider {
+		return "this run's provider, " + cmp.Or(wished.Provider, "which is the agent's default one")
+	}
 	for _, need := range wished.Needs {
 		if !slices.Contains(s.Needs, need) {
 			return need
@@ -170,8 +178,12 @@ func (l *Launcher) Inherit(ctx context.Context, name string, r *layers.Request) 
 		return err
 	}
 	has := readState(place)
+	sameProvider, err := inheritProvider(has, running, r)
+	if err != nil {
+		return err
+	}
 	for _, secret := range has.Secrets {
-		if os.Getenv(secret) == "" {
+		if sameProvider && os.Getenv(secret) == "" {
 			l.inherited = append(l.inherited, secret)
 			if err := os.Setenv(secret, box.Getenv(running.Env(), secret)); err != nil {
 				return err

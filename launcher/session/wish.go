@@ -47,6 +47,8 @@ type Wish struct {
 	// annotations are the policy's, also where the runtime takes none.
 	annotations policy.Annotations
 	newCheckout bool
+	// fetched holds the secrets' commands' output as variables, where no gateway would put it in.
+	fetched []string
 	// hold counts as a session, for a worktree that has no container.
 	hold *os.File
 }
@@ -71,10 +73,11 @@ func (w *Wish) Complete(store project.Store) (err error) {
 	w.Spec.Env = append([]string{"HOME=" + inside.Home}, w.Agent.Env...)
 	for _, v := range w.Plan.Env {
 		if v.FromHost {
-			v.Value, w.Secrets = os.Getenv(v.Name), append(w.Secrets, v.Name)
+			v.Value, w.Secrets = w.Stack.SecretValue(v.Name), append(w.Secrets, v.Name)
 		}
 		w.Spec.Env = append(w.Spec.Env, v.Name+"="+v.Value)
 	}
+	w.addSources()
 	if err := errors.Join(w.addMounts(store), w.takeOverAnnotations()); err != nil {
 		return err
 	}
@@ -172,7 +175,8 @@ func (w *Wish) furnishings(ctx context.Context) (inside.Furnishings, []string, e
 	)
 	files.Git(ctx, w.Stack.Checkout.Tools(), w.Record.Project, settings.IsOn(policy.KeyCopySettings), w.Stack.OriginRewrites(w.Plan.Network()))
 	if w.Record.Tier == policy.Untrusted {
-		return inside.Furnishings{Files: files.List}, nil, nil
+		err = w.patchSettings(&files)
+		return inside.Furnishings{Files: files.List}, nil, err
 	}
 	if settings.IsOn(policy.KeyCopySettings) {
 		err = files.CopySettings(w.Agent.Settings)
@@ -185,6 +189,7 @@ func (w *Wish) furnishings(ctx context.Context) (inside.Furnishings, []string, e
 			err = errors.Join(err, s.Source.Errorf("%s: %w", s.Path(), problem))
 		}
 	}
+	err = errors.Join(err, w.patchSettings(&files))
 	return inside.Furnishings{Files: files.List, Seeded: w.Agent.SignIn}, files.Notes, err
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/providers"
 )
 
 // Item is one setting, as it is shown and remembered.
@@ -35,6 +36,8 @@ func Grant(s policy.Setting) Item {
 	switch {
 	case s.Effect() == policy.Limits:
 		value = ""
+	case redirects(s):
+		value = "\x00provider\x00" + value // an approval that did not speak of keys does not count
 	case s.Key == policy.KeyEnv && len(s.Variables()) > 0:
 		value = "\x00" + s.Written // what is approved is the passing of those variables
 	}
@@ -74,6 +77,11 @@ func OwnProfile() Item {
 
 var secretName = regexp.MustCompile(`(?i)key|token|secret|passw|credential`)
 
+var urlPassword = regexp.MustCompile(`//[^/?#\\]*@`)
+
+// redirects reports whether a setting decides which host gets the user's keys.
+func redirects(s policy.Setting) bool { return s.Key == policy.KeyEnv && providers.Redirects(s.Name) }
+
 // describe quotes whatever the file's author chose freely.
 func describe(s policy.Setting) string {
 	says, value := s.Key.Says, s.Value
@@ -82,6 +90,8 @@ func describe(s policy.Setting) string {
 		return "have none of the egress that lower layers grant"
 	case s.Key.Effect == policy.Grants && s.Effect() == policy.Restricts:
 		return "be unable to " + says
+	case redirects(s):
+		return fmt.Sprintf("have %s set to %q, and so send your API key and your prompts to the provider that this names", s.Name, urlPassword.ReplaceAllString(value, "//...@"))
 	case len(s.Variables()) > 0 && !s.Key.Type.IsHostPath():
 		value = fmt.Sprintf("%q, with the values that those variables have on this machine", s.Written)
 	case s.Key == policy.KeyEnv && secretName.MatchString(s.Name):

@@ -18,6 +18,7 @@ import (
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
 	"github.com/agentvm/agentvm/policy/mirrors"
+	"github.com/agentvm/agentvm/policy/providers"
 )
 
 // Request is what the command line and the node add to the files.
@@ -29,7 +30,13 @@ type Request struct {
 	Run  policy.Settings
 	Tier policy.Tier
 	// Program is what will run, if that is known.
-	Program    string
+	Program string
+	// Args are its arguments, which can choose its provider.
+	Args []string
+	// Environment is where it will run, if that is known.
+	Environment policy.Environment
+	// AWSRegion returns the region of one of the user's AWS profiles. It may be nil.
+	AWSRegion  func(profile string) string
 	PolicyFile string
 	Flags      policy.Settings
 	// Review counts every number as a grant, since under other flags it could be one.
@@ -48,6 +55,8 @@ type Stack struct {
 	// Profile is the setting that chose the profile, and Base the nearest bundled one below it.
 	Profile policy.Setting
 	Base    string
+	// BaseChanged is set if the provider has replaced some of Base, which a node's own copy would bring back.
+	BaseChanged bool
 	// Claimed is set if a profile claims the program.
 	Claimed bool
 	// Layers are expanded, and hold the project's files whether approved or not.
@@ -55,6 +64,9 @@ type Stack struct {
 	Notes  []policy.Note
 	// Changes must be approved before the layers may be used.
 	Changes []approval.Change
+	// Provider goes over all layers. ProviderProblem is why there can be no plan, if its settings cannot be honoured.
+	Provider        providers.Setup
+	ProviderProblem error
 
 	profiles policy.Profiles
 	pin      Pin
@@ -107,6 +119,7 @@ func Load(ctx context.Context, r Request) (s *Stack, err error) {
 	if s.narrow {
 		s.narrowGroups()
 	}
+	s.applyProvider()
 	if s.Tier != policy.Untrusted {
 		s.Changes, err = s.Dirs.Approvals().Changes(s.allSubjects())
 	}
@@ -147,6 +160,8 @@ func (s *Stack) expand(ctx context.Context, layers []layer) (problems error) {
 			groups = groups.With(expanded)
 		}
 	}
+	problems = errors.Join(problems, checkCommands(layers))
+	s.resolveProvider(layers)
 	projectGroups, lower := groups, below{}
 	lower.add(s.Defaults)
 	for _, l := range layers {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/layers"
+	"github.com/agentvm/agentvm/policy/providers"
 )
 
 // Options say where a plan is for.
@@ -36,6 +37,9 @@ type Plan struct {
 	// Settings are those in force, under the tier's ceiling.
 	Settings policy.Settings `json:"-"`
 	Notes    []policy.Note   `json:"-"`
+	// Commands and AWS are where the launcher gets the secrets whose variables hold placeholders.
+	Commands []Command      `json:"-"`
+	AWS      *providers.AWS `json:"-"`
 
 	stack   *layers.Stack
 	remote  bool
@@ -65,7 +69,13 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 		replaced: map[*policy.Key]bool{},
 		Mounts:   []Mount{}, Devices: []string{}, Env: []Variable{}, Ports: []policy.PublishedPort{},
 	}
-	asked := p.merge(stack.Layers)
+	if stack.ProviderProblem != nil {
+		return nil, stack.ProviderProblem
+	}
+	asked, err := withCommandHosts(p.merge(append(slices.Clip(stack.Layers), stack.Provider.Settings)))
+	if err != nil {
+		return nil, err
+	}
 	// What is too large to travel is refused before any work is spent on it.
 	if _, err := asked.Annotations(); err != nil {
 		return nil, err
@@ -81,6 +91,9 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 	var cuts []policy.Note
 	p.Settings, cuts = p.ceiling.Limit(inTier)
 	p.note(append(tierCuts, cuts...)...)
+	if err := p.checkProvider(); err != nil {
+		return nil, err
+	}
 	if err := p.addMounts(); err != nil {
 		return nil, err
 	}
@@ -148,9 +161,9 @@ func (p *Plan) annotate(asked, derived policy.Settings) {
 		own = append(own, layer.Where(func(s policy.Setting) bool { return s.Source.Layer != policy.BundledLayer }))
 	}
 	// A pod's first container has no variables, so only this says which secrets it has.
-	above := append(p.merge(own), asked.Of(policy.KeySecret)...)
-	if above.DropsEgress() && len(above.Policy().Network.Classes) > 0 {
-		// One layer cannot both drop the profile's egress and grant a class.
+	above := append(p.merge(append(own, p.stack.Provider.Settings)), asked.Of(policy.KeySecret)...)
+	if above.DropsEgress() && len(above.Policy().Network.Classes) > 0 || p.stack.BaseChanged {
+		// One layer cannot both drop the profile's egress and grant a class, nor take a host from one of its secrets.
 		base, above = policy.Floor, asked.Where(func(s policy.Setting) bool { return s.Key != policy.KeyNetwork || s.GrantsEgress() })
 	}
 	// Without a profile the node's default would apply, which may be wider.
@@ -234,6 +247,7 @@ func (p *Plan) addProcess() {
 	for _, name := range append(p.Settings.Values(policy.KeyEnvDeny), policy.MarkerVariable) {
 		delete(variables, name)
 	}
+	p.addHostSecrets(variables)
 	p.Env = p.Env[:0]
 	for _, v := range variables {
 		p.Env = append(p.Env, v)

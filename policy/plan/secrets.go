@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"os"
 	"path"
 
 	"github.com/agentvm/agentvm/policy"
@@ -29,7 +28,7 @@ func (p *Plan) addStoredSecrets() (files policy.Settings, err error) {
 	for _, entry := range stored {
 		own := p.Settings.Where(func(s policy.Setting) bool { return s.Name == entry.Name && s.Source.Layer != policy.CeilingLayer })
 		named := own.Of(policy.KeySecret, policy.KeySecretHeader)
-		if len(named) == 0 || len(own.Of(policy.KeyEnv, policy.KeySecretFile)) > 0 || os.Getenv(entry.Name) != "" || p.Settings.Has(policy.KeyEnvDeny, entry.Name) {
+		if len(named) == 0 || len(own.Of(policy.KeyEnv, policy.KeySecretFile, policy.KeySecretCommand)) > 0 || p.stack.SecretValue(entry.Name) != "" || p.Settings.Has(policy.KeyEnvDeny, entry.Name) {
 			continue
 		}
 		file := policy.Setting{Key: policy.KeySecretFile, Name: entry.Name, Value: path.Join(storedSecretsDir, entry.Name), Source: named[0].Source}

@@ -1,0 +1,46 @@
+package providers
+
+import (
+	"regexp"
+	"strings"
+)
+
+const (
+	// vertexToken is the secret that holds an access token for Vertex AI.
+	vertexToken = "VERTEX_ACCESS_TOKEN"
+	// gcloudToken prints one from the credentials that Google's libraries would use.
+	gcloudToken = "gcloud auth application-default print-access-token"
+)
+
+// useVertexToken has a route take its token from gcloud, unless the user supplies one.
+func (r *resolver) useVertexToken(to *route) error {
+	if r.Unisolated {
+		return to.by.errorf("only a sandbox's gateway can put your token into the requests for Vertex AI; run in a sandbox, or on the host")
+	}
+	to.keys = []key{{name: vertexToken, command: gcloudToken}}
+	return nil
+}
+
+var projectID = regexp.MustCompile(`^[a-z0-9][a-z0-9.:-]{0,99}$`)
+
+func vertexHost(location string) string {
+	switch location {
+	case "global":
+		return "aiplatform.googleapis.com"
+	case "us", "eu":
+		return "aiplatform." + location + ".rep.googleapis.com"
+	}
+	return location + "-aiplatform.googleapis.com"
+}
+
+// allowVertex opens one publisher's models, in one project and location. The token is good for much more.
+func (to *route) allowVertex(project, location value, version, publisher string) error {
+	if !projectID.MatchString(project.text) {
+		return project.errorf("Vertex AI needs it to be the ID of your Google Cloud project")
+	}
+	if err := checkLabel(location); err != nil {
+		return err
+	}
+	return to.allow("POST", vertexHost(strings.ToLower(location.text))+":443",
+		"/"+version+"/projects/"+project.text+"/locations/"+location.text+"/publishers/"+publisher+"/models")
+}
