@@ -31,6 +31,13 @@ var zone = map[string][]string{
 	"dns.test":           {"203.0.113.54"},
 	// The servers' certificate has all names but this one.
 	"impostor.test": {"203.0.113.66"},
+	// A company's gateway, and the clouds' hosts for models.
+	"gateway.test":                            {"203.0.113.41"},
+	"bedrock.eu-west-1.amazonaws.com":         {"203.0.113.41"},
+	"bedrock-runtime.eu-west-1.amazonaws.com": {"203.0.113.41"},
+	"bedrock-mantle.eu-west-1.api.aws":        {"203.0.113.41"},
+	"europe-west1-aiplatform.googleapis.com":  {"203.0.113.41"},
+	"acme.services.ai.azure.com":              {"203.0.113.41"},
 	// The providers' and forges' own names lead to the mock too.
 	"api.anthropic.com":                 {"203.0.113.41"},
 	"api.openai.com":                    {"203.0.113.42"},

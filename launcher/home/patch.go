@@ -24,7 +24,7 @@ func (f *Files) Patch(patch providers.Patch, copies bool) error {
 			}
 		}
 	}
-	file := inside.File{Path: patch.Path, Mode: 0o600}
+	file := inside.File{Path: patch.Path, Mode: 0o600, Temporary: true}
 	if i := find(); i >= 0 {
 		file = f.List[i]
 	}

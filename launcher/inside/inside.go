@@ -52,4 +52,6 @@ type File struct {
 	Path string
 	Mode fs.FileMode
 	Data []byte
+	// Temporary is set for a file that stands in for the home's own, which comes back once it is no longer given.
+	Temporary bool `json:",omitempty"`
 }

@@ -43,6 +43,9 @@ type key struct {
 // maxURLBytes is far above any base URL.
 const maxURLBytes = 2048
 
+// plainPath matches the paths that every server reads in the same way, and that hold nothing of a rule's syntax.
+var plainPath = regexp.MustCompile(`^[\w/.~:@+=-]*$`)
+
 // routeTo returns the route to a base URL, in place of a default provider, which may be nil.
 func routeTo(base value, instead *service) (route, error) {
 	u, err := url.Parse(base.text)
@@ -58,22 +61,25 @@ func routeTo(base value, instead *service) (route, error) {
 		}
 	}
 	to := route{by: base, replaces: instead, plainHTTP: u.Scheme == "http"}
-	host := strings.ToLower(strings.TrimSuffix(u.Hostname(), "."))
+	host := u.Hostname()
 	if addr, err := netip.ParseAddr(host); err == nil {
 		to.loopback = addr.Unmap().IsLoopback() || addr.IsUnspecified()
-	} else if _, err := policy.ParseName(host); err != nil {
-		return route{}, base.errorf("%w", err)
 	} else {
+		name, err := policy.ParseName(host)
+		if err != nil {
+			return route{}, base.errorf("%w", err)
+		}
+		host = name.String()
 		to.loopback = strings.HasSuffix("."+host, ".localhost")
 	}
 	hostPort := net.JoinHostPort(host, cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
 	if instead != nil && hostPort == instead.api+":443" && !to.plainHTTP {
 		return defaultRoute(base, instead), nil
 	}
-	if strings.Contains(u.Path, ",") {
-		return route{}, base.errorf("a request rule cannot hold the comma in the URL's path; use a URL without one")
+	if !plainPath.MatchString(u.EscapedPath()) {
+		return route{}, base.errorf("a base URL's path can hold only letters, digits and /._-~:@+=; use one without other characters")
 	}
-	err = to.allow("*", hostPort, policy.QuotePattern(u.Path))
+	err = to.allow("*", hostPort, u.Path)
 	return to, err
 }
 

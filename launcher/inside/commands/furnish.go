@@ -28,6 +28,7 @@ func furnish([]string) (problems error) {
 	if data, err := os.ReadFile(furnishedFile); err == nil {
 		_ = json.Unmarshal(data, &given) // without it, all are written
 	}
+	problems = errors.Join(problems, swapTemporary(inside.Home, f.Files, given))
 	for _, file := range f.Files {
 		path, sum := filepath.Join(inside.Home, file.Path), fmt.Sprintf("%o %x", file.Mode, sha256.Sum256(file.Data))
 		if _, err := os.Lstat(path); err == nil && given[file.Path] == sum {
