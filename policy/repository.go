@@ -116,7 +116,7 @@ func (r Repository) Matches(parts []string) bool {
 			parts[i] = strings.TrimSuffix(parts[i], ".git")
 		}
 		// A server may end the repository's path at a .git, or at GitLab's separator.
-		if parts[i] == "" || parts[i] == "-" || strings.HasSuffix(parts[i], ".git") || strings.ContainsFunc(parts[i], notInRepositoryName) {
+		if strings.Trim(parts[i], ".") == "" || parts[i] == "-" || strings.HasSuffix(parts[i], ".git") || strings.ContainsFunc(parts[i], notInRepositoryName) {
 			return false
 		}
 	}

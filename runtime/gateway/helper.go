@@ -99,7 +99,7 @@ func serve() jail.Handler[request] {
 		case r.Ports != nil:
 			p.inbound.set(*r.Ports)
 		case r.Network != nil:
-			p.egress.Store(policy.NewEgress(*r.Network))
+			p.egress.setNetwork(*r.Network)
 			p.review()
 		case r.Roots != nil:
 			p.setRoots(r.Roots)

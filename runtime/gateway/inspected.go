@@ -86,18 +86,25 @@ func (f *flow) inspect(opening sniff.Opening) error {
 		}
 		return f.connect(ctx)
 	}
-	session.Judge = func(host, method, path string) (policy.Destination, audit.Decision) {
-		if opening.Protocol == sniff.HTTP {
-			f.note(statement{sniff.HTTP, host})
+	judgeBy := func(rules requestRules) inspect.Judge {
+		return func(host, method, path string) (policy.Destination, audit.Decision) {
+			if opening.Protocol == sniff.HTTP {
+				f.note(statement{sniff.HTTP, host})
+			}
+			d := f.judgeRequest(rules, host, method, path)
+			d.Protocol, d.Request = protocol, method+" "+path
+			return f.destination(nameIn(host)), d
 		}
-		d := f.judgeRequest(host, method, path)
-		d.Protocol, d.Request = protocol, method+" "+path
-		return f.destination(nameIn(host)), d
 	}
+	session.Judge, session.JudgeTransfer = judgeBy((*policy.Egress).JudgeRequest), judgeBy((*policy.Egress).JudgeTransfer)
+	session.OpenForTransfers = f.proxy.egress.openForTransfers
 	return inspector.Serve(f.life, session)
 }
 
-func (t target) judgeRequest(host, method, path string) audit.Decision {
+// requestRules is a method of [policy.Egress] that judges a request.
+type requestRules func(e *policy.Egress, d policy.Destination, method, path string) policy.Verdict
+
+func (t target) judgeRequest(rules requestRules, host, method, path string) audit.Decision {
 	name := nameIn(host)
 	if refused, ok := errors.AsType[refusal](t.judgeStated(sniff.HTTP, host)); ok {
 		return refused.Decision
@@ -106,7 +113,7 @@ func (t target) judgeRequest(host, method, path string) audit.Decision {
 	if i := slices.IndexFunc(t.names, t.restricts); name.IsZero() && i >= 0 && !t.restricts(name) {
 		return d.Refused("the address is that of " + t.names[i].String() + ", whose requests are checked by name")
 	}
-	if verdict := t.egress().JudgeRequest(t.destination(name), method, path); !verdict.Allowed {
+	if verdict := rules(t.egress(), t.destination(name), method, path); !verdict.Allowed {
 		return d.With(verdict)
 	} else if verdict.By != "" {
 		d.Rule = verdict.By

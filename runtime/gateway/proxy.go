@@ -31,7 +31,7 @@ const (
 // proxy ends the guest's flows, judges them, and makes its own.
 type proxy struct {
 	link     *link.Link
-	egress   atomic.Pointer[policy.Egress]
+	egress   egressRules
 	reporter *audit.Reporter
 	// upstream is nil without a proxy, and inspector until a host is to be inspected.
 	upstream      *Upstream
@@ -59,7 +59,7 @@ func newProxy(c Config, dial names.Dialer, reporter *audit.Reporter) (*proxy, er
 		link: l, dial: dial, reporter: reporter, upstream: c.Upstream, open: flowSet{flows: map[*flow]bool{}},
 		flows: make(limit, maxFlows), lookups: make(limit, maxLookups), dnsStreams: make(limit, maxDNSStreams),
 	}
-	p.egress.Store(policy.NewEgress(c.Network))
+	p.egress.setNetwork(c.Network)
 	resolver := names.Config{Egress: p.egress.Load, Dial: dial, Report: reporter.Report, Servers: c.Network.DNSServers}
 	if c.Upstream != nil {
 		resolver.Direct = new(policy.NewHosts(c.Upstream.Direct))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/signin"
+	"github.com/agentvm/agentvm/runtime/gateway/forge"
 	"github.com/agentvm/agentvm/runtime/secrets"
 	"github.com/agentvm/agentvm/runtime/secrets/broker"
 )
@@ -28,6 +29,9 @@ type keyring struct {
 type key struct {
 	secrets.Secret
 	hosts policy.Hosts
+	// scope is all that the key is sent for, if limited is set.
+	scope   forge.Scope
+	limited bool
 }
 
 func newKeyring(set secrets.Set) *keyring {
@@ -36,7 +40,8 @@ func newKeyring(set secrets.Set) *keyring {
 		if login := signin.Named(s.Name); login != nil && s.Stable {
 			k.logins = append(k.logins, login)
 		}
-		k.keys = append(k.keys, key{s, policy.NewHosts(s.Hosts)})
+		scope, limited := policy.ParseRepositories(s.Repositories)
+		k.keys = append(k.keys, key{s, policy.NewHosts(s.Hosts), scope, limited})
 		for _, v := range s.Values {
 			k.placeholders[v.Placeholder] = true
 		}

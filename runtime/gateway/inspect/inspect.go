@@ -24,6 +24,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/gateway/forge"
 	"github.com/agentvm/agentvm/runtime/secrets"
 	"github.com/agentvm/agentvm/runtime/secrets/broker"
 )
@@ -52,6 +53,9 @@ type Inspector struct {
 	brokered *brokered
 	// signingRoom bounds the memory of the bodies that wait to be signed.
 	signingRoom *semaphore.Weighted
+	// parsingRoom bounds the number of bodies that are held for the checks of package forge.
+	parsingRoom *semaphore.Weighted
+	transfers   *forge.Transfers
 	// sessions and requests count those under way.
 	sessions, requests atomic.Int64
 	accepted           chan net.Conn
@@ -65,6 +69,7 @@ func New(a Authority, roots *x509.CertPool, reporter *audit.Reporter, callBroker
 	}
 	in := &Inspector{issuer: issuer, roots: roots, reporter: reporter, accepted: make(chan net.Conn), signingRoom: semaphore.NewWeighted(maxSignedBodies)}
 	in.brokered = &brokered{call: callBroker, recent: map[string][]broker.Credential{}}
+	in.parsingRoom, in.transfers = semaphore.NewWeighted(maxParsedRequests), forge.NewTransfers()
 	in.SetSecrets(nil)
 	server := &http.Server{
 		Handler:        http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { r.Context().Value(sessionKey{}).(*session).serve(w, r) }),
@@ -107,6 +112,9 @@ func (in *Inspector) HasSecrets(d policy.Destination) bool {
 	return len(keys.at(d)) > 0 || keys.signsInAt(d)
 }
 
+// Judge decides on a request, given its host without the port.
+type Judge func(host, method, path string) (policy.Destination, audit.Decision)
+
 // Flow is a connection of the guest's.
 type Flow struct {
 	// Guest starts at the connection's first byte.
@@ -115,8 +123,10 @@ type Flow struct {
 	Host string
 	// Dial connects to the server.
 	Dial func(context.Context) (net.Conn, error)
-	// Judge decides on a request, given its host without the port.
-	Judge func(host, method, path string) (policy.Destination, audit.Decision)
+	// Judge decides on a request, and JudgeTransfer on one that a Git LFS server has handed out.
+	Judge, JudgeTransfer Judge
+	// OpenForTransfers makes a host reachable for such requests. It is set with JudgeTransfer and OnlyGranted, or not at all.
+	OpenForTransfers func(policy.Rule) error
 	// OnlyGranted, if it is set, reports whether request grants are all that open a destination.
 	OnlyGranted func(policy.Destination) bool
 	// OnRequest is called for each request, which has a record of its own, and OnClose at the end.

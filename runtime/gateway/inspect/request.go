@@ -33,17 +33,21 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("Upgrade") // what followed could not be inspected
 	}
 	defer s.requests.Add(-1)
-	d, decision := s.judge(r)
+	x, keys := &exchange{session: s}, s.keys.Load()
+	d, decision, isTransfer := x.judgeTransfer(r)
+	if !isTransfer {
+		d, decision = s.judge(r, s.Judge)
+	}
 	if s.requests.Add(1) > maxRequests && decision.Verdict != audit.Blocked {
 		decision = decision.Refused(fmt.Sprintf("the sandbox has %d requests under way", maxRequests))
 	}
-	x, keys := &exchange{session: s}, s.keys.Load()
-	if decision.Verdict != audit.Blocked {
+	if decision.Verdict != audit.Blocked && !isTransfer {
 		if login := keys.loginAt(d, r); login != nil {
 			s.serveTokens(w, r, login, decision)
 			return
 		}
-		if err := x.guard(keys, r, d); err != nil {
+		defer x.releaseParsingRoom()
+		if err := x.guard(keys, r, d, decision.Rule); err != nil {
 			decision = decision.Refused(err.Error())
 		}
 		decision.Secret = strings.Join(x.names, ",")
@@ -57,16 +61,16 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request) {
 	}
 	if decision.Verdict == audit.Blocked {
 		s.reporter.Report(decision)
-		http.Error(w, "agentvm "+decision.Explain(), http.StatusForbidden)
+		refuse(w, r, decision)
 		return
 	}
-	x.entry = s.reporter.Begin(decision)
+	x.decision, x.entry = decision, s.reporter.Begin(decision)
 	defer x.entry.End()
 	x.run(w, r)
 }
 
 // guard holds a request to the sandbox's own credentials, on a secret's host and on one that only request grants open.
-func (x *exchange) guard(keys *keyring, r *http.Request, d policy.Destination) (err error) {
+func (x *exchange) guard(keys *keyring, r *http.Request, d policy.Destination, rule string) (err error) {
 	here, onlyGranted := keys.at(d), x.OnlyGranted != nil && x.OnlyGranted(d)
 	if len(here) == 0 && !onlyGranted {
 		return nil
@@ -80,18 +84,18 @@ func (x *exchange) guard(keys *keyring, r *http.Request, d policy.Destination) (
 	if x.guarded = true; len(here) > 0 {
 		x.scrubber = x.brokered.currentScrubber()
 	}
-	return nil
+	return x.guardForge(here, r, d, rule)
 }
 
 // judge holds a request to its connection, and then to the policy.
-func (s *session) judge(r *http.Request) (policy.Destination, audit.Decision) {
+func (s *session) judge(r *http.Request, judge Judge) (policy.Destination, audit.Decision) {
 	method, target, path := r.Method, &url.URL{Host: r.Host}, r.URL.EscapedPath()
 	if opensWebSocket(r) {
 		method = policy.WebSocket
 	}
-	d, decision := s.Judge(target.Hostname(), method, path)
+	d, decision := judge(target.Hostname(), method, path)
 	for _, other := range methodOverrides(r) {
-		if _, second := s.Judge(target.Hostname(), strings.ToUpper(strings.TrimSpace(other)), path); second.Verdict == audit.Blocked {
+		if _, second := judge(target.Hostname(), strings.ToUpper(strings.TrimSpace(other)), path); second.Verdict == audit.Blocked {
 			return d, second
 		}
 	}
@@ -155,8 +159,10 @@ func opensWebSocket(r *http.Request) bool {
 // exchange is one request that is allowed, and its response.
 type exchange struct {
 	*session
-	entry *audit.Entry
+	decision audit.Decision
+	entry    *audit.Entry
 	presented
+	forgeState
 	// guarded is set on a host that takes no credential but the sandbox's own, and scrubber on a secret's host.
 	guarded  bool
 	scrubber *scrub.Scrubber

@@ -19,10 +19,9 @@ import (
 // admit makes a response ready for scrubbing, or fails if a secret could hide in it.
 func (x *exchange) admit(r *http.Response) error {
 	x.entry.Amend(func(d *audit.Decision) { d.Status = r.StatusCode })
-	if r.StatusCode == http.StatusUnauthorized || r.StatusCode == http.StatusForbidden && x.aws != nil {
-		for name, value := range x.fetched {
-			x.brokered.reject(r.Request.Context(), name, value)
-		}
+	x.noteRejection(r)
+	if err := x.admitForge(r); err != nil {
+		return err
 	}
 	if r.StatusCode == http.StatusSwitchingProtocols {
 		return x.admitWebSocket(r)
@@ -55,6 +54,15 @@ func (x *exchange) admit(r *http.Response) error {
 		r.ContentLength, r.Body = -1, &decodedBody{body, sync.OnceValues(func() (io.Reader, error) { return open(body) })}
 	}
 	return nil
+}
+
+// noteRejection tells the broker of the values that a server has refused.
+func (x *exchange) noteRejection(r *http.Response) {
+	if r.StatusCode == http.StatusUnauthorized || r.StatusCode == http.StatusForbidden && x.aws != nil {
+		for name, value := range x.fetched {
+			x.brokered.reject(r.Request.Context(), name, value)
+		}
+	}
 }
 
 func errUnscrubbable(encoding string) error {

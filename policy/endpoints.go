@@ -1,0 +1,34 @@
+package policy
+
+import (
+	"net/netip"
+	"strings"
+)
+
+// Endpoints is an allow-list of methods and paths, for any host. It matches as http_grant does.
+type Endpoints struct{ set grantSet }
+
+// anyHost stands in for the host in [Endpoints].
+var anyHost = Destination{Name: Name{"any.invalid"}, Addr: netip.AddrPortFrom(netip.Addr{}, 443)}
+
+// MustEndpoints parses entries such as "GET+HEAD /a /b/*$". It panics on a malformed one.
+func MustEndpoints(entries ...string) Endpoints {
+	var rules []RequestRule
+	for _, entry := range entries {
+		words := strings.Fields(entry)
+		for _, path := range words[1:] {
+			rule, err := ParseRequestRule(words[0] + ":" + anyHost.Name.s + path)
+			if err != nil {
+				panic(err)
+			}
+			rules = append(rules, rule)
+		}
+	}
+	return Endpoints{newGrantSet(rules)}
+}
+
+// Has reports whether the list has a request. path is as it was sent.
+func (e Endpoints) Has(method, path string) bool {
+	strict, lenient, err := readings(path)
+	return err == nil && allowBoth(e.set.find, anyHost, method, strict, lenient).Allowed
+}
