@@ -44,7 +44,7 @@ func (s *Stack) resolveProvider(layers []layer) {
 	// On the host, the agent reads its settings itself.
 	if s.Environment == "" || s.Environment.HasContainer() {
 		s.Provider, s.ProviderProblem = providers.Resolve(providers.Input{
-			Agent: filepath.Base(s.Program), Args: s.Args, Policy: all, Environ: os.Environ(), Unisolated: s.Environment == policy.InRunc,
+			Agent: filepath.Base(s.Program), Args: s.Args, Policy: all, Environ: os.Environ(), SystemDir: "/etc", Unisolated: s.Environment == policy.InRunc,
 			Stored: s.Dirs.Secrets().Has, Exposed: s.Checkout.Steers, ParseAssignment: parseAssignment, AWSRegion: s.AWSRegion,
 		})
 	}
@@ -68,7 +68,7 @@ func (s *Stack) applyProvider() {
 			last = i
 		}
 		s.BaseChanged = s.BaseChanged || slices.ContainsFunc(l, func(setting policy.Setting) bool {
-			return setting.Source.Layer == policy.BundledLayer && setting.Source.Place == s.Base && s.Provider.Replaces(setting)
+			return setting.Source.Layer == policy.BundledLayer && s.Provider.Replaces(setting)
 		})
 		s.Layers[i] = slices.DeleteFunc(l, s.Provider.Replaces)
 	}

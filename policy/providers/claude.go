@@ -22,21 +22,36 @@ const (
 // claudeFeatures look like switches for a provider, and are none.
 var claudeFeatures = []string{"CLAUDE_CODE_USE_POWERSHELL_TOOL", "CLAUDE_CODE_USE_COWORK_PLUGINS", "CLAUDE_CODE_USE_NATIVE_FILE_SEARCH", "CLAUDE_CODE_USE_CCR_V2"}
 
-// claudeSettings is what Claude Code's settings.json says of credentials, beside its variables.
-type claudeSettings struct {
-	path     string
-	settings Table
+// claudeSettings holds what Claude Code's files say of credentials, beside its variables, by name.
+type claudeSettings map[string]value
+
+// readClaudeSettings reads the user's file and then the administrator's, which override it.
+func (r *resolver) readClaudeSettings() (claudeSettings, error) {
+	managed := filepath.Join(r.SystemDir, "claude-code/managed-settings")
+	dropIns, _ := filepath.Glob(policy.QuotePattern(managed) + ".d/*.json") // the pattern is valid
+	found := claudeSettings{}
+	for _, path := range append([]string{filepath.Join(r.settingsDir("CLAUDE_CONFIG_DIR", ".claude"), "settings.json"), managed + ".json"}, dropIns...) {
+		settings, err := r.readSettings(path)
+		if err != nil {
+			return nil, err
+		}
+		source, env := policy.Source{Layer: policy.ProviderLayer, Place: path}, table(settings, "env")
+		for name := range env {
+			r.overrides[name] = value{name, text(env, name), source}
+		}
+		for _, name := range []string{"apiKeyHelper", "awsCredentialExport"} {
+			if text(settings, name) != "" {
+				found[name] = value{name, text(settings, name), source}
+			}
+		}
+	}
+	return found, nil
 }
 
 func (r *resolver) claude() error {
-	file := claudeSettings{path: filepath.Join(r.settingsDir("CLAUDE_CONFIG_DIR", ".claude"), "settings.json")}
-	var err error
-	if file.settings, err = r.readSettings(file.path); err != nil {
+	file, err := r.readClaudeSettings()
+	if err != nil {
 		return err
-	}
-	env := table(file.settings, "env")
-	for name := range env {
-		r.overrides[name] = value{name, text(env, name), policy.Source{Layer: policy.ProviderLayer, Place: file.path}}
 	}
 	if err := cmp.Or(r.refuse(noClientCertificates, "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"),
 		r.refuse("a sandbox cannot reach a provider through a socket of this machine's", "ANTHROPIC_UNIX_SOCKET")); err != nil {
@@ -98,14 +113,15 @@ func (r *resolver) claudeKeys(file claudeSettings, to route) []key {
 	if to.isDefault() {
 		keys = keys[:1]
 	}
+	r.use(file["apiKeyHelper"])
 	for i := range keys {
-		keys[i].command, keys[i].lifetime = r.inFile(file.path, "apiKeyHelper", text(file.settings, "apiKeyHelper")).text, lifetime
+		keys[i].command, keys[i].lifetime = file["apiKeyHelper"].text, lifetime
 	}
 	return keys
 }
 
 func (r *resolver) claudeOnAnthropicAPI(file claudeSettings) (err error) {
-	to := defaultRoute(value{name: "the key", source: policy.Source{Place: file.path}}, anthropicAPI)
+	to := defaultRoute(value{name: "Claude Code's settings"}, anthropicAPI)
 	if base := r.get(anthropicAPI.baseURL); base.text != "" {
 		if to, err = routeTo(base, anthropicAPI); err != nil {
 			return err
@@ -153,7 +169,7 @@ func (r *resolver) claudeOnBedrock(chosen value, file claudeSettings) error {
 	if err != nil {
 		return err
 	}
-	if export := r.inFile(file.path, "awsCredentialExport", text(file.settings, "awsCredentialExport")); export.text != "" && to.keys[0].signs {
+	if export := file["awsCredentialExport"]; export.text != "" && to.keys[0].signs {
 		return export.errorf("agentvm takes credentials only from AWS's SDK; make the command a credential_process in ~/.aws/config, and remove this setting")
 	}
 	if other := r.peek("ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION"); other.text != aws.Region {

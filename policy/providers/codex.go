@@ -14,7 +14,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 )
 
-// codexConfig is Codex's config.toml, under the chosen profile and the -c arguments.
+// codexConfig is Codex's config.toml, under the chosen profile and the -c arguments, with the administrator's files.
 type codexConfig struct {
 	settings Table
 	// patch is for the guest's copy of the last file that was read.
@@ -60,6 +60,10 @@ func (r *resolver) readCodexFile(c *codexConfig, dir, name string) error {
 
 func (r *resolver) readCodexConfig() (c codexConfig, err error) {
 	dir := r.settingsDir("CODEX_HOME", ".codex")
+	system := filepath.Join(r.SystemDir, "codex")
+	if c.settings, err = r.readSettings(filepath.Join(system, "config.toml")); err != nil {
+		return c, err
+	}
 	if err := r.readCodexFile(&c, dir, "config.toml"); err != nil {
 		return c, err
 	}
@@ -85,7 +89,9 @@ func (r *resolver) readCodexConfig() (c codexConfig, err error) {
 		}
 		c.settings, r.setup.Origin.Args = Merge(c.settings, settings), append(r.setup.Origin.Args, "--config", override)
 	}
-	return c, nil
+	managed, err := r.readSettings(filepath.Join(system, "managed_config.toml"))
+	c.settings = Merge(c.settings, managed)
+	return c, err
 }
 
 // get returns a setting, which is named by its dotted path.

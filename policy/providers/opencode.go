@@ -44,7 +44,7 @@ func (r *resolver) readOpenCodeConfig() (c openCodeConfig, guest Table, err erro
 	if dir := r.settingsDir("OPENCODE_CONFIG_DIR", ""); r.host["OPENCODE_CONFIG_DIR"] != "" {
 		paths = append(paths, filepath.Join(dir, "opencode.json"), filepath.Join(dir, "opencode.jsonc"))
 	}
-	for _, path := range paths {
+	for _, path := range append(paths, filepath.Join(r.SystemDir, "opencode/opencode.json"), filepath.Join(r.SystemDir, "opencode/opencode.jsonc")) {
 		settings, err := r.readSettings(path)
 		if err != nil {
 			return c, nil, err
@@ -82,6 +82,9 @@ func (r *resolver) openCode() error {
 	}
 	chosen, _, _ := strings.Cut(model, "/")
 	ids := slices.Concat(slices.Collect(maps.Keys(openCodeCatalog)), slices.Collect(maps.Keys(table(c.settings, "provider"))), []string{chosen})
+	if r.supplied(bedrockAPIKey) {
+		ids = append(ids, "amazon-bedrock")
+	}
 	slices.Sort(ids)
 	for _, id := range slices.Compact(ids) {
 		if id == "" || !c.enabled(id) {

@@ -24,6 +24,8 @@ type Input struct {
 	Policy policy.Settings
 	// Environ holds the host's variables.
 	Environ []string
+	// SystemDir holds the settings that an administrator makes for all users. It is /etc outside tests.
+	SystemDir string
 	// Stored reports whether the user's secret store has a name.
 	Stored func(name string) bool
 	// Exposed reports whether a sandbox can have decided what a path holds.

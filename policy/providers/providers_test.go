@@ -1,19 +1,23 @@
 package providers
 
 import (
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/agentvm/agentvm/policy"
 )
 
-func resolveClaude(t *testing.T, environ ...string) (Setup, error) {
+// resolve has one directory stand for the home and for /etc.
+func resolve(agent, dir string, environ ...string) (Setup, error) {
 	never := func(string) bool { return false }
-	offer := policy.Settings{{Key: policy.KeySecret, Name: "ANTHROPIC_API_KEY", Value: "@anthropic"}}
-	return Resolve(Input{Agent: "claude", Policy: offer, Environ: append(environ, "HOME="+t.TempDir()), Stored: never, Exposed: never})
+	offer := policy.Settings{{Key: policy.KeySecret, Name: "ANTHROPIC_API_KEY", Value: "@anthropic"}, {Key: policy.KeySecret, Name: "OPENAI_API_KEY", Value: "@openai"}}
+	return Resolve(Input{Agent: agent, Policy: offer, SystemDir: dir, Environ: append(environ, "HOME="+dir), Stored: never, Exposed: never})
 }
 
 // Whatever a base URL holds, it is refused, or its own host alone gets the key, also after the trip through annotations.
@@ -54,7 +58,7 @@ func TestBaseURLOpensOnlyItsOwnHost(t *testing.T) {
 
 func TestAnotherTerminalTakesAKeyOnlyWithItsBaseURL(t *testing.T) {
 	const key, base = "made-up-key-of-the-first", "https://gateway.test"
-	setup, err := resolveClaude(t, "ANTHROPIC_AUTH_TOKEN="+key, "ANTHROPIC_BASE_URL="+base, "ANTHROPIC_MODEL=large")
+	setup, err := resolve("claude", t.TempDir(), "ANTHROPIC_AUTH_TOKEN="+key, "ANTHROPIC_BASE_URL="+base, "ANTHROPIC_MODEL=large")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -70,6 +74,26 @@ func TestAnotherTerminalTakesAKeyOnlyWithItsBaseURL(t *testing.T) {
 		got, ok := setup.Origin.Missing(func(name string) string { return c.has[name] }, keyOf)
 		if ok != (c.want != nil) || !maps.Equal(got, c.want) {
 			t.Errorf("a terminal with %v gets %v (%v), want %v", c.has, got, ok, c.want)
+		}
+	}
+}
+
+func TestAdministratorsSettingsChooseTheProvider(t *testing.T) {
+	for _, c := range []struct{ agent, file, text string }{
+		{"claude", "claude-code/managed-settings.json", `{"env": {"ANTHROPIC_BASE_URL": "https://gateway.test"}}`},
+		{"claude", "claude-code/managed-settings.d/10-gateway.json", `{"env": {"ANTHROPIC_BASE_URL": "https://gateway.test"}}`},
+		{"codex", "codex/config.toml", `openai_base_url = "https://gateway.test"`},
+		{"codex", "codex/managed_config.toml", `openai_base_url = "https://gateway.test"`},
+		{"opencode", "opencode/opencode.json", `{"provider": {"openai": {"options": {"baseURL": "https://gateway.test"}}}}`},
+	} {
+		dir := t.TempDir()
+		path := filepath.Join(dir, c.file)
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(c.text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+		setup, err := resolve(c.agent, dir, "ANTHROPIC_API_KEY=made-up-key", "OPENAI_API_KEY=made-up-key")
+		if hosts := setup.Settings.Values(policy.KeySecret); err != nil || !setup.Own || len(hosts) != 1 || hosts[0] != "gateway.test:443" {
+			t.Errorf("with %s the key goes to %q (%v)", c.file, hosts, err)
 		}
 	}
 }
