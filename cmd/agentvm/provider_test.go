@@ -93,6 +93,9 @@ func TestKeyGoesToItsProvider(t *testing.T) {
 		"vertex": {"-- claude", "CLAUDE_CODE_USE_VERTEX=1|ANTHROPIC_VERTEX_PROJECT_ID=acme|CLOUD_ML_REGION=global|VERTEX_REGION_CLAUDE_4_5_HAIKU=us-east5", nil, []string{
 			"grant POST:aiplatform.googleapis.com:443/v1/projects/acme/locations/global/publishers/anthropic/models", "VERTEX_ACCESS_TOKEN in Authorization to us-east5-aiplatform.googleapis.com", noAnthropic,
 		}},
+		"bedrock's own endpoint": {"-- claude", "CLAUDE_CODE_USE_BEDROCK=1|AWS_REGION=eu-west-1|ANTHROPIC_BEDROCK_BASE_URL=https://vpce.test/a/", nil, []string{"grant POST:vpce.test:443/a/model\n", "!grant *:vpce", "!amazonaws"}},
+		"vertex's own endpoint": {"-- claude", "CLAUDE_CODE_USE_VERTEX=1|ANTHROPIC_VERTEX_PROJECT_ID=acme|ANTHROPIC_VERTEX_BASE_URL=https://psc.test/v1", nil,
+			[]string{"grant POST:psc.test:443/v1/projects/acme/locations/us-east5/publishers/anthropic/models\n", "!grant *:psc", "!googleapis"}},
 		"foundry": {"-- claude", "CLAUDE_CODE_USE_FOUNDRY=1|ANTHROPIC_FOUNDRY_RESOURCE=acme|ANTHROPIC_FOUNDRY_API_KEY=" + madeUpKey, nil, []string{"grant *:acme.services.ai.azure.com:443/anthropic", "!AUTH_TOKEN", noAnthropic}},
 
 		"codex's base URL": {"-- codex", "OPENAI_API_KEY=" + madeUpKey, map[string]string{codexFile: "openai_base_url = 'https://gateway.test/v1'"}, []string{"OPENAI_API_KEY in Authorization to gateway.test", noOpenAI, "!chatgpt.com"}},

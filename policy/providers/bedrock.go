@@ -78,7 +78,7 @@ func (b bedrock) requests() (to route, err error) {
 	to = route{by: b.by, replaces: b.replaces}
 	switch region := b.region.text; {
 	case b.baseURL.text != "":
-		return routeTo(b.baseURL, b.replaces)
+		return inferenceRouteTo(b.baseURL, b.replaces, "/model", "/responses")
 	case b.mantle:
 		host := "bedrock-mantle." + region + ".api.aws:443"
 		err = errors.Join(to.allow("POST", host, "/openai/v1/responses"), to.allow("GET", host, "/openai/v1/models"))

@@ -200,13 +200,19 @@ func (r *resolver) claudeOnVertex(chosen value, file claudeSettings) (err error)
 		}
 	}
 	to := route{by: chosen, replaces: anthropicAPI}
+	var paths []string
 	for _, location := range locations {
-		if err := to.allowVertex(project, location, "v1", "anthropic"); err != nil {
+		models, err := vertexModels(project, location, "anthropic")
+		if err != nil {
 			return err
 		}
+		if err := to.allow("POST", vertexHost(location.text)+":443", "/v1"+models); err != nil {
+			return err
+		}
+		paths = append(paths, models)
 	}
 	if base.text != "" {
-		if to, err = routeTo(base, anthropicAPI); err != nil {
+		if to, err = inferenceRouteTo(base, anthropicAPI, paths...); err != nil {
 			return err
 		}
 	}

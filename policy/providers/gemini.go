@@ -109,13 +109,16 @@ func (r *resolver) geminiOnVertex(chosen value) (err error) {
 	}
 	to, express := route{by: chosen, replaces: geminiAPI}, r.supplied(apiKey)
 	project, location := r.get("GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"), r.get("GOOGLE_CLOUD_LOCATION")
+	models := "/publishers/google/models"
 	if express {
-		err = to.allow("POST", vertexHost("global")+":443", "/"+version.text+"/publishers/google/models")
-	} else {
-		err = to.allowVertex(project, location, version.text, "google")
+		location.text = "global"
+	} else if models, err = vertexModels(project, location, "google"); err != nil {
+		return err
 	}
-	if err == nil && base.text != "" {
-		to, err = routeTo(base, geminiAPI)
+	if base.text == "" {
+		err = to.allow("POST", vertexHost(location.text)+":443", "/"+version.text+models)
+	} else {
+		to, err = inferenceRouteTo(base, geminiAPI, "/"+version.text+models)
 	}
 	if err != nil {
 		return err

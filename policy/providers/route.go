@@ -83,6 +83,18 @@ func routeTo(base value, instead *service) (route, error) {
 	return to, err
 }
 
+// inferenceRouteTo is routeTo for a cloud's credential, which is good for much more than models. It opens only POST, to some paths below the URL.
+func inferenceRouteTo(base value, instead *service, paths ...string) (route, error) {
+	to, err := routeTo(base, instead)
+	if err != nil || to.isDefault() {
+		return to, cmp.Or(err, base.errorf("that host does not take a cloud's credentials; name the cloud's endpoint, or your gateway"))
+	}
+	below := strings.TrimPrefix(to.requests[0].String(), "*:")
+	to.requests = nil
+	err = to.allow("POST", below, paths...)
+	return to, err
+}
+
 func errKeyInURL(setting value) error {
 	return setting.errorf("it puts a credential in the URL, and a sandbox's gateway puts keys only in headers; send it in a header")
 }

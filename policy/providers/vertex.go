@@ -1,9 +1,6 @@
 package providers
 
-import (
-	"regexp"
-	"strings"
-)
+import "regexp"
 
 const (
 	// vertexToken is the secret that holds an access token for Vertex AI.
@@ -33,14 +30,10 @@ func vertexHost(location string) string {
 	return location + "-aiplatform.googleapis.com"
 }
 
-// allowVertex opens one publisher's models, in one project and location. The token is good for much more.
-func (to *route) allowVertex(project, location value, version, publisher string) error {
+// vertexModels returns the path, below the API's version, of one publisher's models in one project and location.
+func vertexModels(project, location value, publisher string) (string, error) {
 	if !projectID.MatchString(project.text) {
-		return project.errorf("Vertex AI needs it to be the ID of your Google Cloud project")
+		return "", project.errorf("Vertex AI needs it to be the ID of your Google Cloud project")
 	}
-	if err := checkLabel(location); err != nil {
-		return err
-	}
-	return to.allow("POST", vertexHost(strings.ToLower(location.text))+":443",
-		"/"+version+"/projects/"+project.text+"/locations/"+location.text+"/publishers/"+publisher+"/models")
+	return "/projects/" + project.text + "/locations/" + location.text + "/publishers/" + publisher + "/models", checkLabel(location)
 }
