@@ -51,7 +51,7 @@ var (
 	serverType     = &Type{parse: parseServer, word: true}
 	requestType    = &Type{parse: spelt(ParseRequestRule), word: true}
 	headerType     = &Type{parse: parseHeader}
-	revealType     = &Type{parse: matching(`\S`, "a variable's or a file's name")}
+	revealType     = &Type{parse: parseReveal}
 	repositoryType = &Type{parse: parseRepository, word: true}
 	protectionType = &Type{parse: parseProtection, word: true}
 	switchType     = &Type{parse: parseSwitch}

@@ -11,22 +11,17 @@ import (
 // It checks paths as they enter an index, and not when it writes their files, so one
 // such as .git/hooks/post-checkout would be written by the next `git checkout .`.
 func indexIsHarmless(file *io.SectionReader, hashSize int) bool {
-	in := bufio.NewReaderSize(io.NewSectionReader(file, 0, file.Size()), 64<<10)
-	var head struct {
-		Magic          [4]byte
-		Version, Count uint32
-	}
-	if binary.Read(in, binary.BigEndian, &head) != nil || string(head.Magic[:]) != "DIRC" {
+	r, version := openIndex(file, hashSize)
+	if r == nil {
 		return true // git refuses it
 	}
 	// With this extension, git reads the entries from offsets that the file chooses.
 	end := make([]byte, 4)
 	_, _ = file.ReadAt(end, file.Size()-int64(12+2*hashSize))
-	if head.Version < 2 || head.Version > 4 || string(end) == "EOIE" {
+	if version < 2 || version > 4 || string(end) == "EOIE" {
 		return false
 	}
-	r := indexReader{in: in, fixed: make([]byte, 40+hashSize+2), compressed: head.Version == 4}
-	for range head.Count {
+	for range r.left {
 		if !r.next() || !isOrdinaryPath(r.name) {
 			return false
 		}
@@ -34,8 +29,26 @@ func indexIsHarmless(file *io.SectionReader, hashSize int) bool {
 	return true
 }
 
+// statBytes is the length of the file's attributes, with which an entry starts.
+const statBytes = 40
+
+// openIndex returns nil for a file that is no index.
+func openIndex(file *io.SectionReader, hashSize int) (r *indexReader, version uint32) {
+	in := bufio.NewReaderSize(io.NewSectionReader(file, 0, file.Size()), 64<<10)
+	var head struct {
+		Magic          [4]byte
+		Version, Count uint32
+	}
+	if binary.Read(in, binary.BigEndian, &head) != nil || string(head.Magic[:]) != "DIRC" {
+		return nil, 0
+	}
+	return &indexReader{in: in, left: head.Count, fixed: make([]byte, statBytes+hashSize+2), compressed: head.Version == 4}, head.Version
+}
+
 type indexReader struct {
 	in *bufio.Reader
+	// left is the number of entries that the caller has yet to read.
+	left uint32
 	// fixed is an entry up to its flags, and name its path.
 	fixed, name []byte
 	// compressed names start with a part of the one before.
