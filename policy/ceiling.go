@@ -166,6 +166,8 @@ func (l *limiter) within(s Setting) Settings {
 		allowed = allowed || l.settings.Has(s.Key, s.Value)
 	case KeyLift:
 		allowed = l.settings.Has(s.Key, s.Value) || l.settings.Has(s.Key, everyProtection)
+	case KeyHideCredentials, KeyReveal:
+		allowed = !l.settings.Has(KeyHideCredentials, on) || l.settings.Has(s.Key, s.Value)
 	case KeySockets, KeyDNSServers, KeySetuid, KeyWritableSubmounts:
 		allowed = s.Effect() != Grants || l.settings.Has(s.Key, s.Value)
 	}

@@ -38,6 +38,9 @@ type Filesystem struct {
 	Deny, Protect, Hold, Execute []string
 	// Lifted are the bundled protections that do not apply.
 	Lifted []string
+	// HideCredentials masks or denies the untracked credentials in volumes, but for the variables and files in Reveal.
+	HideCredentials bool
+	Reveal          []string
 	// Quota is for each volume, TmpSize for /tmp, and DiskSize for the rest. Zero sets none.
 	Quota, TmpSize, DiskSize Size
 }
@@ -101,6 +104,7 @@ func (ss Settings) Policy() Policy {
 		Filesystem: Filesystem{
 			Setuid: ss.Has(KeySetuid, on), WritableSubmounts: ss.Has(KeyWritableSubmounts, on), KeepOwner: ss.Has(KeyKeepOwner, on),
 			Deny: ss.Values(KeyDeny), Protect: ss.Values(KeyProtect), Hold: ss.Values(KeyHold), Execute: ss.Values(KeyExecute), Lifted: ss.Values(KeyLift),
+			HideCredentials: ss.Has(KeyHideCredentials, on), Reveal: ss.Values(KeyReveal),
 			Quota: Size(ss.Last(KeyQuota).Amount()), TmpSize: Size(ss.Last(KeyTmpSize).Amount()), DiskSize: Size(ss.Last(KeyDiskSize).Amount()),
 		},
 		Network: Network{

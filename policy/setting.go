@@ -107,8 +107,10 @@ func (s Setting) Effect() Effect {
 	switch {
 	case s.Key == KeyNetwork && s.Value == noNetwork, s.Key.Effect == Grants && s.Key.Type == switchType && s.Value != on:
 		return Restricts
-	case (s.Key == KeyInspect || s.Key == KeyHideCredentials) && s.Value != on:
+	case s.Key == KeyInspect && s.Value != on:
 		return Neutral
+	case s.Key == KeyHideCredentials && s.Value != on:
+		return Grants
 	}
 	return s.Key.Effect
 }

@@ -84,7 +84,7 @@ func (e *explainer) run(cmd *cobra.Command, args []string) error {
 	if len(own) == 0 {
 		return e.showPolicy(cmd, stack, p)
 	}
-	subject, verdict, err := e.judge(cmd, p, own[0])
+	subject, verdict, err := e.judge(cmd, p, stack.Checkout.Top(), own[0])
 	if err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ func (e *explainer) showPolicy(cmd *cobra.Command, stack *layers.Stack, p *plan.
 
 // judge takes for a path what starts like one, exists, or is no destination and has no
 // port. It returns the subject as it was understood.
-func (e *explainer) judge(cmd *cobra.Command, p *plan.Plan, subject string) (string, plan.Verdict, error) {
+func (e *explainer) judge(cmd *cobra.Command, p *plan.Plan, project, subject string) (string, plan.Verdict, error) {
 	d, err := policy.ParseDestination(subject)
 	_, absent := os.Lstat(subject)
 	hasPort := strings.Contains(subject, ":")
@@ -140,7 +140,11 @@ func (e *explainer) judge(cmd *cobra.Command, p *plan.Plan, subject string) (str
 			path = os.Getenv("HOME") + path[1:]
 		}
 		path, err := filepath.Abs(path)
-		return subject, p.JudgePath(path), err
+		if err != nil {
+			return "", plan.Verdict{}, err
+		}
+		verdict, err := judgeFile(p, project, path)
+		return subject, verdict, err
 	}
 	if err != nil {
 		return "", plan.Verdict{}, err

@@ -50,7 +50,7 @@ func (r *reviewer) run(cmd *cobra.Command, args []string) error {
 	case err != nil:
 		return err
 	case len(r.apply) > 0:
-		return settle(cmd, changes, r.apply, "Applied", held.Change.Apply)
+		return settle(cmd, changes, r.apply, "Applied", r.applyNamed)
 	case len(r.drop) > 0:
 		return settle(cmd, changes, r.drop, "Dropped", held.Change.Drop)
 	case wantsJSON(cmd) || len(changes) == 0:
@@ -78,6 +78,18 @@ func (r *reviewer) run(cmd *cobra.Command, args []string) error {
 		}
 	}
 	return err
+}
+
+// applyNamed loses a credential only for an ID, which shows that the user has seen the change.
+func (r *reviewer) applyNamed(c held.Change) error {
+	if len(c.Review.Lost) > 0 && !slices.Contains(r.apply, c.ID) {
+		return fmt.Errorf("it %s; to apply it even so, run `agentvm review --apply %s`", losses(c), c.ID)
+	}
+	return c.Apply()
+}
+
+func losses(c held.Change) string {
+	return "would lose the real value of " + strings.Join(c.Review.Lost, ", ")
 }
 
 // find returns the changes in the projects at, above and below a directory.
@@ -165,9 +177,12 @@ func showChange(c held.Change) shownChange {
 	case c.Problem != nil:
 		s.Summary = c.Problem.Error()
 	case isText(c.Old) && isText(c.New):
-		s.Diff = udiff.Unified("on the host", "in the sandbox", c.Old.Data, c.New.Data)
+		s.Diff = udiff.Unified("on the host", "in the sandbox", c.Review.Before, c.New.Data)
 	default:
 		s.Summary += fmt.Sprintf("; NOT SHOWN, since it is binary or large: %d -> %d bytes", len(c.Old.Data), len(c.New.Data))
+	}
+	if len(c.Review.Lost) > 0 {
+		s.Summary += "; it " + losses(c)
 	}
 	return s
 }

@@ -151,9 +151,13 @@ func (s *stage) copy(ctx context.Context, c *instructions.CopyCommand) (err erro
 	return err
 }
 
-// denies returns the patterns that keep files from a step. A layer must not outlast a new one.
+// denies returns the settings that keep files and credentials from a step. A layer must not outlast a new one.
 func (s *stage) denies() string {
-	return s.Sandbox.Annotations[policy.KeyDeny.AnnotationName()]
+	var settings string
+	for _, key := range []*policy.Key{policy.KeyDeny, policy.KeyHideCredentials, policy.KeyReveal} {
+		settings += s.Sandbox.Annotations[key.AnnotationName()] + "\x00"
+	}
+	return settings
 }
 
 func transfer(ctx context.Context, source *box.Box, from tree.Selection, target *box.Box, to tree.Target) error {

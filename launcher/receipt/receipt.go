@@ -54,6 +54,9 @@ func Enforced(settings policy.Settings) (parts []string) {
 	if len(secrets) > 0 {
 		parts = append(parts, count(len(secrets), "secret")+" hidden")
 	}
+	if p.Filesystem.HideCredentials {
+		parts = append(parts, "credentials in files hidden")
+	}
 	if n := len(p.Filesystem.Deny); n > 0 {
 		parts = append(parts, count(n, "path")+" denied")
 	}
@@ -78,6 +81,9 @@ func (r Receipt) Lines() []string {
 	}
 	if events := r.events(r.Sandbox, r.Worktree != nil); len(events) > 0 {
 		lines = append(lines, strings.Join(events, "; "))
+	}
+	if len(r.Hidden) > 0 {
+		lines = append(lines, describeHidden(r.Hidden))
 	}
 	if w := r.Worktree; w != nil {
 		line := count(w.Commits, "new commit") + " on the branch " + w.Branch

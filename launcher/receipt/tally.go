@@ -18,12 +18,17 @@ type Tally struct {
 	// Blocked has one refusal for each destination or file, and Held the paths of changes that wait for review.
 	Blocked []audit.Decision `json:"blocked"`
 	Held    []string         `json:"held"`
+	// Hidden has the files whose credentials the sandbox came across, and did not get.
+	Hidden []HiddenFile `json:"hidden"`
 	// Unknown says why those lists may lack something.
 	Unknown string `json:"unknown,omitempty"`
 }
 
 // Add takes a record, and reports whether it is a refusal.
 func (t *Tally) Add(d audit.Decision) bool {
+	if d.Verdict == audit.Hidden {
+		t.addHidden(d)
+	}
 	if d.Verdict == audit.Held && len(t.Held) < maxNamed && !slices.Contains(t.Held, d.Destination) {
 		t.Held = append(t.Held, d.Destination)
 	}
@@ -76,7 +81,7 @@ type Watch struct {
 
 // NewWatch is for a sandbox that is running.
 func NewWatch(dir, sandbox string, since time.Time) *Watch {
-	w := &Watch{Tally: Tally{Blocked: []audit.Decision{}, Held: []string{}}, since: since}
+	w := &Watch{Tally: Tally{Blocked: []audit.Decision{}, Held: []string{}, Hidden: []HiddenFile{}}, since: since}
 	runs, err := audit.Runs(dir, nil)
 	for _, run := range runs {
 		if run.Sandbox == sandbox {

@@ -76,7 +76,10 @@ func (w *Wish) buildSandbox(ofProject bool) box.Spec {
 	kept := []string{policy.KeyEgressDeny.AnnotationName(), policy.KeyDNSServers.AnnotationName()}
 	if ofProject {
 		kept = append(kept, policy.TrustAnnotation)
-		for _, key := range []*policy.Key{policy.KeyProfile, policy.KeyNetwork, policy.KeyEgressAllow, policy.KeyHTTPGrant, policy.KeyHTTPAllow, policy.KeyHTTPDeny, policy.KeyInspect, policy.KeyDeny} {
+		for _, key := range []*policy.Key{
+			policy.KeyProfile, policy.KeyNetwork, policy.KeyEgressAllow, policy.KeyHTTPGrant, policy.KeyHTTPAllow, policy.KeyHTTPDeny, policy.KeyInspect, policy.KeyDeny,
+			policy.KeyHideCredentials, policy.KeyReveal,
+		} {
 			kept = append(kept, key.AnnotationName())
 		}
 	} else {

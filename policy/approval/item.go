@@ -88,6 +88,8 @@ func describe(s policy.Setting) string {
 	switch {
 	case s.Key == policy.KeyNetwork && s.Effect() == policy.Restricts:
 		return "have none of the egress that lower layers grant"
+	case s.Key == policy.KeyHideCredentials && s.Effect() == policy.Grants:
+		return "read every credential in its volumes, such as .env files and private keys"
 	case s.Key.Effect == policy.Grants && s.Effect() == policy.Restricts:
 		return "be unable to " + says
 	case redirects(s):

@@ -22,6 +22,7 @@ const (
 	Writable   Access = "writable"
 	Held       Access = "held"
 	ReadOnly   Access = "read-only"
+	Masked     Access = "masked"
 	Denied     Access = "denied"
 	NotMounted Access = "not mounted"
 )
@@ -78,18 +79,25 @@ func destination(m Mount) string { return m.Destination }
 
 func move(path, from, to string) string { return filepath.Join(to, strings.TrimPrefix(path, from)) }
 
-// JudgePath takes an absolute path of the container, or else of the host.
-func (p *Plan) JudgePath(path string) Verdict {
-	onHost := path
-	m, ok := p.mountAt(path, destination)
+// Locate takes an absolute path of the container, or else of the host. It returns where that leads on the host, and the mount that has it.
+func (p *Plan) Locate(path string) (onHost string, m Mount, ok bool) {
+	onHost = path
+	m, ok = p.mountAt(path, destination)
 	if ok {
 		onHost = move(path, m.Destination, m.Source)
 	}
 	// A link shows no more than the sandbox has of its target.
 	if onHost = layers.Resolve(onHost); !ok || !policy.Within(m.Source, onHost) {
-		if m, ok = p.mountAt(onHost, source); !ok {
-			return Verdict{Access: NotMounted, Reason: fmt.Sprintf("no grant holds %q", onHost)}
-		}
+		m, ok = p.mountAt(onHost, source)
+	}
+	return onHost, m, ok
+}
+
+// JudgePath takes a path as [Plan.Locate] does. It does not read the file.
+func (p *Plan) JudgePath(path string) Verdict {
+	onHost, m, ok := p.Locate(path)
+	if !ok {
+		return Verdict{Access: NotMounted, Reason: fmt.Sprintf("no grant holds %q", onHost)}
 	}
 	path = move(onHost, m.Source, m.Destination)
 	m, _ = p.mountAt(path, destination)

@@ -85,7 +85,7 @@ func (l *Log) Receive(from io.Reader) error {
 func wholeLines(data []byte, _ bool) (int, []byte, error) { return bufio.ScanLines(data, false) }
 
 func (d Decision) isHelpers() bool {
-	return slices.Contains([]Verdict{Allowed, Blocked, Learned, Held}, d.Verdict) && slices.Contains([]Protocol{DNS, TCP, UDP, ICMP, HTTP, HTTPS, File}, d.Protocol) &&
+	return slices.Contains([]Verdict{Allowed, Blocked, Learned, Held, Hidden}, d.Verdict) && slices.Contains([]Protocol{DNS, TCP, UDP, ICMP, HTTP, HTTPS, File}, d.Protocol) &&
 		len(d.Class) < 20 && d.Address.Zone() == ""
 }
 

@@ -27,7 +27,9 @@ const (
 	// Learned was allowed by the learning mode alone.
 	Learned Verdict = "learned"
 	// Held is a change to a file that waits for review.
-	Held    Verdict = "held"
+	Held Verdict = "held"
+	// Hidden is a file whose credentials the guest did not get.
+	Hidden  Verdict = "hidden"
 	Started Verdict = "started"
 	Changed Verdict = "changed"
 )
@@ -63,7 +65,7 @@ type Decision struct {
 	Reason string `json:"reason,omitempty"`
 	// Grantable is set for a refusal that an allow rule would end.
 	Grantable bool `json:"grantable,omitempty"`
-	// Secret holds the names of those that were sent, joined by commas.
+	// Secret holds the names of those that were sent, or that were hidden in a file, joined by commas.
 	Secret   string `json:"secret,omitempty"`
 	Sent     int64  `json:"bytes_sent"`
 	Received int64  `json:"bytes_received"`

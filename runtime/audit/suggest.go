@@ -39,6 +39,7 @@ func Suggest(records []Record) Suggestion {
 	for _, r := range records {
 		rule := r.Grant()
 		switch {
+		case r.Verdict == Hidden: // the run went on without the credential
 		case r.Protocol == File:
 			files[adviceOn(r.Decision)] = true
 		case rule == "", r.Protocol == DNS && (r.Verdict != Blocked || strings.HasSuffix(rule, ".arpa")):
@@ -66,6 +67,8 @@ func Suggest(records []Record) Suggestion {
 // adviceOn returns a line of [filesystem], or says which to take out.
 func adviceOn(d Decision) string {
 	switch {
+	case d.Rule == policy.KeyHideCredentials.Path:
+		return fmt.Sprintf("reveal = [%q] # risky: the sandbox could read, change and remove the credentials in it", policy.QuotePattern(d.Destination))
 	case d.Verdict == Held && slices.Contains(policy.ProtectionNames(), d.Rule):
 		return fmt.Sprintf("lift = [%q] # risky: your machine runs those files; `agentvm review` applies one change", d.Rule)
 	case d.Verdict == Held:

@@ -73,16 +73,19 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 	}
 	if !isOwn {
 		o.Protections = files.Protections()
+		// A file that is mounted by itself has been granted by name.
+		o.HideCredentials, o.Reveal = files.HideCredentials && info.IsDir(), files.Reveal
 	}
 	if owner := info.Sys().(*syscall.Stat_t); files.KeepOwner && (!isOwn || isHome) && !isNameFile(v) {
 		user := c.bundle.Spec.Process.User
 		o.Owner = &exportfs.Owner{Host: fuse.Owner{Uid: owner.Uid, Gid: owner.Gid}, Guest: fuse.Owner{Uid: user.UID, Gid: user.GID}}
 		c.mapsOwner = c.mapsOwner || o.Owner.Host != o.Owner.Guest
 	}
-	if store := s.node.HeldDir; policy.Within(hostPath, store) && len(o.Protections) > 0 && !v.ReadOnly {
+	if store := s.node.HeldDir; policy.Within(hostPath, store) && (len(o.Protections) > 0 || o.HideCredentials) && !v.ReadOnly {
 		return o, nil, fmt.Errorf("it holds %s, where the sandbox could change what waits for review", store)
 	}
-	shown = &view{places[0], v.Destination, info.IsDir() && !isOwn && len(o.Protections)+len(files.Hold) > 0, strings.Join(s.templatesIn(v.Destination, hostPath, table, places[0]), "\x00")}
+	holds := info.IsDir() && !isOwn && len(o.Protections)+len(files.Hold) > 0 || o.HideCredentials
+	shown = &view{places[0], v.Destination, holds, strings.Join(s.templatesIn(v.Destination, hostPath, table, places[0]), "\x00")}
 	if !slices.Contains(s.views, *shown) {
 		s.views = append(s.views, *shown)
 	}

@@ -68,7 +68,7 @@ func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.A
 }
 
 func (fs *fileSystem) fillAttr(n *node, fd int, thread uint32, out *fuse.AttrOut) error {
-	st, err := statFD(fd)
+	st, err := n.stat(fd)
 	if err != nil {
 		return err
 	}

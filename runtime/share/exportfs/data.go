@@ -28,10 +28,18 @@ func (r *pendingRead) Size() int { return r.size }
 func (r *pendingRead) Done()     {}
 
 func (r *pendingRead) Readv(pages [][]byte) (n int, status fuse.Status) {
-	status = r.fs.withHandle(r.handle, func(fd int) (err error) {
-		n, err = unix.Preadv(fd, pages, r.offset)
+	h := r.fs.handles.get(r.handle)
+	if h == nil {
+		return 0, fuse.EBADF
+	}
+	status = fuse.ToStatus(h.use(func(fd int) (err error) {
+		if h.screen.rule.IsZero() {
+			n, err = unix.Preadv(fd, pages, r.offset)
+		} else {
+			n, err = h.screen.read(fd, pages, r.offset)
+		}
 		return err
-	})
+	}))
 	return max(n, 0), status
 }
 
@@ -53,7 +61,11 @@ func (fs *fileSystem) Writev(_ <-chan struct{}, in *fuse.WriteIn, pages [][]byte
 	}
 	var n int
 	status := fs.growHandle(in.Fh, start, int64(length), func(fd int) (err error) {
-		n, err = unix.Pwritev2(fd, pages, offset, flags)
+		judge := fs.handles.screenOf(in.Fh)
+		marks := judge.marksAfter(fd, start, pages, length)
+		if n, err = unix.Pwritev2(fd, pages, offset, flags); len(marks) > 0 {
+			judge.export.screener.setMarks(fd, marks)
+		}
 		return err
 	})
 	if h := fs.handles.get(in.Fh); h != nil && n > 0 {
@@ -73,7 +85,11 @@ func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.St
 }
 
 func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
-	return fs.withHandle(in.Fh, func(fd int) error {
+	return fs.withHandle(in.Fh, func(fd int) (err error) {
+		if judge := fs.handles.screenOf(in.Fh); judge.rule.Format.IsMasked() {
+			out.Offset, err = judge.seek(fd, in)
+			return err
+		}
 		offset, err := unix.Seek(fd, int64(in.Offset), int(in.Whence))
 		out.Offset = uint64(offset)
 		return err
@@ -84,13 +100,20 @@ func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.Lseek
 const maxCopy = 256 << 20
 
 func (fs *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (uint32, fuse.Status) {
+	h := fs.handles.get(in.FhIn)
+	if h == nil {
+		return 0, fuse.EBADF
+	}
+	if !h.screen.rule.IsZero() || !fs.handles.screenOf(in.FhOut).rule.IsZero() {
+		return 0, fuse.ENOTSUP // the guest's kernel then reads and writes
+	}
 	// A copy of the descriptor, since the two handles can be one.
 	from := -1
-	if status := fs.withHandle(in.FhIn, func(fd int) (err error) {
+	if err := h.use(func(fd int) (err error) {
 		from, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		return err
-	}); !status.Ok() {
-		return 0, status
+	}); err != nil {
+		return 0, fuse.ToStatus(err)
 	}
 	defer closeFD(from)
 	source, _ := statFD(from) // without a size, nothing is copied

@@ -24,7 +24,7 @@ func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.Open
 		if err != nil {
 			return err
 		}
-		return fs.addHandle(n.id, dir, false, out)
+		return fs.addHandle(n.id, dir, false, screen{}, out)
 	})
 }
 
@@ -59,7 +59,10 @@ func (fs *fileSystem) readDir(in *fuse.ReadIn, length uint32, add func(fuse.DirE
 		shown := func(string) bool { return true }
 		if r := h.node.export.rules.Load(); r != nil {
 			at, err := h.node.export.locate(h.node, fd)
-			shown = func(name string) bool { return name == "." || name == ".." || !r.isDenied(at.path+"/"+name) }
+			shown = func(name string) bool {
+				file := at.path + "/" + name
+				return name == "." || name == ".." || !r.isDenied(file) && !r.isUnlisted(fd, name, file)
+			}
 			if err == nil && in.Offset == 0 {
 				h.listing, err = fs.listWithHeld(h.node, fd, at.path, shown)
 			}

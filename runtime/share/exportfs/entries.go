@@ -64,10 +64,16 @@ func (fs *fileSystem) enter(s spot, thread uint32, out *fuse.EntryOut, open func
 	if err != nil {
 		return err
 	}
+	var judge screen
+	if s.state != held.Written && isRegular(&st) {
+		judge = s.screen()
+	}
+	judge.resize(fd, &st)
 	n, err := fs.nodes.remember(s.location, s.state == held.Written, fd, &st)
 	if err != nil {
 		return err
 	}
+	n.masked.Store(judge.rule.Format.IsMasked())
 	out.NodeId, out.Attr = n.id, fs.attr(n.export, &st)
 	fs.setTimeouts(n, &st, thread, out)
 	return nil
@@ -231,6 +237,9 @@ func (s spot) checkLink(n *node, fd int) error {
 	at, err := s.checkNode(n, fd, "link", s.checkChange)
 	if err == nil {
 		err = s.checkNew("link", s.path, n.kind)
+	}
+	if err == nil && !n.held {
+		err = s.checkCredentialLink(n, fd, at.path)
 	}
 	switch {
 	case err != nil:

@@ -35,6 +35,9 @@ type Options struct {
 	// Protections name the bundled ones whose files are held.
 	Protections []string
 	Rules       Rules
+	// HideCredentials is for a volume that is a directory. Reveal names the variables and files that it does not apply to.
+	HideCredentials bool
+	Reveal          []string
 }
 
 // Owner has all new files belong to Host, and shows what that owns as Guest's.
@@ -51,6 +54,7 @@ type export struct {
 	held             *held.Tree
 	holding          sync.Mutex
 	quota, heldQuota *quota
+	screener         *screener
 	// rootPath and heldPath are what the kernel calls the two trees.
 	rootPath, heldPath string
 }
@@ -65,8 +69,11 @@ type fileSystem struct {
 	walkers walkers
 	// layout is held from a check of a path to the change that it allows, and for writing
 	// while an entry changes, which can change how another path is judged.
-	layout   sync.RWMutex
-	reporter *audit.Reporter
+	layout sync.RWMutex
+	// screening is held from the choice of a handle's screen until the handle exists, and for writing
+	// across a rename that can change which screen a file gets. It is taken after layout.
+	screening sync.RWMutex
+	reporter  *audit.Reporter
 	// onHost are the exports that have a HostPath, and pools the quotas. They change only between requests.
 	onHost atomic.Pointer[[]*export]
 	pools  map[string]*quota
@@ -167,6 +174,7 @@ func (fs *fileSystem) addExport(name string, fd int, tree *held.Tree, options Op
 	}
 	fs.inodes.number(deviceOf(&st), st.Ino) // the first export keeps the host's numbers
 	e := &export{Options: options, overlay: host.Type == unix.OVERLAYFS_SUPER_MAGIC, held: tree}
+	e.screener = fs.newScreener(e)
 	if e.rootPath, err = pathOf(fd); err == nil && tree != nil {
 		err = fs.takeHeld(e)
 	}

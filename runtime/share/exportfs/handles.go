@@ -14,6 +14,8 @@ type handle struct {
 	node   *node
 	file   *os.File
 	writes bool
+	// screen judges each read and write, by the path at which the file was opened.
+	screen screen
 	// users is held for reading while the descriptor is in use.
 	users sync.RWMutex
 	// position is held across a seek and the read that depends on it.
@@ -53,6 +55,26 @@ func (t *handleTable) get(id uint64) *handle {
 	return t.byID[id]
 }
 
+// screenOf returns the zero value for a handle that does not exist.
+func (t *handleTable) screenOf(id uint64) screen {
+	if h := t.get(id); h != nil {
+		return h.screen
+	}
+	return screen{}
+}
+
+// isOpen reports whether the guest has a handle on a file, through any export.
+func (t *handleTable) isOpen(st *unix.Statx_t) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, h := range t.byID {
+		if h.node.device == deviceOf(st) && h.node.inode == st.Ino {
+			return true
+		}
+	}
+	return false
+}
+
 // checkRoom runs before a file is opened, so that a refused create makes nothing.
 func (t *handleTable) checkRoom() error {
 	t.mu.Lock()
@@ -64,7 +86,7 @@ func (t *handleTable) checkRoom() error {
 }
 
 // addHandle takes fd, which is open on the given node.
-func (fs *fileSystem) addHandle(nodeID uint64, fd int, writes bool, out *fuse.OpenOut) error {
+func (fs *fileSystem) addHandle(nodeID uint64, fd int, writes bool, judge screen, out *fuse.OpenOut) error {
 	n, _, err := fs.nodes.pin(nodeID)
 	if err != nil {
 		closeFD(fd)
@@ -77,7 +99,7 @@ func (fs *fileSystem) addHandle(nodeID uint64, fd int, writes bool, out *fuse.Op
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	t.byID[t.lastID] = &handle{node: n, file: os.NewFile(uintptr(fd), ""), writes: writes}
+	t.byID[t.lastID] = &handle{node: n, file: os.NewFile(uintptr(fd), ""), writes: writes, screen: judge}
 	out.Fh = t.lastID
 	return nil
 }
@@ -96,7 +118,12 @@ func (fs *fileSystem) growHandle(id uint64, offset, length int64, f func(fd int)
 	if h == nil || length < 0 {
 		return fuse.EBADF
 	}
-	return fuse.ToStatus(h.use(func(fd int) error { return fs.grow(h.node, fd, offset, length, func() error { return f(fd) }) }))
+	return fuse.ToStatus(h.use(func(fd int) error {
+		if err := h.screen.admitWrite(fd); err != nil {
+			return err
+		}
+		return fs.grow(h.node, fd, offset, length, func() error { return f(fd) })
+	}))
 }
 
 func (fs *fileSystem) releaseHandle(id uint64) {

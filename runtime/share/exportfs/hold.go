@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
@@ -60,7 +61,7 @@ func (s *spot) destine(verb string, kind uint16) (dir int, name string, err erro
 	if _, err := s.stat(); !isAbsent(err) {
 		return -1, "", cmp.Or(err, error(unix.EEXIST))
 	}
-	if s.state == held.Untouched && s.classify(kind).IsPlain() {
+	if s.state == held.Untouched && s.classify(kind).IsPlain() && !s.stagesNew(kind) {
 		return s.dir, s.name, s.checkRepository(verb)
 	}
 	if kind != unix.S_IFREG && kind != unix.S_IFLNK {
@@ -91,13 +92,18 @@ func (r *rules) copyUp(file string) error {
 		return unix.ESTALE
 	}
 	defer closeFD(dir)
-	if err := r.copyToHeld(dir, path.Base(file), file); err != nil && !isAbsent(err) {
+	if err := r.copyToHeld(dir, path.Base(file), file, file); err != nil && !isAbsent(err) {
 		return err
 	}
 	return unix.ESTALE
 }
 
-func (r *rules) copyToHeld(dir int, name, file string) error {
+// copyToHeld makes what the guest sees of the host's file at source the held version of file.
+func (r *rules) copyToHeld(dir int, name, source, file string) error {
+	shown, err := r.screenAt(source).shownCopy(dir, name)
+	if err != nil {
+		return err
+	}
 	st, err := statAt(dir, name)
 	if err == nil {
 		err = r.prepareHeld(file, int64(st.Size))
@@ -106,7 +112,7 @@ func (r *rules) copyToHeld(dir int, name, file string) error {
 		return err
 	}
 	r.creditHeld(file)
-	return copyEntry(dir, name, r.export.held.FD(), held.Name(file))
+	return r.copyEntry(dir, name, r.export.held.FD(), held.Name(file), shown)
 }
 
 // creditHeld gives back the room of a held file that is about to go.
@@ -122,8 +128,8 @@ func (r *rules) clearHeld(file string) error {
 	return r.export.held.Clear(file)
 }
 
-// copyEntry replaces a name, in one step, with a copy of a file or a link.
-func copyEntry(fromDir int, from string, toDir int, to string) error {
+// copyEntry replaces a name, in one step, with a copy of a file or a link. An edit, if there is one, has the file's contents.
+func (r *rules) copyEntry(fromDir int, from string, toDir int, to string, edit *credentials.Edit) error {
 	st, err := statAt(fromDir, from)
 	if err != nil {
 		return err
@@ -140,7 +146,7 @@ func copyEntry(fromDir int, from string, toDir int, to string) error {
 			return err
 		}
 	case unix.S_IFREG:
-		if err := copyFile(fromDir, from, toDir, draft, uint32(st.Mode)&0o777); err != nil {
+		if err := r.copyFile(fromDir, from, toDir, draft, uint32(st.Mode)&0o777, edit); err != nil {
 			return err
 		}
 	default:
@@ -153,8 +159,8 @@ func copyEntry(fromDir int, from string, toDir int, to string) error {
 	return unix.Renameat2(toDir, draft, toDir, to, 0)
 }
 
-func copyFile(fromDir int, from string, toDir int, to string, mode uint32) error {
-	source, err := openContents(fromDir, from)
+func (r *rules) copyFile(fromDir int, from string, toDir int, to string, mode uint32, edit *credentials.Edit) error {
+	source, err := editedContents(fromDir, from, edit)
 	if err != nil {
 		return err
 	}
@@ -165,6 +171,9 @@ func copyFile(fromDir int, from string, toDir int, to string, mode uint32) error
 	}
 	target := os.NewFile(uintptr(fd), to)
 	_, err = io.Copy(target, source.SectionReader)
+	if edit != nil {
+		r.export.screener.setMarks(fd, edit.Marks)
+	}
 	// The guest may have synced the original.
 	return cmp.Or(err, unix.Fdatasync(fd), target.Close())
 }
@@ -184,13 +193,18 @@ func (r *rules) settle(file string) {
 	defer closeFD(dir)
 	s := spot{rules: r, location: location{name: name}, dir: dir, path: file}
 	class := s.classify(st.Mode)
-	if isSame(dir, name, tree.FD(), held.Name(file)) {
+	edit, err := s.merge(&st)
+	if err != nil {
+		r.noteKept(file, err.Error())
+		return
+	}
+	if edit != nil && s.isUnchanged(edit, &st) || edit == nil && isSame(dir, name, tree.FD(), held.Name(file)) {
 		_ = r.clearHeld(file) // it then stays held
 		return
 	}
 	_, protected := r.find(r.protect, file)
-	if r.admits(class, &s, tree.FD(), held.Name(file), &st) && !protected && !r.isDenied(file) && s.mayReplace() && r.guard.AfterMaking(file) == nil {
-		if s.giveToHost(&st) == nil {
+	if r.admitsEdit(class, &s, tree.FD(), held.Name(file), &st, edit) && !protected && !r.isDenied(file) && s.mayReplace() && r.guard.AfterMaking(file) == nil {
+		if s.giveToHost(&st, edit) == nil {
 			return
 		}
 	}
@@ -203,13 +217,16 @@ func (s spot) mayReplace() bool {
 	return err != nil || st.Mode&unix.S_IFMT != unix.S_IFLNK || s.classify(st.Mode).IsPlain()
 }
 
-func (s spot) giveToHost(st *unix.Statx_t) error {
+func (s spot) giveToHost(st *unix.Statx_t, edit *credentials.Edit) error {
 	size := entryCost + s.export.heldQuota.usage(st)
+	if edit != nil {
+		size = max(size, entryCost+int64(len(edit.Text)))
+	}
 	if !s.export.quota.take(size) {
 		return unix.EDQUOT
 	}
 	credit := s.fs.creditFor(s.export, s.dir, s.name)
-	if err := copyEntry(s.export.held.FD(), held.Name(s.path), s.dir, s.name); err != nil {
+	if err := s.copyEntry(s.export.held.FD(), held.Name(s.path), s.dir, s.name, edit); err != nil {
 		s.export.quota.add(-size)
 		return err
 	}
@@ -261,6 +278,9 @@ func (n *node) admitChange(fd int, verb string, contents bool) error {
 		return nil
 	}
 	at, err := r.checkNode(n, fd, verb, r.checkChange)
+	if err == nil && !n.held && n.kind == unix.S_IFREG {
+		err = r.screenAt(at.path).admitChange(fd, verb, contents)
+	}
 	if err != nil || !contents || n.held && !at.unlinked || r.guard == nil {
 		return err
 	}

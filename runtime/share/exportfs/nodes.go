@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -62,6 +63,8 @@ type node struct {
 	identity
 	// held is set for the guest's own version of a file.
 	held bool
+	// masked is set if its last name was one whose contents, and so its size, can differ from the host's.
+	masked atomic.Bool
 	// growing is held across a change of size.
 	growing sync.Mutex
 

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/paths"
+	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
 func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -25,8 +26,18 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if err := n.admitOpen(fd, flags); err != nil {
 			return err
 		}
+		fs.screening.RLock()
+		defer fs.screening.RUnlock()
+		judge, err := n.screen(fd)
+		if err != nil {
+			return err
+		}
 		st, err := statFD(fd)
+		judge.resize(fd, &st)
 		if err := cmp.Or(err, fs.checkOpen(n, &st, in.Pid)); err != nil {
+			return err
+		}
+		if err := judge.admitRead(fd); err != nil {
 			return err
 		}
 		file, err := openFile(n, fd, access)
@@ -36,7 +47,8 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if access == unix.O_RDONLY {
 			out.OpenFlags |= fuse.FOPEN_NOFLUSH
 		}
-		if err = fs.addHandle(n.id, file, access != unix.O_RDONLY, out); err == nil && fs.nodes.opened(n, &st) {
+		// What is masked in a file can change while the file does not.
+		if err = fs.addHandle(n.id, file, access != unix.O_RDONLY, judge, out); err == nil && fs.nodes.opened(n, &st) && !judge.rule.Format.IsMasked() {
 			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 		}
 		return err
@@ -136,7 +148,11 @@ func (fs *fileSystem) createFile(s spot, flags int, in *fuse.CreateIn, out *fuse
 			fs.nodes.creditWhenGone(s.parent.export, nil, &st)
 		}
 	}
-	return fs.addHandle(out.NodeId, file, true, &out.OpenOut)
+	var judge screen
+	if s.state != held.Written {
+		judge = s.screen()
+	}
+	return fs.addHandle(out.NodeId, file, true, judge, &out.OpenOut)
 }
 
 // Flush reports the errors that a file system such as NFS keeps until close.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/paths"
+	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
@@ -114,8 +115,18 @@ type contents struct {
 	file *os.File
 }
 
-func noContents() contents {
-	return contents{SectionReader: io.NewSectionReader(strings.NewReader(""), 0, 0)}
+func noContents() contents { return contentsOf("") }
+
+func contentsOf(text string) contents {
+	return contents{SectionReader: io.NewSectionReader(strings.NewReader(text), 0, int64(len(text)))}
+}
+
+// editedContents returns those of an edit, or without one those of the file.
+func editedContents(dir int, name string, edit *credentials.Edit) (contents, error) {
+	if edit != nil {
+		return contentsOf(edit.Text), nil
+	}
+	return openContents(dir, name)
 }
 
 func openContents(dir int, name string) (contents, error) {

@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
@@ -19,6 +20,9 @@ func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) 
 			err = unix.EISDIR
 		}
 		if err := cmp.Or(err, s.checkChange("remove", s.path)); err != nil {
+			return err
+		}
+		if err := s.checkCredential("remove"); err != nil {
 			return err
 		}
 		return s.remove()
@@ -46,6 +50,9 @@ func (s spot) remove() error {
 		if st.Mode&unix.S_IFMT == unix.S_IFDIR || !releases(class, s.dir, s.name) {
 			return s.hide(class.By)
 		}
+		if s.onHost().IsPrecious() {
+			return s.hide(policy.KeyHideCredentials.Path)
+		}
 		if err := s.fs.unlink(s, 0); err != nil {
 			return err
 		}
@@ -57,6 +64,9 @@ func (s spot) remove() error {
 }
 
 func (s spot) hide(by string) error {
+	if s.export.held == nil {
+		return unix.EPERM
+	}
 	s.export.holding.Lock()
 	defer s.export.holding.Unlock()
 	s.creditHeld(s.path)

@@ -28,6 +28,10 @@ func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newN
 			if from.rules == nil || to.rules == nil {
 				return fs.rename(from, to, in.Flags)
 			}
+			if oldDir.export.screener.MoveMatters(from.path, to.path) {
+				fs.screening.Lock()
+				defer fs.screening.Unlock()
+			}
 			return renameUnderRules(from, to, in.Flags)
 		})
 	})
@@ -90,8 +94,14 @@ func checkRename(from, to spot, st *unix.Statx_t) error {
 	if err := to.checkNew("rename", to.path, st.Mode&unix.S_IFMT); err != nil {
 		return err
 	}
+	if err := cmp.Or(from.checkCredential("rename"), to.checkCredential("rename")); err != nil {
+		return err
+	}
 	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 		if err := from.checkMove(from, to); err != nil {
+			return err
+		}
+		if err := checkCredentialMove(from, to); err != nil {
 			return err
 		}
 	}
@@ -102,6 +112,9 @@ func checkRename(from, to spot, st *unix.Statx_t) error {
 func exchange(a, b spot, stA, stB *unix.Statx_t, flags uint32) error {
 	if err := cmp.Or(checkRename(a, b, stA), checkRename(b, a, stB)); err != nil {
 		return err
+	}
+	if mustCopy(a, b, stA) || mustCopy(b, a, stB) {
+		return unix.EINVAL
 	}
 	for _, s := range []spot{a, b} {
 		if s.state != held.Untouched || s.export.held.HasBelow(s.path) || !s.classify(stA.Mode).IsPlain() || !s.classify(stB.Mode).IsPlain() {
@@ -148,7 +161,8 @@ func renameFile(from, to spot, st *unix.Statx_t, flags uint32) error {
 	tree, class := from.export.held, to.classify(st.Mode)
 	onHost := from.state == held.Untouched
 	if onHost && releases(from.classify(st.Mode), from.dir, from.name) && to.mayReplace() && (to.state == held.Untouched || !class.IsPlain()) &&
-		to.admits(class, &to, from.dir, from.name, st) {
+		!mustCopy(from, to, st) && to.admits(class, &to, from.dir, from.name, st) {
+		keepReadable(from, to)
 		if to.state == held.Untouched {
 			return from.fs.rename(from, to, flags)
 		}
@@ -162,7 +176,7 @@ func renameFile(from, to spot, st *unix.Statx_t, flags uint32) error {
 	case tree == nil, onHost && from.fs.nodes.hasWriters(st):
 		return errCopy // what is written later would be lost
 	case onHost:
-		err = to.copyToHeld(from.dir, from.name, to.path)
+		err = to.copyToHeld(from.dir, from.name, from.path, to.path)
 	default:
 		if err = to.prepareHeld(to.path, 0); err == nil {
 			to.creditHeld(to.path)

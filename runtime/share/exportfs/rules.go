@@ -3,7 +3,6 @@ package exportfs
 import (
 	"cmp"
 	"errors"
-	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
-	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
 
@@ -49,7 +47,7 @@ func (fs *fileSystem) setRules(e *export, given Rules) {
 	if e.held != nil && !e.ReadOnly {
 		r.guard = writeback.New(hostView{fs}, e.HostPath, e.Destination, e.Protections, given.Hold)
 	}
-	if e.held == nil && len(given.Deny)+len(given.Protect) == 0 && !given.NoExec {
+	if e.held == nil && len(given.Deny)+len(given.Protect) == 0 && !given.NoExec && !e.HideCredentials {
 		r = nil
 	}
 	e.rules.Store(r)
@@ -112,7 +110,7 @@ func (r *rules) checkChange(verb, file string) error {
 	if pattern, ok := r.find(r.protect, file); ok {
 		return r.refuse(unix.EPERM, verb, file, pattern, "protected by "+pattern)
 	}
-	if strings.HasPrefix(strings.ToLower(path.Base(file)), held.DraftPrefix) {
+	if isDraft(file) {
 		return unix.EPERM
 	}
 	return nil

@@ -86,6 +86,10 @@ func (s *Server) Export(name string, root, heldDir *os.File, options Options) er
 	}
 	if err != nil {
 		tree.Close()
+		return err
+	}
+	if err = s.fs.nodes.export(name).rules.Load().scrubHeld(); err != nil {
+		s.withdraw(name)
 	}
 	return err
 }
@@ -103,6 +107,10 @@ func (s *Server) SetRules(name string, rules Rules) {
 func (s *Server) Withdraw(name string) {
 	s.session.Lock()
 	defer s.session.Unlock()
+	s.withdraw(name)
+}
+
+func (s *Server) withdraw(name string) {
 	e := s.fs.nodes.export(name)
 	if e == nil {
 		return

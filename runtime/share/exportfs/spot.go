@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
@@ -105,6 +106,11 @@ func (s spot) keepsRepository() bool {
 // admits reports whether a file, as it is, may come to have a class in the place of old, which may
 // be nil. One that has another name or a writer could be changed afterwards.
 func (r *rules) admits(class writeback.Class, old *spot, dir int, name string, st *unix.Statx_t) bool {
+	return r.admitsEdit(class, old, dir, name, st, nil)
+}
+
+// admitsEdit is admits for a file that is to have the contents of an edit, if there is one.
+func (r *rules) admitsEdit(class writeback.Class, old *spot, dir int, name string, st *unix.Statx_t, edit *credentials.Edit) bool {
 	if class.IsPlain() {
 		return true
 	}
@@ -119,7 +125,7 @@ func (r *rules) admits(class writeback.Class, old *spot, dir int, name string, s
 		before, beforeErr = openContents(old.dir, old.name)
 	}
 	defer before.close()
-	after, err := openContents(dir, name)
+	after, err := editedContents(dir, name, edit)
 	defer after.close()
 	return cmp.Or(beforeErr, err) == nil && class.Harmless(before.SectionReader, after.SectionReader)
 }

@@ -18,9 +18,9 @@ const (
 )
 
 // isShared reports whether the guest may see an attribute. The other namespaces
-// steer the host's kernel: labels, ACLs and overlayfs's own records.
+// steer the host's kernel: labels, ACLs and overlayfs's own records. Ours say what the guest may read.
 func isShared(name string) bool {
-	return name == capabilityXattr || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
+	return name == capabilityXattr || strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.") && !strings.HasPrefix(name, "user.agentvm.")
 }
 
 func (fs *fileSystem) GetXAttr(_ <-chan struct{}, in *fuse.InHeader, name string, dest []byte) (uint32, fuse.Status) {

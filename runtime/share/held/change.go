@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/paths"
+	"github.com/agentvm/agentvm/runtime/share/credentials"
 )
 
 // MaxBytes bounds what is held for one project.
@@ -72,6 +73,8 @@ type Change struct {
 	Project  Project
 	Path     string
 	Old, New Version
+	// Review has Old as it may be shown, and New with the real values in place of its placeholders.
+	Review credentials.Review
 	// Problem says why it cannot be shown or applied. It can be dropped.
 	Problem error
 }
@@ -119,14 +122,34 @@ func (p Project) Changes() (changes []Change, err error) {
 		if c.Problem == nil {
 			c.Old, c.Problem = readVersion(top, file[1:])
 		}
+		if c.Problem == nil {
+			c.Review, c.Problem = c.review()
+		}
 		c.ID = fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%s %q %v %v", p.Dir, file, sum(c.Old), sum(c.New))))
-		if c.Old != c.New || c.Problem != nil {
+		if c.Old != c.applied() || c.Problem != nil {
 			changes = append(changes, c)
 		}
 	})
 	slices.SortFunc(changes, func(a, b Change) int { return cmp.Compare(a.Path+"\xff", b.Path+"\xff") })
 	return changes, err
 }
+
+func (c Change) review() (credentials.Review, error) {
+	rule := credentials.RuleFor(c.Project.Path, c.Path)
+	if c.Old.Mode&unix.S_IFMT != unix.S_IFREG {
+		rule = credentials.Rule{}
+	}
+	if c.New.Mode&unix.S_IFMT == unix.S_IFREG {
+		return credentials.NewReview(rule, c.Old.Data, c.New.Data)
+	}
+	// The guest can read a link's target, so no value goes there.
+	review, err := credentials.NewReview(rule, c.Old.Data, "")
+	review.Applied = c.New.Data
+	return review, err
+}
+
+// applied returns what the host is to have.
+func (c Change) applied() Version { return Version{c.New.Mode, c.Review.Applied} }
 
 func sum(v Version) [32]byte { return sha256.Sum256(fmt.Append(nil, v.Mode, " ", v.Data)) }
 
@@ -161,7 +184,7 @@ func (c Change) Apply() error {
 	}
 	switch {
 	case c.New != Version{}:
-		err = c.New.write(fd, name)
+		err = c.applied().write(fd, name)
 	case c.Old.Mode&unix.S_IFMT == unix.S_IFDIR:
 		err = unix.Unlinkat(fd, name, unix.AT_REMOVEDIR)
 	default:
