@@ -5,6 +5,7 @@ package integration
 import (
 	"bytes"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -34,7 +35,9 @@ func withCredentials(d *developer) inProject {
 	return p
 }
 
-func (p inProject) env(more string) string { return "# local\nPORT=3000\nAPI_KEY=" + p.apiKey + "\n" + more }
+func (p inProject) env(more string) string {
+	return "# local\nPORT=3000\nAPI_KEY=" + p.apiKey + "\n" + more
+}
 
 func (p inProject) expectNoValueIn(place string, data []byte) {
 	p.t.Helper()
@@ -84,7 +87,10 @@ func TestRunHidesTheProjectsCredentials(t *testing.T) {
 
 		// Git puts a tracked file's changes away and back, and cleans up, and the user loses nothing.
 		d.write(".env.example", "API_KEY="+p.password+"\n")
-		d.sh("git stash -q; cat .env.example; git stash pop -q; git clone -q . /tmp/clone; git clone -q . inner; git -C inner status -s; rm -r inner").prints("API_KEY=example-1")
+		r = d.sh("git stash -q; cat .env.example; git stash pop -q; git init -q inner; git -C inner status -s; rm -r inner", "--json")
+		if r.prints("API_KEY=example-1"); slices.Contains(r.receipt().Held, d.dir+"/.env.example") {
+			t.Errorf("the receipt has %q as held", r.receipt().Held)
+		}
 		p.expectOnHost(".env.example", "API_KEY="+p.password+"\n")
 		d.sh("git clean -qfdx -e own.pem || true; ls -A").ok()
 		p.expectOnHost(".env", p.env("APP_SECRET=made-1\n"))

@@ -29,6 +29,9 @@ func (t *Tally) Add(d audit.Decision) bool {
 	if d.Verdict == audit.Hidden {
 		t.addHidden(d)
 	}
+	if d.Verdict == audit.Allowed && d.Protocol == audit.File {
+		t.Held = slices.DeleteFunc(t.Held, func(path string) bool { return path == d.Destination })
+	}
 	if d.Verdict == audit.Held && len(t.Held) < maxNamed && !slices.Contains(t.Held, d.Destination) {
 		t.Held = append(t.Held, d.Destination)
 	}

@@ -39,7 +39,7 @@ func Suggest(records []Record) Suggestion {
 	for _, r := range records {
 		rule := r.Grant()
 		switch {
-		case r.Verdict == Hidden: // the run went on without the credential
+		case r.Verdict == Hidden, r.Protocol == File && r.Verdict == Allowed: // these stopped nothing
 		case r.Protocol == File:
 			files[adviceOn(r.Decision)] = true
 		case rule == "", r.Protocol == DNS && (r.Verdict != Blocked || strings.HasSuffix(rule, ".arpa")):

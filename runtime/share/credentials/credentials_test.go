@@ -37,7 +37,7 @@ func TestRules(t *testing.T) {
 		GitConfig: "/.git/config /.GIT/Config /.git/config.lock /a/.git/modules/b/c/config /.git/worktrees/x/config.worktree /x.git/config /node_modules/a/.git/config",
 		GitLog:    "/.git/FETCH_HEAD /.git/logs/HEAD /.git/logs/refs/heads/config /.git/modules/a/logs/HEAD",
 		Suspect:   "/deploy.pem /id_ed25519 /.ssh/work /.aws/credentials /.kube/config /config/master.key /app-1a2b3c.json /deploy_key",
-		Store:     "/a.p12 /a.PFX /release.keystore /terraform.tfstate /terraform.tfstate.backup /.netrc /.git-credentials",
+		Store:     "/a.p12 /a.PFX /a.tf\u017ftate /a.p\u200b12 /release.keystore /terraform.tfstate /terraform.tfstate.backup /.netrc /.git-credentials",
 		None:      "/main.go /config /config.env.ts /.environment /node_modules/a/test/key.pem /node_modules/a/.env /.git/refs/heads/a.pem /.git/index /debug.keystore /logs/HEAD",
 	} {
 		for file := range strings.FieldsSeq(files) {
@@ -106,6 +106,8 @@ LAST=1`,
 	insteadOf = https://github.test/
 [http "https://git.test/"]
 	extraheader = «AUTHORIZATION: basic aHVudGVyMw==»
+[submodule "old"]
+	url = https://«abcdefghij012345klmn@»git.test/acme/old.git
 [branch "fix-token"]
 	remote = origin
 [credential]

@@ -8,6 +8,9 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"unicode"
+
+	"golang.org/x/text/cases"
 )
 
 // Format says how a file's contents are judged.
@@ -133,10 +136,23 @@ func containsAny(s string, parts []string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(s, part) })
 }
 
+// fold returns a path as a file system that ignores case compares it. To one, ſ is an s, and an invisible character is nothing.
+func fold(file string) string {
+	if !strings.ContainsFunc(file, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return strings.ToLower(file)
+	}
+	return strings.Map(func(r rune) rune {
+		if unicode.In(r, unicode.Cf, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) {
+			return -1
+		}
+		return r
+	}, cases.Fold().String(file))
+}
+
 // RuleFor returns the rule of a file, which starts with /, in the volume whose path on the host is top.
 func RuleFor(top, file string) Rule {
-	file = strings.ToLower(file)
-	dir, name := path.Split(strings.ToLower(top) + file)
+	file = fold(file)
+	dir, name := path.Split(fold(top) + file)
 	name = originalName(name)
 	if inGitDir(dir) {
 		if rule := gitRule(dir, name); !rule.IsZero() || strings.Contains(dir, ".git/refs/") {
@@ -195,7 +211,7 @@ func inGitDir(dir string) bool {
 
 // inCredentialDir counts the volume's own name, and not the directories far above it.
 func inCredentialDir(top, file string) bool {
-	return containsAny("/"+strings.ToLower(path.Base(top))+file, credentialDirs) || strings.HasSuffix(top, "/.config/gcloud")
+	return containsAny("/"+fold(path.Base(top))+file, credentialDirs) || strings.HasSuffix(top, "/.config/gcloud")
 }
 
 func gitRule(dir, name string) Rule {
@@ -213,7 +229,7 @@ func gitRule(dir, name string) Rule {
 
 // nameSteersRules reports whether a directory's name is part of some rule, so that renaming it can change the rules below it.
 func nameSteersRules(dir string) bool {
-	name := strings.ToLower(path.Base(dir))
-	return strings.HasPrefix(name, ".") || inGitDir(strings.ToLower(dir)+"/") ||
+	name := fold(path.Base(dir))
+	return strings.HasPrefix(name, ".") || inGitDir(fold(dir)+"/") ||
 		slices.ContainsFunc(slices.Concat(dependencyDirs, credentialDirs), func(known string) bool { return strings.Contains(known, "/"+name+"/") })
 }

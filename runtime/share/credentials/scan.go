@@ -188,13 +188,16 @@ func before(s, characters string) string {
 	return s
 }
 
+// opaqueUser is longer than people's logins.
+var opaqueUser = regexp.MustCompile(`^[\w-]{20,}$`)
+
 // secretStart returns where the credential in a URL's user information starts. That is the password, unless the user is a token.
 func (u address) secretStart(text string) (int, bool) {
 	if u.host == u.user {
 		return 0, false
 	}
 	user, password, _ := strings.Cut(text[u.user:u.host-1], ":")
-	if !isPlaceholder(user) && (hasTokenPrefix(user) || looksRandom(user) || hexToken.MatchString(user)) {
+	if !isPlaceholder(user) && (hasTokenPrefix(user) || looksRandom(user) || opaqueUser.MatchString(user) && strings.ContainsAny(user, "0123456789")) {
 		return u.user, true
 	}
 	return u.user + len(user) + 1, couldBeSecret(password)

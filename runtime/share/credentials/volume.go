@@ -49,17 +49,17 @@ func (v *Volume) MoveMatters(from, to string) bool {
 		return false
 	}
 	from, to = from+"/", to+"/"
-	inDependency := func(dir string) bool { return containsAny(strings.ToLower(dir), dependencyDirs) }
+	inDependency := func(dir string) bool { return containsAny(fold(dir), dependencyDirs) }
 	switch {
 	case !v.revealedFiles.IsEmpty() && !v.revealedFiles.Alike(v.destination, v.destination+from, v.destination+to):
 		return true
-	case inGitDir(strings.ToLower(v.top+from)) || inGitDir(strings.ToLower(v.top+to)):
+	case inGitDir(fold(v.top+from)) || inGitDir(fold(v.top+to)):
 		return true
 	case inDependency(from) || inDependency(to):
 		return inDependency(from) != inDependency(to)
 	}
 	return slices.ContainsFunc([]string{from, to}, func(dir string) bool {
-		return nameSteersRules(path.Clean(dir)) || inCredentialDir(v.top, strings.ToLower(dir))
+		return nameSteersRules(path.Clean(dir)) || inCredentialDir(v.top, fold(dir))
 	})
 }
 

@@ -5,13 +5,13 @@ import (
 	"testing"
 )
 
-// BenchmarkPolicy makes, finds and removes a file six directories down, with no rules and with all.
+// BenchmarkPolicy makes, finds and removes a file six directories down, with no rules, with patterns and protections, and with credentials hidden.
 func BenchmarkPolicy(b *testing.B) {
 	const deep = "node_modules/a/node_modules/b/lib/src"
-	for _, name := range []string{"rw", "project"} {
+	for _, name := range []string{"rw", "project", "app"} {
 		b.Run(name, func(b *testing.B) {
 			g := newGuest(b)
-			top := map[string]uint64{"rw": g.rw, "project": g.project()}[name]
+			top := map[string]uint64{"rw": g.rw, "project": g.project(), "app": g.screened()}[name]
 			must(b, os.MkdirAll(g.path(name+"/"+deep), 0o755))
 			dir := g.walk(top, deep)
 			for b.Loop() {

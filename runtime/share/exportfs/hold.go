@@ -124,6 +124,7 @@ func (r *rules) creditHeld(file string) {
 }
 
 func (r *rules) clearHeld(file string) error {
+	r.noteRestored(file)
 	r.creditHeld(file)
 	return r.export.held.Clear(file)
 }

@@ -51,6 +51,7 @@ func (s spot) remove() error {
 			return s.hide(class.By)
 		}
 		if s.onHost().IsPrecious() {
+			s.export.screener.kept.Store(s.path, true)
 			return s.hide(policy.KeyHideCredentials.Path)
 		}
 		if err := s.fs.unlink(s, 0); err != nil {

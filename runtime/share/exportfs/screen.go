@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -28,6 +29,8 @@ type screener struct {
 	marks *lru.Cache[inode, credentials.Marks]
 	// large saves reading a large file again for each part of it.
 	large *lru.Cache[version, credentials.View]
+	// kept holds the paths of the changes that are on record as held for their credentials.
+	kept sync.Map
 }
 
 // version is a file as it is at one moment.
@@ -50,7 +53,7 @@ func (fs *fileSystem) newScreener(e *export) *screener {
 	// These fail only for a size below 1.
 	marks, _ := lru.New[inode, credentials.Marks](maxRememberedMarks)
 	large, _ := lru.New[version, credentials.View](maxLargeFiles)
-	return &screener{credentials.NewVolume(hostView{fs}, e.HostPath, e.Destination, e.Reveal), marks, large}
+	return &screener{Volume: credentials.NewVolume(hostView{fs}, e.HostPath, e.Destination, e.Reveal), marks: marks, large: large}
 }
 
 // Open implements [credentials.Host].

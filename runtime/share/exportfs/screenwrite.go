@@ -225,7 +225,15 @@ func (s spot) isUnchanged(edit *credentials.Edit, st *unix.Statx_t) bool {
 }
 
 func (r *rules) noteKept(file, reason string) {
+	r.export.screener.kept.Store(file, true)
 	r.fs.report(r.export, file, audit.Decision{Verdict: audit.Held, Request: "write", Rule: policy.KeyHideCredentials.Path, Reason: reason})
+}
+
+// noteRestored takes back the record of a held change. Git and editors remove a file before they write it again.
+func (r *rules) noteRestored(file string) {
+	if _, was := r.export.screener.kept.LoadAndDelete(file); was {
+		r.fs.report(r.export, file, audit.Decision{Verdict: audit.Allowed, Request: "write", Rule: policy.KeyHideCredentials.Path, Reason: "the change is no longer held"})
+	}
 }
 
 // scrubHeld hides the real values in the held copies that were made while they were not hidden.
