@@ -65,6 +65,11 @@ func TestTheUserCanMoveTheTop(t *testing.T) {
 	m.run("trust --top").fails(`have "~/p" as its project`)
 	m.run("trust --top --yes").ok()
 	m.runsIn("p/src", "p", false)
+
+	m.cd("p")
+	m.sh("rm -rf .git")
+	m.run("trust --top --yes").ok("Approved")
+	m.runsIn("p/src", "p/src", false)
 }
 
 func TestANewTopInAGrantedDirectoryNeedsApproval(t *testing.T) {

@@ -41,10 +41,9 @@ type Checkout struct {
 	// unreadable says why git's config could not be read.
 	unreadable error
 
-	// foundTop and found are what git's files say now. recorded is set if the top comes from a record instead.
-	foundTop string
-	found    approval.Layout
-	recorded bool
+	// foundTop and found are what git's files say now. recorded is empty unless the top comes from a record.
+	foundTop        string
+	found, recorded approval.Layout
 	// unapproved says, to follow "the sandbox will", what a run here must ask first.
 	unapproved string
 }

@@ -1,6 +1,7 @@
 package layers
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 
@@ -39,7 +40,7 @@ func (c *Checkout) keepRecordedTop() error {
 }
 
 func (c *Checkout) useRecord(top string, recorded approval.Layout) {
-	c.recorded = true
+	c.recorded = recorded
 	if top != c.foundTop {
 		c.gitDir, c.Origin, c.unreadable = "", "", nil
 	} else if c.gitDir != "" && c.gitDir != recorded.GitDir && !policy.Within(top, c.gitDir) {
@@ -71,7 +72,8 @@ func (c Checkout) describeFound() string {
 
 // moved reports whether git's files disagree with the record.
 func (c Checkout) moved() bool {
-	return c.foundTop != c.Top() || c.found.BareRoot != c.layout().BareRoot && c.gitDir != ""
+	lostGit := c.recorded.Kind == approval.CheckoutTop && c.found.Kind != approval.CheckoutTop
+	return c.recorded.IsTop() && (c.foundTop != c.Top() || c.found.BareRoot != c.recorded.BareRoot || lostGit)
 }
 
 // Owns reports whether a directory is part of this project, and of none that is nested in it.
@@ -105,7 +107,7 @@ func (s *Stack) reviewTop() {
 // recordTop records a top that is seen for the first time, or that the user has approved.
 func (s *Stack) recordTop() error {
 	c := s.Checkout
-	firstSight := !c.recorded && c.unapproved == "" && (s.Run != nil || c.gitDir != "" && s.Tier != policy.Untrusted)
+	firstSight := !c.recorded.IsTop() && c.unapproved == "" && (s.Run != nil || c.gitDir != "" && s.Tier != policy.Untrusted)
 	if !s.asksTop && !firstSight || HoldsHome(c.foundTop) {
 		return nil
 	}
@@ -130,8 +132,10 @@ func (s *Stack) recordTop() error {
 
 // layoutBeforeGrant returns what to record of a directory that a sandbox is about to get for the first time.
 func (c Checkout) layoutBeforeGrant(dir string) approval.Layout {
-	if gitDir := GitDirOf(dir); gitDir != "" && !HoldsHome(dir) && !c.exposure.wasGranted(dir) {
-		return approval.Layout{Kind: approval.CheckoutTop, GitDir: gitDir}
+	if HoldsHome(dir) || c.exposure.wasGranted(dir) || GitDirOf(dir) == "" {
+		return approval.Layout{Kind: approval.NoTop}
 	}
-	return approval.Layout{Kind: approval.NoTop}
+	c.Root, c.Worktree, c.gitDir = dir, "", GitDirOf(dir)
+	c.readConfig(context.Background())
+	return c.layout()
 }
