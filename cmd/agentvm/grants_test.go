@@ -55,12 +55,13 @@ func TestAgentsProfilesOpenNoHostFully(t *testing.T) {
 			"!PUT https://cargo.test/api/v1/crates/new", "!SSH ssh://cargo.test", "!POST https://api.github.com/gists", "!POST https://github.com/acme/app/git-receive-pack")
 	}
 	m.judges("-- claude", "POST https://api.anthropic.com/v1/messages", "POST https://platform.claude.com/v1/oauth/token",
-		"!GET https://api.anthropic.com/v1/organizations/api_keys", "!POST https://api.anthropic.com/api/oauth/claude_cli/create_api_key", "!POST https://platform.claude.com/api/x")
+		"!GET https://api.anthropic.com/v1/organizations/api_keys", "!POST https://api.anthropic.com/api/oauth/claude_cli/create_api_key", "!POST https://platform.claude.com/api/x",
+		"!POST https://api.anthropic.com/api/event_logging/v2/batch")
 	m.judges("-- codex", "WEBSOCKET https://chatgpt.com/backend-api/codex/responses", "POST https://auth.openai.com/api/accounts/deviceauth/usercode",
 		"!POST https://api.openai.com/v1/organization/admin_api_keys", "!POST https://api.openai.com/v1/realtime/client_secrets", "!POST https://chatgpt.com/backend-anon/conversation",
 		"!GET https://chatgpt.com/backend-api/wham/api-keys")
 	m.judges("-- gemini", "POST https://cloudcode-pa.googleapis.com/v1internal:loadCodeAssist", "!POST https://generativelanguage.googleapis.com/v1alpha/auth_tokens", "!POST https://www.googleapis.com/upload/drive/v3/files")
-	m.judges("-- copilot", "GET https://api.github.com/user", "POST https://api.individual.githubcopilot.com/mcp/readonly",
+	m.judges("-- copilot", "GET https://api.github.com/user", "POST https://api.individual.githubcopilot.com/auto", "POST https://api.individual.githubcopilot.com/mcp/readonly",
 		"!GET https://api.github.com/user/emails", "!POST https://api.github.com/graphql", "!POST https://api.githubcopilot.com/mcp")
 	m.judges("-- opencode", "GET https://models.dev/api.json", "!POST https://opencode.ai/api/share", "!POST https://opencode.ai/zen/v1/chat/completions")
 

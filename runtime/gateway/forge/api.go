@@ -30,7 +30,7 @@ type api struct {
 // and forks, and any change to the repository itself, which is how it is made public or deleted.
 var (
 	gitHubOwn = policy.MustEndpoints(
-		"GET+HEAD /$ /pulls /issues /commits /branches /tags /contents /readme /compare /git /labels /milestones /releases /statuses /comments /assignees",
+		"GET+HEAD /$ /pulls /issues /commits /branches /tags /contents /readme /compare /git /labels /milestones /releases /statuses /comments /assignees /copilot_internal",
 		"GET+HEAD /check-runs /check-suites /actions/runs /actions/jobs /actions/workflows /actions/artifacts /languages /license /topics /contributors /tarball /zipball",
 		"POST+PUT+PATCH+DELETE /pulls /issues$ /issues/*$ /issues/comments /issues/*/comments /issues/*/labels /issues/*/assignees /issues/*/reactions /issues/*/lock",
 		"POST+PUT+PATCH+DELETE /labels /milestones /releases /git /contents /comments /commits/*/comments",
