@@ -24,7 +24,7 @@ func TestGHStaysWithinARepository(t *testing.T) {
 	ask := func(body []byte) ([]byte, error) {
 		answer := httptest.NewRecorder()
 		g.serveAPI(answer, httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/graphql", bytes.NewReader(body)))
-		return answer.Body.Bytes(), nil
+		return io.ReadAll(answer.Body)
 	}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		d, err := policy.ParseDestination(r.Host)

@@ -36,44 +36,65 @@ type Narrowing struct {
 }
 
 // Narrow returns what stands in for an expanded setting. That is the setting itself unless a bundled group gave it.
-func (n Narrowing) Narrow(s Setting) (narrowed Settings) {
+func (n Narrowing) Narrow(s Setting) Settings {
 	rule, err := ParseRule(s.Value)
 	if s.Key != KeyEgressAllow || s.group == "" || err != nil {
 		return Settings{s}
 	}
-	add := func(key *Key, value string) {
+	switch {
+	case s.group == originGroup && rule.port != 22:
+		return s.replacedBy(KeyHTTPGrant, n.Origin...)
+	case s.group == originGroup && n.SSHAgent && n.OriginSSH != "":
+		return s.replacedBy(KeyEgressAllow, n.OriginSSH)
+	case s.group == originGroup:
+		return nil
+	case isRegistryGroup(s.group):
+		return n.narrowRegistry(s, rule)
+	}
+	return narrowByTable(s, rule)
+}
+
+func isRegistryGroup(name string) bool {
+	return name == packagesGroup || slices.Contains(PackageGroups, name)
+}
+
+// replacedBy returns settings of a key that come from the same place as s.
+func (s Setting) replacedBy(key *Key, values ...string) (ss Settings) {
+	for _, value := range values {
 		s.Key, s.Value = key, value
-		narrowed = append(narrowed, s)
+		ss = append(ss, s)
+	}
+	return ss
+}
+
+func (n Narrowing) narrowRegistry(s Setting, host Rule) Settings {
+	switch {
+	case host.port == gitProtocolPort, host.port == 22 && !n.SSHAgent:
+		return nil
+	case host.port == 22, host.kind == addresses && !host.prefix.IsSingleIP():
+		return Settings{s} // no request rule can be written for these
 	}
 	table, _ := parseGroupGrants() // it is embedded, and tested
-	switch isRegistry := s.group == packagesGroup || slices.Contains(PackageGroups, s.group); {
-	case s.group == originGroup && rule.port == 22:
-		if n.SSHAgent && n.OriginSSH != "" {
-			add(KeyEgressAllow, n.OriginSSH)
+	grants := []string{RequestRule{methods: []string{"GET", "HEAD"}, host: host}.String()}
+	for _, path := range table.RegistryPosts[s.group] {
+		grants = append(grants, RequestRule{methods: []string{"POST"}, host: host, path: path}.String())
+	}
+	return s.replacedBy(KeyHTTPGrant, grants...)
+}
+
+func narrowByTable(s Setting, host Rule) (narrowed Settings) {
+	table, _ := parseGroupGrants() // it is embedded, and tested
+	for _, grant := range table.Grants[s.group] {
+		if grant.host == host {
+			narrowed = append(narrowed, s.replacedBy(KeyHTTPGrant, grant.String())...)
 		}
-	case s.group == originGroup:
-		for _, grant := range n.Origin {
-			add(KeyHTTPGrant, grant)
-		}
-	case isRegistry && (rule.port == gitProtocolPort || rule.port == 22 && !n.SSHAgent):
-	case isRegistry && rule.port != 22 && (rule.kind != addresses || rule.prefix.IsSingleIP()):
-		add(KeyHTTPGrant, RequestRule{methods: []string{"GET", "HEAD"}, host: rule}.String())
-		for _, path := range table.RegistryPosts[s.group] {
-			add(KeyHTTPGrant, RequestRule{methods: []string{"POST"}, host: rule, path: path}.String())
-		}
-	default:
-		for _, grant := range table.Grants[s.group] {
-			if grant.host == rule {
-				add(KeyHTTPGrant, grant.String())
-			}
-		}
-		if len(narrowed) == 0 {
-			return Settings{s} // the user has added it to the group
-		}
-		for _, deny := range table.Denies {
-			if deny.host.name == rule.name {
-				add(KeyHTTPDeny, deny.String())
-			}
+	}
+	if len(narrowed) == 0 {
+		return Settings{s} // the user has added it to the group
+	}
+	for _, deny := range table.Denies {
+		if deny.host.name == host.name {
+			narrowed = append(narrowed, s.replacedBy(KeyHTTPDeny, deny.String())...)
 		}
 	}
 	return narrowed
@@ -84,7 +105,7 @@ func (g Groups) bundledGroup(within []string) string {
 	table, _ := parseGroupGrants() // it is embedded, and tested
 	for _, name := range slices.Backward(within) {
 		_, redefined := g.defined[name]
-		if table.Grants[name] != nil || name == packagesGroup || slices.Contains(PackageGroups, name) || name == originGroup && !redefined {
+		if table.Grants[name] != nil || isRegistryGroup(name) || name == originGroup && !redefined {
 			return name
 		}
 	}

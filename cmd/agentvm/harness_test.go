@@ -147,9 +147,9 @@ type compiled struct {
 	Annotations map[string]string
 }
 
-func (m machine) compile(words string, args ...string) (c compiled) {
+func (m machine) compile(words string) (c compiled) {
 	m.Helper()
-	m.must(json.Unmarshal([]byte(m.run("compile --json "+words, args...).ok().stdout), &c))
+	m.must(json.Unmarshal([]byte(m.run("compile --json "+words).ok().stdout), &c))
 	return c
 }
 

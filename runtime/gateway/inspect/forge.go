@@ -67,15 +67,7 @@ func (x *exchange) judgeTransfer(r *http.Request) (d policy.Destination, decisio
 func (x *exchange) guardForge(here []key, r *http.Request, d policy.Destination, rule string) error {
 	onlyGranted := x.OnlyGranted != nil && x.OnlyGranted(d)
 	request := forge.Request{Request: r, To: d, Ask: func(body []byte) ([]byte, error) { return x.ask(r, body) }}
-	// A token's grants are not for another secret, such as Copilot's, to use without its limits.
-	limited := slices.DeleteFunc(slices.Clone(here), func(k key) bool {
-		return !k.limited || !slices.Contains(x.names, k.Name)
-	})
-	if len(limited) == 0 && len(x.names) > 0 && onlyGranted {
-		if i := slices.IndexFunc(here, func(k key) bool { return k.limited && k.scope.UsesAPI(request) }); i >= 0 {
-			limited = here[i : i+1]
-		}
-	}
+	limited := x.limitingKeys(here, request, onlyGranted)
 	if len(limited) == 0 && !onlyGranted {
 		return nil
 	}
@@ -102,6 +94,19 @@ func (x *exchange) guardForge(here []key, r *http.Request, d policy.Destination,
 		x.source = &forge.Source{
 			URL: forge.URLOf(r), Authorization: x.swapped.Get(policy.Authorization), Uploads: !intent.Reads, MayBePrivate: d.Class != policy.Public, Open: x.OpenForTransfers,
 		}
+	}
+	return nil
+}
+
+// limitingKeys returns the keys whose repositories a request must stay within.
+func (x *exchange) limitingKeys(here []key, r forge.Request, onlyGranted bool) []key {
+	used := slices.DeleteFunc(slices.Clone(here), func(k key) bool { return !k.limited || !slices.Contains(x.names, k.Name) })
+	if len(used) > 0 || len(x.names) == 0 || !onlyGranted {
+		return used
+	}
+	// A token's grants are not for another secret, such as Copilot's, to use without its limits.
+	if i := slices.IndexFunc(here, func(k key) bool { return k.limited && k.scope.UsesAPI(r) }); i >= 0 {
+		return here[i : i+1]
 	}
 	return nil
 }
