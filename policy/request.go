@@ -219,8 +219,14 @@ func (e *Egress) JudgeRequest(d Destination, method, path string) Verdict {
 
 func (e *Egress) judgeRequest(d Destination, method, path string) Verdict {
 	listed, onlyGranted := e.allowRequests.covers(d), e.onlyGranted(d)
-	if !listed && !onlyGranted && !e.denyRequests.covers(d) {
-		return Verdict{Allowed: true}
+	if !listed && !e.denyRequests.covers(d) {
+		if !onlyGranted {
+			return Verdict{Allowed: true}
+		}
+		// A grant for the whole host holds however a path is read. apt asks a flat repository for /./Packages.
+		if rule, ok := e.granted.prefixes.find(d, method, ""); ok && strings.HasPrefix(path, "/") {
+			return Verdict{Allowed: true, Reason: "allowed by " + rule, By: rule}
+		}
 	}
 	strict, lenient, err := readings(path)
 	if err != nil {

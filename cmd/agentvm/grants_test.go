@@ -51,6 +51,7 @@ func TestAgentsProfilesOpenNoHostFully(t *testing.T) {
 			t.Errorf("%s opens %s", profile, open)
 		}
 		m.judges(flags, "GET https://npm.test/@scope%2fname", "POST https://npm.test/mirror/-/npm/v1/security/advisories/bulk", "GET http://apt.test/pool/a%2bb.deb",
+			"GET http://apt.test/flat/./Packages", "!POST https://npm.test/-/npm/v1/security/audits/../../x",
 			"POST https://cargo.test/index/git-upload-pack", "POST https://github.com/other/lib/git-upload-pack", "!PUT https://npm.test/name", "!POST https://pip.test/legacy",
 			"!PUT https://cargo.test/api/v1/crates/new", "!SSH ssh://cargo.test", "!POST https://api.github.com/gists", "!POST https://github.com/acme/app/git-receive-pack")
 	}
