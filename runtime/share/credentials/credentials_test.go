@@ -128,8 +128,8 @@ func sample(file string) string { return marked.ReplaceAllString(samples[file], 
 func TestMasksOnlyTheCredentials(t *testing.T) {
 	for file, text := range samples {
 		for _, ending := range []string{"\n", "\r\n"} {
-			real, v := strings.ReplaceAll(sample(file), "\n", ending), volume()
-			view := viewOf(v, file, real, nil)
+			onHost, v := strings.ReplaceAll(sample(file), "\n", ending), volume()
+			view := viewOf(v, file, onHost, nil)
 			want := strings.ReplaceAll(marked.ReplaceAllString(text, ""), "\n", ending)
 			if got := anyPlaceholder.ReplaceAllString(view.Text, ""); got != want {
 				t.Errorf("%s without its placeholders is\n%s\nwant\n%s", file, got, want)

@@ -157,12 +157,12 @@ type Review struct {
 }
 
 // NewReview takes the host's text and the guest's, which is empty for a file that it has removed.
-func NewReview(rule Rule, real, edited string) (Review, error) {
+func NewReview(rule Rule, onHost, edited string) (Review, error) {
 	if rule.IsZero() {
-		return Review{Before: real, Applied: edited}, nil
+		return Review{Before: onHost, Applied: edited}, nil
 	}
-	v := newView(rule, real, func(s secret) bool { return strings.Contains(edited, s.value) })
-	if v.Denied != "" && real != edited {
+	v := newView(rule, onHost, func(s secret) bool { return strings.Contains(edited, s.value) })
+	if v.Denied != "" && onHost != edited {
 		return Review{Applied: edited, Lost: []string{"the whole file"}}, nil
 	}
 	r, err := v.restore(edited)

@@ -125,6 +125,20 @@ func (s *scanner) scanInside(f field) {
 	for _, m := range privateKeyBlock.FindAllStringIndex(text, -1) {
 		add(m[0], m[1])
 	}
+	findNamedValues(text, add)
+	// A URL's name says nothing of the key in its path. Elsewhere in a comment, hexadecimal is a commit or a checksum.
+	byShape := !isPublicName(f.name) && (len(urls) > 0 || !isOpenName(f.name))
+	for _, m := range tokenWord.FindAllStringIndex(text, -1) {
+		word := text[m[0]:m[1]]
+		isHost := strings.HasPrefix(text[m[1]:], ".") && len(urls) > 0
+		if hasTokenPrefix(word) || byShape && !isHost && (looksRandom(word) || f.name != unnamed && hexToken.MatchString(word)) {
+			add(m[0], m[1])
+		}
+	}
+}
+
+// findNamedValues calls add for each value that follows the name of a secret.
+func findNamedValues(text string, add func(start, end int)) {
 	done := 0
 	for _, m := range innerName.FindAllStringSubmatchIndex(text, -1) {
 		if name := text[max(m[2], m[4], m[6]):max(m[3], m[5], m[7])]; m[1] >= done && isSecretName(name) && !authScheme.MatchString(text[m[1]:]) {
@@ -133,15 +147,6 @@ func (s *scanner) scanInside(f field) {
 			if value := text[m[1]:done]; strings.IndexAny(value, "$-") != 0 && (m[4] < 0 || !plainWord.MatchString(value)) {
 				add(m[1], done)
 			}
-		}
-	}
-	// A URL's name says nothing of the key in its path. Elsewhere in a comment, hexadecimal is a commit or a checksum.
-	byShape := !isPublicName(f.name) && (len(urls) > 0 || !isOpenName(f.name))
-	for _, m := range tokenWord.FindAllStringIndex(text, -1) {
-		word := text[m[0]:m[1]]
-		isHost := strings.HasPrefix(text[m[1]:], ".") && len(urls) > 0
-		if hasTokenPrefix(word) || byShape && !isHost && (looksRandom(word) || f.name != unnamed && hexToken.MatchString(word)) {
-			add(m[0], m[1])
 		}
 	}
 }

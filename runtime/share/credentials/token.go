@@ -142,19 +142,23 @@ func wholeCredential(rule Rule, text string) string {
 		rule == keyRule && (hexToken.MatchString(word) || base64Token.MatchString(word)) {
 		return key
 	}
-	if !containsAny(strings.ToLower(text), []string{"secret", "token", "key-data", "password"}) {
-		return "" // this is much faster than the expressions
-	}
-	for _, m := range cloudCredential.FindAllStringSubmatch(text, -1) {
-		if couldBeSecret(m[2]) && strings.ContainsAny(m[2], "0123456789") {
-			return cloud
-		}
-	}
-	isKubeconfig := strings.Contains(text, "kind: Config") && strings.Contains(text, "clusters:")
-	if otherCredential.MatchString(text) || (isKubeconfig || rule == keyRule) && tokenSetting.MatchString(text) {
+	if isCloudCredential(rule, text) {
 		return cloud
 	}
 	return ""
+}
+
+func isCloudCredential(rule Rule, text string) bool {
+	if !containsAny(strings.ToLower(text), []string{"secret", "token", "key-data", "password"}) {
+		return false // this is much faster than the expressions
+	}
+	for _, m := range cloudCredential.FindAllStringSubmatch(text, -1) {
+		if couldBeSecret(m[2]) && strings.ContainsAny(m[2], "0123456789") {
+			return true
+		}
+	}
+	isKubeconfig := strings.Contains(text, "kind: Config") && strings.Contains(text, "clusters:")
+	return otherCredential.MatchString(text) || (isKubeconfig || rule == keyRule) && tokenSetting.MatchString(text)
 }
 
 func isDERKey(data []byte) bool {

@@ -255,7 +255,7 @@ func (r *rules) scrubHeld() error {
 func (s screen) scrub() error {
 	fd, err := s.export.openBeneath(s.file)
 	if err != nil {
-		return nil //nolint:nilerr // the host has no such file, and so no values
+		return nil // the host has no such file, and so no values
 	}
 	defer closeFD(fd)
 	tree := s.export.held
