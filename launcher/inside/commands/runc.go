@@ -39,7 +39,9 @@ func dockerEnv() ([]string, error) {
 	if err := os.Symlink(inside.Program, filepath.Join(wrapperDir, runcName)); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	return append(os.Environ(), "PATH="+wrapperDir+":"+os.Getenv("PATH")), nil
+	// Besides the bundle, Go reads every file of the store's directory during its first handshake, which can then time out.
+	// The bundle has the same roots, so dockerd gets a directory that does not exist, unless the user has named one.
+	return slices.Concat([]string{"SSL_CERT_DIR=" + trust.Dir + "/none"}, os.Environ(), []string{"PATH=" + wrapperDir + ":" + os.Getenv("PATH")}), nil
 }
 
 // wrapRunc becomes the real runc, after it has made a new container or exec trust the authority.
