@@ -31,11 +31,15 @@ type developer struct {
 // asEither runs a test as root, and as a user with a private containerd.
 func asEither(t *testing.T, test func(*testing.T, *developer)) {
 	t.Run("root", func(t *testing.T) { test(t, newDeveloper(t)) })
-	t.Run("rootless", func(t *testing.T) {
-		begin(t)
-		u := newAccount(t)
-		test(t, (&developer{t: t, home: u.home, prefix: u.command("env"), account: u, env: []string{"PATH=" + u.bin + ":" + u.path()}}).moveIn())
-	})
+	t.Run("rootless", func(t *testing.T) { test(t, newRootlessDeveloper(t)) })
+}
+
+// newRootlessDeveloper begins the test.
+func newRootlessDeveloper(t *testing.T) *developer {
+	t.Helper()
+	begin(t)
+	u := newAccount(t)
+	return (&developer{t: t, home: u.home, prefix: u.command("env"), account: u, env: []string{"PATH=" + u.bin + ":" + u.path()}}).moveIn()
 }
 
 // newDeveloper begins the test.

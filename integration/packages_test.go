@@ -30,7 +30,9 @@ func (d *developer) onDebian() {
 	d.t.Cleanup(w.Internet.Host("packages.test", npmRegistry(d.t)))
 	d.t.Cleanup(w.Internet.Host("debian.packages.test", http.FileServer(http.Dir(debian+"/packages"))))
 	d.write("~/.npmrc", "registry=http://packages.test/\n")
-	d.env = append(d.env, "PATH="+os.Getenv("PATH"))
+	if d.account == nil {
+		d.env = append(d.env, "PATH="+os.Getenv("PATH"))
+	}
 }
 
 // npmRegistry serves what tools/agents pins, from the archives that npm has kept of it.

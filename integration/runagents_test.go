@@ -3,11 +3,7 @@
 package integration
 
 import (
-	"fmt"
-	"net/http"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -41,9 +37,6 @@ func TestRealAgents(t *testing.T) {
 			t.Log(r.stderr)
 			expectFile(t, filepath.Join(d.dir, editedFile), editedText)
 			d.onHost("! grep -rl " + key + " ~").prints()
-			if c.agent == "claude" {
-				expectSignIn(t, d)
-			}
 		})
 	}
 
@@ -58,22 +51,4 @@ func TestRealAgents(t *testing.T) {
 			t.Errorf("GitHub saw %q: %s", seen, r)
 		}
 	})
-}
-
-// expectSignIn goes through Claude Code's own, and uses that in a later VM.
-func expectSignIn(t *testing.T, d *developer) {
-	token := madeUpKey("sk-ant-oat01-")
-	d.env = slices.DeleteFunc(d.env, func(v string) bool { return strings.HasPrefix(v, "ANTHROPIC_") })
-	t.Cleanup(w.Internet.Host("platform.claude.com", http.HandlerFunc(func(out http.ResponseWriter, _ *http.Request) {
-		out.Header().Set("Content-Type", "application/json")
-		fmt.Fprintf(out, `{"access_token": %q, "refresh_token": "made-up", "expires_in": 28800, "scope": "user:inference user:profile"}`, token)
-	})))
-	t.Cleanup(w.Internet.Host("api.anthropic.com", &provider{t: t, header: "Authorization", value: "Bearer " + token, answer: answerAsAnthropic, dir: d.dir}))
-	term := d.onTerminal("agentvm", "run", "claude", "--", "auth", "login")
-	term.await(t, "Paste code")
-	state := regexp.MustCompile(`authorize\?(?:\S*state=)?([\w-]+)`).FindStringSubmatch(term.text())[1]
-	term.enter(t, "made-up#"+state+"\r", "profile claude")
-	must(t, term.cmd.Wait())
-	d.cli("stop").ok()
-	d.cli("run", "claude", "--", "-p", "Write the greeting.").ok().has(lastWords)
 }

@@ -32,7 +32,7 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().String(nodeConfigFlag, "", "the node config, if a runtime handler names its own")
 	root.PersistentFlags().Var(logLevel{}, "log-level", "how much to log: error, warn, info or debug")
 	root.AddCommand(
-		runCommand(), shellCommand(), lsCommand(), stopCommand(), rmCommand(), pruneCommand(), homeCommand(),
+		runCommand(), shellCommand(), loginCommand(), logoutCommand(), lsCommand(), stopCommand(), rmCommand(), pruneCommand(), homeCommand(),
 		portCommand(), sshConfigCommand(), sshProxyCommand(), keepCommand(), awsCommand(),
 		initCommand(), checkCommand(), explainCommand(), compileCommand(), trustCommand(), untrustCommand(),
 		allowCommand(), denyCommand(), cpCommand(), auditCommand(), reviewCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())

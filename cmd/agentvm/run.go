@@ -95,6 +95,15 @@ func (r *runner) run(cmd *cobra.Command, args []string) (int, error) {
 	if err := errors.Join(err, r.prepare(cmd)); err != nil {
 		return 0, err
 	}
+	_, result, err := r.execute(cmd, command)
+	if result.Sandbox == "" {
+		return 0, err
+	}
+	return result.Status, errors.Join(err, r.showReceipt(cmd, result))
+}
+
+// execute returns the receipt if the command was run, and what was asked for once that is known.
+func (r *runner) execute(cmd *cobra.Command, command []string) (w *session.Wish, result receipt.Receipt, err error) {
 	// Until the command runs, a signal ends what is under way in good order.
 	lasting := cmd.Context()
 	ctx, stopCatching := signal.NotifyContext(lasting, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
@@ -103,41 +112,40 @@ func (r *runner) run(cmd *cobra.Command, args []string) (int, error) {
 	if len(command) > 0 && slices.Contains(agent.Names(), command[0]) {
 		r.request.Args = command[1:]
 	}
-	w, err := r.wish(cmd, append(command, "")[0])
-	if err != nil {
-		return 0, err
+	if w, err = r.wish(cmd, append(command, "")[0]); err != nil {
+		return nil, result, err
 	}
 	if len(command) > 0 && command[0] == "" {
 		if command[0] = w.Agent.Name; command[0] == "" {
-			return 0, fmt.Errorf("name an agent (%s), or a command after --", strings.Join(agent.Names(), ", "))
+			return w, result, fmt.Errorf("name an agent (%s), or a command after --", strings.Join(agent.Names(), ", "))
 		}
 	}
 	job := w.Job(command)
 	if r.dryRun {
-		return 0, r.showIntent(cmd, w, job.Args)
+		return w, result, r.showIntent(cmd, w, job.Args)
 	}
 	if err := r.settle(cmd, w); err != nil {
-		return 0, err
+		return w, result, err
 	}
 	run := session.Run{Launcher: &r.Launcher, Wish: w, Job: job, Since: time.Now()}
 	if w.Record.Environment.HasContainer() {
 		if run.Session, err = r.attach(cmd, w); err != nil {
 			run.Abandon(ctx)
-			return 0, err
+			return w, result, err
 		}
 		r.showPorts(run.Session.Ports)
 	}
 	// Where the node keeps its files depends on which containerd has been found, or started.
 	if run.Node, err = nodeConfig(cmd); err != nil {
-		return 0, err
+		return w, result, err
 	}
 	stopCatching()
-	result, err := run.Do(lasting)
+	result, err = run.Do(lasting)
 	if r.Engine != nil {
 		r.pruneDaily(lasting)
 	}
 	r.refreshSSHConfig(cmd)
-	return result.Status, errors.Join(err, r.showReceipt(cmd, result))
+	return w, result, err
 }
 
 // showReceipt uses the standard error, since the output is the command's.

@@ -107,7 +107,7 @@ func sshProxyCommand() *cobra.Command {
 				return err
 			}
 			defer s.Close()
-			_, err = s.Run(ctx, box.Process{Args: []string{inside.Program, inside.SSH}, Stdin: os.Stdin, Stdout: box.OnFailure(os.Stdout, hangUp), Stderr: &w.reporter})
+			_, err = s.Run(ctx, box.Process{Args: []string{inside.Program, inside.SSH}, Env: s.Env, Stdin: os.Stdin, Stdout: box.OnFailure(os.Stdout, hangUp), Stderr: &w.reporter})
 			if ctx.Err() != nil {
 				return nil
 			}

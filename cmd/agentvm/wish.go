@@ -26,6 +26,8 @@ type wisher struct {
 	launching
 	worktree string
 	rebuild  bool
+	// signingIn is set for `agentvm login`.
+	signingIn bool
 }
 
 // wish changes nothing. program is what will run, and is empty for a shell.
@@ -42,7 +44,7 @@ func (r *wisher) wish(cmd *cobra.Command, program string) (*session.Wish, error)
 	if err := nameWorktree(cmd, &id); err != nil {
 		return nil, err
 	}
-	w := &session.Wish{Rebuild: r.rebuild}
+	w := &session.Wish{Rebuild: r.rebuild, SigningIn: r.signingIn}
 	if w.Record, err = r.Store.Load(id); err != nil {
 		return nil, err
 	}

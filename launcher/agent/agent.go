@@ -11,8 +11,17 @@ type Agent struct {
 	Env []string
 	// UnaskingArgs and UnaskingEnv turn its permission prompts off.
 	UnaskingArgs, UnaskingEnv []string
-	// Settings are paths in a home that hold no sign-in, and SignIn those that do.
-	Settings, SignIn []string
+	// TrustArgs, if it is set, returns the arguments with which it does not ask about some directories.
+	TrustArgs func(dirs []string) []string
+	// Settings are paths in a home that the user's are copied to. State are those that a worktree's home gets from its project's.
+	Settings, State []string
+	// Keys are the variables with which it can reach a model.
+	Keys []string
+	// LoginArgs have it sign in without a browser and exit. It is nil if only its first screens do that.
+	LoginArgs []string
+	// loginCommands start the arguments of all its commands that sign in.
+	loginCommands [][]string
+	prepare       func(Setup) error
 }
 
 var all = []Agent{
@@ -22,21 +31,29 @@ var all = []Agent{
 		Env:          []string{"IS_SANDBOX=1", "DISABLE_AUTOUPDATER=1", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1"},
 		UnaskingArgs: []string{"--dangerously-skip-permissions"},
 		Settings:     []string{".claude/settings.json", ".claude/CLAUDE.md", ".claude/agents", ".claude/commands", ".claude/skills"},
-		SignIn:       []string{".claude/.credentials.json", ".claude.json"},
+		State:        []string{".claude.json"},
+		Keys:         []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
+		LoginArgs:    []string{"auth", "login"}, loginCommands: [][]string{{"auth", "login"}, {"/login"}},
+		prepare: prepareClaude,
 	},
 	{
 		Name: "codex", Package: "@openai/codex",
 		// Unlike its flag for that, these hold for every subcommand.
 		UnaskingArgs: []string{"-c", "approval_policy=never", "-c", "sandbox_mode=danger-full-access"},
 		Settings:     []string{".codex/config.toml", ".codex/AGENTS.md", ".codex/prompts"},
-		SignIn:       []string{".codex/auth.json"},
+		TrustArgs:    trustInCodex,
+		Keys:         []string{"OPENAI_API_KEY", "CODEX_API_KEY"},
+		LoginArgs:    []string{"login", "--device-auth"}, loginCommands: [][]string{{"login"}},
 	},
 	{
 		Name: "opencode", Package: "opencode-ai",
 		Env:         []string{"OPENCODE_DISABLE_AUTOUPDATE=true"},
 		UnaskingEnv: []string{`OPENCODE_PERMISSION={"*":"allow"}`},
 		Settings:    []string{".config/opencode/opencode.json", ".config/opencode/opencode.jsonc", ".config/opencode/AGENTS.md", ".config/opencode/agents", ".config/opencode/commands"},
-		SignIn:      []string{".local/share/opencode/auth.json"},
+		// It can hold the keys of providers that the host keeps no login for.
+		State:     []string{".local/share/opencode/auth.json"},
+		Keys:      []string{"ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"},
+		LoginArgs: []string{"auth", "login"}, loginCommands: [][]string{{"auth", "login"}, {"providers", "login"}},
 	},
 	{
 		Name: "gemini", Package: "@google/gemini-cli",
@@ -44,14 +61,18 @@ var all = []Agent{
 		Env:          []string{"NO_BROWSER=true"},
 		UnaskingArgs: []string{"--yolo", "--skip-trust"},
 		Settings:     []string{".gemini/settings.json", ".gemini/GEMINI.md", ".gemini/commands"},
-		SignIn:       []string{".gemini/oauth_creds.json", ".gemini/google_accounts.json"},
+		Keys:         []string{"GEMINI_API_KEY"},
+		prepare:      prepareGemini,
 	},
 	{
 		Name: "copilot", Package: "@github/copilot",
 		Env:         []string{"COPILOT_AUTO_UPDATE=false"},
 		UnaskingEnv: []string{"COPILOT_ALLOW_ALL=true"},
 		Settings:    []string{".copilot/settings.json", ".copilot/copilot-instructions.md", ".copilot/agents"},
-		SignIn:      []string{".copilot/config.json"},
+		State:       []string{".copilot/config.json"},
+		Keys:        []string{"COPILOT_GITHUB_TOKEN"},
+		LoginArgs:   []string{"login", "--device-code"}, loginCommands: [][]string{{"login"}},
+		prepare: prepareCopilot,
 	},
 }
 
@@ -61,6 +82,11 @@ func Find(name string) (Agent, bool) {
 		return all[i], true
 	}
 	return Agent{}, false
+}
+
+// SignsIn reports whether the agent's arguments are a command to sign in.
+func (a Agent) SignsIn(args []string) bool {
+	return slices.ContainsFunc(a.loginCommands, func(start []string) bool { return len(args) >= len(start) && slices.Equal(args[:len(start)], start) })
 }
 
 // Names returns those of all agents.

@@ -53,7 +53,8 @@ func Labels() map[string]string { return map[string]string{Label: strconv.Itoa(o
 // Mine is containerd's filter for that.
 func Mine() string { return `labels."` + Label + `"==` + Labels()[Label] }
 
-const hostname = "agentvm"
+// Hostname is that of every sandbox.
+const Hostname = "agentvm"
 
 // ociSpec gives the container no network namespace. The gateway then dials from the host's, which takes no CNI and no root.
 func (e *Engine) ociSpec(ctx context.Context, id string, s Spec) (*specs.Spec, error) {
@@ -66,7 +67,7 @@ func (e *Engine) ociSpec(ctx context.Context, id string, s Spec) (*specs.Spec, e
 		mounts = append(mounts, Mount{Source: "/etc/resolv.conf", Destination: "/etc/resolv.conf"})
 	}
 	options := []oci.SpecOpts{
-		oci.WithProcessArgs(inside.Program, inside.Init), oci.WithProcessCwd(s.Dir), oci.WithEnv(Merged(s.Env)), oci.WithHostname(hostname),
+		oci.WithProcessArgs(inside.Program, inside.Init), oci.WithProcessCwd(s.Dir), oci.WithEnv(Merged(s.Env)), oci.WithHostname(Hostname),
 		oci.WithHostNamespace(specs.NetworkNamespace), oci.WithNewPrivileges, oci.WithAnnotations(s.Annotations), oci.WithMounts(ociMounts(mounts)),
 	}
 	for _, path := range s.Devices {
@@ -99,7 +100,7 @@ func (e *Engine) ociSpec(ctx context.Context, id string, s Spec) (*specs.Spec, e
 
 // hostsFile has none of the host's own names.
 func (e *Engine) hostsFile() (string, error) {
-	const text = "127.0.0.1 localhost " + hostname + "\n::1 localhost\n"
+	const text = "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n"
 	path := filepath.Join(e.Dir, "hosts")
 	if have, err := os.ReadFile(path); err == nil && string(have) == text {
 		return path, nil

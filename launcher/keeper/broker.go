@@ -3,16 +3,21 @@ package keeper
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
+	"sync"
 
 	"github.com/agentvm/agentvm/launcher/hostsecret"
+	"github.com/agentvm/agentvm/launcher/login"
 	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/policy/signin"
 	"github.com/agentvm/agentvm/runtime/secrets/broker"
 )
 
 // Secrets says where the values come from that the keeper gives the sandbox's gateway.
 type Secrets struct {
 	Sources hostsecret.Config
+	Logins  login.Config
 }
 
 // BrokerDir returns the directory that a sandbox's spec must have at [broker.Destination].
@@ -20,14 +25,45 @@ func BrokerDir(place project.Place) string { return place.Path("broker") }
 
 // secretBroker answers the gateway. It is safe for concurrent use.
 type secretBroker struct {
+	place  project.Place
 	values hostsecret.Values
+	logins *login.Broker
+	// checking is held while the sessions' permissions are looked at.
+	checking sync.Mutex
 }
 
-func (b *secretBroker) configure(s Secrets) { b.values.Configure(s.Sources) }
+func newSecretBroker(place project.Place) *secretBroker {
+	b := &secretBroker{place: place}
+	b.logins = login.NewBroker(b.permission)
+	return b
+}
+
+func (b *secretBroker) configure(s Secrets) {
+	b.values.Configure(s.Sources)
+	b.logins.Configure(s.Logins)
+}
+
+func signInCondition(p login.Permission) string { return fmt.Sprint("sign-in-", int(p)) }
+
+// Permit lets the sandbox sign in until the returned file is closed, or its process ends.
+func Permit(place project.Place, p login.Permission) (*os.File, error) {
+	return place.Hold(signInCondition(p))
+}
+
+// permission returns the widest that a session holds.
+func (b *secretBroker) permission() login.Permission {
+	b.checking.Lock()
+	defer b.checking.Unlock()
+	p := login.Asked
+	for p > login.Never && !b.place.IsHeld(signInCondition(p)) {
+		p--
+	}
+	return p
+}
 
 // listen serves the gateway until the process ends.
-func (b *secretBroker) listen(ctx context.Context, place project.Place) error {
-	dir := BrokerDir(place)
+func (b *secretBroker) listen(ctx context.Context) error {
+	dir := BrokerDir(b.place)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
@@ -39,6 +75,9 @@ func (b *secretBroker) listen(ctx context.Context, place project.Place) error {
 }
 
 func (b *secretBroker) handle(ctx context.Context, r broker.Request) (reply broker.Reply, err error) {
+	if flow := signin.Named(r.Secret); flow != nil {
+		return b.logins.Handle(ctx, flow, r)
+	}
 	switch r.Operation {
 	case broker.Get:
 		reply.Credential, err = b.values.Get(ctx, r.Secret)

@@ -40,7 +40,7 @@ type Reply struct {
 type keeper struct {
 	box     *box.Box
 	place   project.Place
-	secrets secretBroker
+	secrets *secretBroker
 
 	mu          sync.Mutex // guards the rest
 	idleTimeout time.Duration
@@ -60,8 +60,9 @@ func Serve(ctx context.Context, b *box.Box, place project.Place) error {
 	}
 	ctx, quit := context.WithCancel(ctx)
 	defer quit()
-	k := &keeper{box: b, place: place, idleTimeout: time.Hour, lastBusy: time.Now(), ports: newPorts(b)}
-	if err := k.secrets.listen(ctx, place); err != nil {
+	k := &keeper{box: b, place: place, idleTimeout: time.Hour, lastBusy: time.Now(), ports: newPorts(b), secrets: newSecretBroker(place)}
+	defer k.secrets.logins.Close()
+	if err := k.secrets.listen(ctx); err != nil {
 		return err
 	}
 	go func() {

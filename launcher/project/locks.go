@@ -64,6 +64,16 @@ func (p Place) Change(ctx context.Context, waiting func() (end func())) (*os.Fil
 // Join returns a file that counts as a session until it is closed.
 func (p Place) Join() (*os.File, error) { return p.lock("sessions", unix.LOCK_SH) }
 
+// Hold returns a file that keeps a named condition true until it is closed. Any number can hold one.
+func (p Place) Hold(condition string) (*os.File, error) { return p.lock(condition, unix.LOCK_SH) }
+
+// IsHeld reports whether anyone holds a condition. Two calls at once can each take the other for a holder.
+func (p Place) IsHeld(condition string) bool {
+	file, err := p.lock(condition, unix.LOCK_EX|unix.LOCK_NB)
+	file.Close()
+	return errors.Is(err, ErrBusy)
+}
+
 // HasSessions stays true to its answer "no" for as long as the lock of Change is held.
 func (p Place) HasSessions() bool {
 	file, err := p.lock("sessions", unix.LOCK_EX|unix.LOCK_NB)

@@ -24,6 +24,8 @@ type Receipt struct {
 	Status      int              `json:"status"`
 	TimedOut    bool             `json:"timed_out,omitempty"`
 	Tally
+	// SignedIn names the accounts of the logins that were made during the run.
+	SignedIn []string          `json:"signed_in,omitempty"`
 	Worktree *worktree.Outcome `json:"worktree,omitempty"`
 }
 
@@ -84,6 +86,9 @@ func (r Receipt) Lines() []string {
 	}
 	if len(r.Hidden) > 0 {
 		lines = append(lines, describeHidden(r.Hidden))
+	}
+	if len(r.SignedIn) > 0 {
+		lines = append(lines, "signed in ("+strings.Join(r.SignedIn, ", ")+"); the host keeps the login, and `agentvm logout` removes it")
 	}
 	if w := r.Worktree; w != nil {
 		line := count(w.Commits, "new commit") + " on the branch " + w.Branch

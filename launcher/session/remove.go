@@ -12,7 +12,9 @@ import (
 	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/launcher/image"
 	"github.com/agentvm/agentvm/launcher/keeper"
+	"github.com/agentvm/agentvm/launcher/login"
 	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/policy/layers"
 )
 
 // Extent is the set of a sandbox's parts that go, besides its VM.
@@ -54,7 +56,7 @@ func (l *Launcher) Remove(ctx context.Context, id project.Identity, extent Exten
 		}
 	}
 	if extent&Home != 0 {
-		err = project.RemoveTree(l.Store.Home(id))
+		err = l.removeHome(id)
 	}
 	if extent&Checkout != 0 {
 		err = errors.Join(err, project.RemoveTree(l.Store.Checkout(id)))
@@ -63,6 +65,14 @@ func (l *Launcher) Remove(ctx context.Context, id project.Identity, extent Exten
 		err = errors.Join(err, l.Store.Forget(id))
 	}
 	return err
+}
+
+// removeHome also removes the logins that the host keeps for that home alone.
+func (l *Launcher) removeHome(id project.Identity) error {
+	if err := project.RemoveTree(l.Store.Home(id)); err != nil {
+		return err
+	}
+	return login.Store(layers.Dirs{State: l.Store.State}.Logins()).ForgetHome(id.Name())
 }
 
 // stop needs the sandbox's lock.

@@ -32,13 +32,18 @@ var errTimeout = errors.New("timed out")
 // Job returns the process for a command, or without one for a shell. An agent's prompts stay on where no VM is the boundary.
 func (w *Wish) Job(command []string) box.Process {
 	p := box.Process{Args: command}
+	w.command = command
 	switch {
 	case len(command) == 0 && w.Record.Environment.HasContainer():
 		p.Args = []string{inside.Program, inside.Shell}
 	case len(command) == 0:
 		p.Args = []string{cmp.Or(os.Getenv("SHELL"), "sh")}
 	case command[0] == w.Agent.Name && w.Record.Environment.Isolates() && w.Plan.Settings.IsOn(policy.KeySkipPermissions):
-		p.Args, p.Env = slices.Concat(command[:1], w.Agent.UnaskingArgs, command[1:]), w.Agent.UnaskingEnv
+		args := w.Agent.UnaskingArgs
+		if w.Agent.TrustArgs != nil {
+			args = slices.Concat(args, w.Agent.TrustArgs(w.trustedDirs()))
+		}
+		p.Args, p.Env = slices.Concat(command[:1], args, command[1:]), w.Agent.UnaskingEnv
 	}
 	return p
 }
@@ -65,13 +70,26 @@ func (r Run) Do(ctx context.Context) (receipt.Receipt, error) {
 		result.Accelerator, result.Isolated, result.Enforced = r.Node.Accelerator, r.Node.Accelerator == node.KVM, r.Session.Enforced
 		watch = receipt.NewWatch(r.Node.Audit.Dir, id.Name(), r.Since)
 	}
+	endSignIn, err := r.permitSignIn(ctx)
+	if err != nil {
+		r.UI.Warn("the sandbox will not be able to sign in: " + err.Error())
+	}
 	stopWatching := keepWatch(ctx, watch, notifier)
 	status, err := r.command(ctx, notifier)
 	stopWatching()
+	logins, signInErr := endSignIn()
+	for _, found := range logins {
+		result.SignedIn = append(result.SignedIn, found.Flow.Account)
+	}
+	if signInErr != nil {
+		r.UI.Warn("keep the new login: " + signInErr.Error())
+	}
 	result.Status, result.Tally = status, watch.Tally
 	switch {
 	case errors.Is(err, errTimeout):
 		result.Status, result.TimedOut, err = TimedOutStatus, true, nil
+	case errors.Is(err, errSignedIn):
+		err = nil
 	case errors.Is(err, ErrNoProgram):
 		result.Status, err = NoProgramStatus, fmt.Errorf("%q: %w", r.Job.Args[0], err)
 	}
@@ -123,6 +141,8 @@ func (r Run) command(ctx context.Context, notifier *notice.Notifier) (int, error
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, errTimeout)
 		defer cancel()
 	}
+	ctx, cancel := r.untilSignedIn(ctx)
+	defer cancel()
 	job := r.Job
 	if job.Dir = r.dir(); r.Session == nil {
 		return r.Wish.RunOnHost(ctx, job.Args, job.Dir)

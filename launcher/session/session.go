@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -84,6 +85,7 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 		return nil, err
 	}
 	defer func() { _ = release(context.WithoutCancel(ctx)) }() // it expires too
+
 	if w.Spec.Runtime == box.Runc && !l.Rootless {
 		w.asClient()
 	}
@@ -106,6 +108,12 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 	}
 	isNew := s.Box == nil
 	if isNew {
+		// Only now has any VM of an earlier release stopped, whose agent read its login from the home.
+		if moved, err := l.migrateLogins(ctx, w); err != nil {
+			return nil, err
+		} else if moved {
+			wished = w.state(built.Snapshot(), furnishings)
+		}
 		if s.Box, err = l.start(ctx, w, built.Snapshot()); err != nil {
 			return nil, err
 		}
@@ -117,9 +125,13 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 		// Another session may have brought a newer value than the sandbox's first.
 		s.Env = box.WithPlaceholders(s.Env, l.inherited)
 	}
-	_, err = l.askKeeper(name, keeper.Request{Secrets: &keeper.Secrets{Sources: w.Sources}})
+	_, err = l.askKeeper(name, keeper.Request{Secrets: w.secrets()})
 	if err == nil && has.Home != wished.Home {
 		err = l.furnish(readying, s, furnishings, notes)
+	}
+	if err == nil {
+		wished.LoginEnv = l.setUpAgent(w)
+		s.Env = slices.Concat(s.Env, wished.LoginEnv)
 	}
 	if err == nil && isNew {
 		err = l.runStartCommands(readying, s, w)
@@ -172,7 +184,7 @@ func (l *Launcher) Join(ctx context.Context, name string) (*Session, error) {
 	if running == nil || has.IdleTimeout == 0 {
 		return nil, err
 	}
-	s := &Session{Box: running}
+	s := &Session{Box: running, Env: has.LoginEnv}
 	return s, l.join(s, name, has)
 }
 

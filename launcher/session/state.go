@@ -43,6 +43,8 @@ type state struct {
 	Enforced   []string
 	Flags      []flag
 	Secrets    []string
+	// LoginEnv holds the placeholders of the logins that the agent takes in variables.
+	LoginEnv []string
 	// Provider lists the hosts of the providers that are not default ones, and Sources is a checksum of the secrets' commands.
 	Provider, Sources string
 	ProviderOrigin    providers.Origin
@@ -64,7 +66,7 @@ var ofOneRun = []*policy.Key{policy.KeyTimeout, policy.KeyNotify, policy.KeySkip
 
 func (w *Wish) state(image string, furnishings inside.Furnishings) state {
 	s := state{
-		Home: checksum(furnishings), Egress: policy.Annotations{}, Resources: w.Spec.Resources, Secrets: w.Secrets, Enforced: receipt.Enforced(w.Plan.Settings),
+		Home: checksum(furnishings), Egress: policy.Annotations{}, Resources: w.Spec.Resources, Secrets: w.Secrets, Enforced: receipt.Enforced(slices.Concat(w.Plan.Settings, w.signIn.settings())),
 		Ports: w.Plan.Ports, IdleTimeout: time.Duration(w.Plan.Settings.Last(policy.KeyIdleTimeout).Amount()),
 	}
 	s.Provider, s.Sources, s.ProviderOrigin = w.providerHosts(), w.sourcesChecksum(), w.Stack.Provider.Origin

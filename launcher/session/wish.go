@@ -38,6 +38,9 @@ type Wish struct {
 	// Rebuild has the image made afresh.
 	Rebuild bool
 
+	// SigningIn is set for a run that is only there to sign its agent in.
+	SigningIn bool
+
 	// Spec lacks the image's variables. Secrets names those of its own that are the host's.
 	Spec    box.Spec
 	Secrets []string
@@ -47,6 +50,9 @@ type Wish struct {
 	// annotations are the policy's, also where the runtime takes none.
 	annotations policy.Annotations
 	newCheckout bool
+	signIn      signIn
+	// command is as the user gave it.
+	command []string
 	// fetched holds the secrets' commands' output as variables, where no gateway would put it in.
 	fetched []string
 	// hold counts as a session, for a worktree that has no container.
@@ -66,6 +72,7 @@ func (w *Wish) whileReadying(ctx context.Context) (context.Context, context.Canc
 
 // Complete works the container out. It changes nothing.
 func (w *Wish) Complete(store project.Store) (err error) {
+
 	w.Spec = box.Spec{Runtime: compile.Runtime, Dir: w.Record.Project, Devices: w.Plan.Devices, Privileged: w.Plan.Settings.IsOn(policy.KeyDocker)}
 	if w.Spec.Annotations, err = w.Plan.Annotations(nil); err != nil {
 		return err
@@ -84,6 +91,9 @@ func (w *Wish) Complete(store project.Store) (err error) {
 	if w.Record.Environment.Isolates() {
 		w.Spec.Secrets = w.Secrets
 		w.Spec.Mounts = append(w.Spec.Mounts, box.Mount{Source: keeper.BrokerDir(store.Place(w.Record.Name())), Destination: broker.Destination})
+		if err := w.findLogins(store); err != nil {
+			return err
+		}
 	}
 	switch w.annotations = w.Spec.Annotations; w.Record.Environment {
 	case policy.InRunc:
@@ -190,7 +200,7 @@ func (w *Wish) furnishings(ctx context.Context) (inside.Furnishings, []string, e
 		}
 	}
 	err = errors.Join(err, w.patchSettings(&files))
-	return inside.Furnishings{Files: files.List, Seeded: w.Agent.SignIn}, files.Notes, err
+	return inside.Furnishings{Files: files.List, Seeded: w.Agent.State}, files.Notes, err
 }
 
 // startCommands returns what runs when the VM has started.

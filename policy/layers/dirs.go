@@ -40,6 +40,9 @@ func (d Dirs) Secrets() secretstore.Store {
 	return secretstore.Store(filepath.Join(d.State, "secrets"))
 }
 
+// Logins returns the directory of their store.
+func (d Dirs) Logins() string { return filepath.Join(d.State, "logins") }
+
 // Resolve follows the links in an absolute path, as far as it exists.
 func Resolve(path string) string {
 	resolved, rest := "/", strings.Split(path, "/")

@@ -114,7 +114,7 @@ func New(stack *layers.Stack, o Options) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	derived = slices.Concat(derived, stored, p.holdUsersHooks(), p.addDevices())
+	derived = slices.Concat(derived, stored, p.holdUsersHooks(), p.denyLogins(), p.addDevices())
 	if err := p.addSockets(); err != nil {
 		return nil, err
 	}

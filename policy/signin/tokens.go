@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"net/url"
 	"strings"
 	"time"
 )
@@ -96,4 +97,17 @@ func ExpiryOf(token string) time.Time {
 		return time.Time{}
 	}
 	return time.Unix(int64(seconds), 0).UTC()
+}
+
+// EncodeParameters returns the body of a request to a token endpoint.
+func EncodeParameters(parameters map[string]string, asJSON bool) (contentType string, body []byte) {
+	if asJSON {
+		body, _ = json.Marshal(parameters) // strings always encode
+		return "application/json", body
+	}
+	form := url.Values{}
+	for name, value := range parameters {
+		form.Set(name, value)
+	}
+	return "application/x-www-form-urlencoded", []byte(form.Encode())
 }

@@ -88,11 +88,11 @@ func (t tokenRequest) encode() (contentType string, body []byte) {
 		body, _ = json.Marshal(t.fields) // it has been parsed
 		return "application/json", body
 	}
-	form := url.Values{}
+	form := map[string]string{}
 	for name := range t.fields {
-		form.Set(name, t.get(name))
+		form[name] = t.get(name)
 	}
-	return "application/x-www-form-urlencoded", []byte(form.Encode())
+	return signin.EncodeParameters(form, false)
 }
 
 // serveTokens answers for a login's token endpoint, so that the guest gets only placeholders. A refresh

@@ -1,0 +1,178 @@
+package login
+
+import (
+	"context"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"github.com/agentvm/agentvm/launcher/jsonfile"
+	"github.com/agentvm/agentvm/policy/signin"
+)
+
+// View is the logins that one sandbox may use. The zero value has none.
+type View struct {
+	Store Store
+	Agent string
+	// Homes name those whose own logins count: the sandbox's, and for a worktree its project's.
+	Homes []string
+	// Shared is set if the user's logins for all projects count.
+	Shared bool
+	// HostFiles holds, by secret, the path of the agent's own file on the host.
+	HostFiles map[string]string
+}
+
+// HostFiles returns where an agent keeps its logins on the host, given the user's variables.
+func HostFiles(agent string, getenv func(string) string) map[string]string {
+	files := map[string]string{}
+	for _, flow := range signin.Of(agent) {
+		f := formatOf(flow)
+		if moved := getenv(f.movedBy.variable); filepath.IsAbs(moved) {
+			files[flow.Secret] = filepath.Join(moved, strings.TrimPrefix(f.file, f.movedBy.replaces))
+		} else if home := getenv("HOME"); filepath.IsAbs(home) {
+			files[flow.Secret] = filepath.Join(home, f.file)
+		}
+	}
+	return files
+}
+
+// place is where a login can be.
+type place interface {
+	// load returns no access token if there is no login.
+	load() (Login, error)
+	save(Login) error
+}
+
+// hostFile is the agent's own file on the host.
+type hostFile struct {
+	format
+	path string
+}
+
+func (h hostFile) open() jsonfile.File {
+	file := jsonfile.At(h.path)
+	if h.cipher != nil {
+		host, _ := os.Hostname() // with another name the file does not decrypt
+		if me, err := user.Current(); err == nil {
+			file.Cipher = h.cipher(host, me.Username)
+		}
+	}
+	return file
+}
+
+// load takes a file that cannot be read for one without a login, since it is not agentvm's to mend.
+func (h hostFile) load() (Login, error) {
+	o, err := h.open().Read()
+	if err != nil {
+		logrus.WithError(err).Info("read the agent's login on the host")
+		return Login{}, nil
+	}
+	// Codex keeps both, and says which is in use.
+	if h.flow == signin.Codex && o.Get("auth_mode").Str == "apikey" {
+		return Login{}, nil
+	}
+	return h.read(o), nil
+}
+
+func (h hostFile) save(l Login) error {
+	o, err := h.open().Read()
+	if err != nil {
+		return err
+	}
+	h.write(o, l)
+	return h.open().Write(o)
+}
+
+// Found is a login, and where it is.
+type Found struct {
+	Login
+	Flow  *signin.Flow
+	place place
+}
+
+// OnHost returns the agent's own file, if that is where the login is.
+func (f Found) OnHost() (path string, ok bool) {
+	file, ok := f.place.(hostFile)
+	return file.path, ok
+}
+
+// inSlot returns the nearest valid login of any flow in a slot. Its Flow is nil if there is none.
+func (v View) inSlot(slot string) (Found, error) {
+	var candidates []Found
+	add := func(at func(format) place) {
+		for _, f := range formats {
+			if f.slot == slot && f.flow.Agent == v.Agent {
+				candidates = append(candidates, Found{Flow: f.flow, place: at(f)})
+			}
+		}
+	}
+	for _, home := range v.Homes {
+		add(func(f format) place { return v.Store.entry(home, f.flow) })
+	}
+	if v.Shared {
+		add(func(f format) place { return v.Store.entry(shared, f.flow) })
+	}
+	if len(v.HostFiles) > 0 {
+		add(func(f format) place { return hostFile{f, v.HostFiles[f.flow.Secret]} })
+	}
+	for _, c := range candidates {
+		var err error
+		if c.Login, err = c.place.load(); err != nil {
+			return Found{}, err
+		} else if c.check() == nil && !v.Store.isInvalid(c.Login) {
+			return c, nil
+		}
+	}
+	return Found{}, nil
+}
+
+// Logins returns those that the agent is to use.
+func (v View) Logins() (logins []Found, err error) {
+	var slots []string
+	for _, flow := range signin.Of(v.Agent) {
+		slot := formatOf(flow).slot
+		if slices.Contains(slots, slot) {
+			continue
+		}
+		slots = append(slots, slot)
+		if found, err := v.inSlot(slot); err != nil {
+			return nil, err
+		} else if found.Flow != nil {
+			logins = append(logins, found)
+		}
+	}
+	return logins, nil
+}
+
+// add stores a new login in the place of those that the sandbox would use instead. With forAll it is for every project.
+func (v View) add(ctx context.Context, flow *signin.Flow, l Login, forAll bool) error {
+	if err := l.check(); err != nil {
+		return err
+	}
+	// The last home is the project's, which outlasts a worktree's.
+	target, replaced := v.Homes[len(v.Homes)-1], v.Homes
+	if forAll && v.Shared {
+		target, replaced = shared, append(slices.Clip(v.Homes), shared)
+	}
+	unlock, err := v.Store.lock(ctx, flow)
+	if err != nil {
+		return err
+	}
+	l.Added, l.Renewed = time.Now().UTC(), time.Now().UTC()
+	err = v.Store.entry(target, flow).save(l)
+	if unlock(); err != nil {
+		return err
+	}
+	for _, f := range formats {
+		others := slices.DeleteFunc(slices.Clone(replaced), func(home string) bool { return home == target && f.flow == flow })
+		if f.slot == formatOf(flow).slot && err == nil {
+			_, err = v.Store.remove(ctx, f.flow, others...)
+		}
+	}
+	return err
+}
