@@ -58,6 +58,14 @@ func isRegistryGroup(name string) bool {
 	return name == packagesGroup || slices.Contains(PackageGroups, name)
 }
 
+// Group returns the bundled group that an egress rule was expanded from, by which an agent's profile narrows it.
+func (s Setting) Group() string {
+	if s.Key != KeyEgressAllow {
+		return ""
+	}
+	return s.group
+}
+
 // replacedBy returns settings of a key that come from the same place as s.
 func (s Setting) replacedBy(key *Key, values ...string) (ss Settings) {
 	for _, value := range values {

@@ -159,3 +159,28 @@ func TestCheckFindsIdleGrants(t *testing.T) {
 		egress_deny = "denied.test"`})
 	m.run("check").says(`"GET:open.test" has no effect`, `"GET:denied.test" can never match`, "!fine.test")
 }
+
+// A group's host is open for some requests, and the same host by name for all.
+func TestApprovalOfAGroupDoesNotCoverItsHostsByName(t *testing.T) {
+	m := newMachine(t, map[string]string{userDir + "config.toml": registries})
+	for _, wider := range []string{"'api.github.com'", "['@github', 'api.github.com']", "['api.github.com', '@github']", "'@mine'\ngroups.mine = 'api.github.com'"} {
+		m.write(projectFile, "network.egress_allow = '@github'\ngroups.mine = 'api.github.com'")
+		m.run("trust --yes").ok()
+		m.write(projectFile, "network.egress_allow = "+wider)
+		m.run("explain api.github.com:443 -- claude").says("NOT APPROVED")
+	}
+	// This is also how earlier releases recorded a group.
+	m.write(projectFile, "network.egress_allow = 'npm.test:443'")
+	m.run("trust --yes").ok()
+	m.write(projectFile, "network.egress_allow = '@npm'")
+	m.judges("-- claude", "GET https://npm.test/name", "!PUT https://npm.test/name")
+}
+
+// Google takes the parts of an upload that someone else has started without any key, and a batch has its keys in its body.
+func TestGoogleTakesNoUploadsOrBatches(t *testing.T) {
+	m := newMachine(t, map[string]string{userDir + "config.toml": registries})
+	const api, subscription = " https://generativelanguage.googleapis.com", " https://cloudcode-pa.googleapis.com"
+	m.judges("-- gemini", "POST"+api+"/v1beta/models/gemini-2.5-pro:streamGenerateContent", "GET"+api+"/v1/models", "POST"+subscription+"/v1internal:generateContent",
+		"GET"+subscription+"/v1internal/operations/1", "!POST"+api+"/upload/v1beta/files", "!PUT"+api+"/resumable/upload/v1beta/files", "!POST"+api+"/batch",
+		"!POST"+subscription+"/upload/x", "!POST"+subscription+"/batch")
+}

@@ -52,6 +52,9 @@ func (s Store) Changes(subjects []Subject) ([]Change, error) {
 func (s Store) Accept(subject Subject, approved bool) error {
 	return s.Update(subject.Path, func(r *Record) {
 		before, now, grants := newSet(r.Grants), newSet(subject.Grants), slices.Clone(subject.Grants)
+		for i := range grants {
+			grants[i].coveredBy = "" // it is not stored, so every run would find the record changed
+		}
 		for _, item := range subject.Restrictions {
 			// Under other flags, a number that restricts here is a grant.
 			if _, listed := now.amounts[item.ID]; item.Amount > 0 && !listed && before.grants(item) {

@@ -24,6 +24,9 @@ type Item struct {
 	Value string `json:"value,omitempty"`
 	// Text follows "the sandbox will".
 	Text string `json:"text"`
+
+	// coveredBy is the id of a grant whose approval counts for this one too, if there is one.
+	coveredBy string
 }
 
 func digest(parts ...string) string {
@@ -42,6 +45,10 @@ func Grant(s policy.Setting) Item {
 		value = "\x00" + s.Written // what is approved is the passing of those variables
 	}
 	item := Item{ID: digest(s.Key.Path, s.Name, value, strconv.FormatBool(s.ReadOnly)), Amount: s.Amount(), Text: describe(s)}
+	if group := s.Group(); group != "" {
+		// A bundled group can open a host for some requests alone, and its name opens it for all.
+		item.ID, item.coveredBy = digest(item.ID, group), item.ID
+	}
 	if slices.Contains(comparableKeys, s.Key) && len(s.Variables()) == 0 {
 		item.Key, item.Value = s.Key.Path, value
 	}

@@ -47,6 +47,9 @@ func (s set) grants(item Item) bool {
 	if most, ok := s.amounts[item.ID]; ok {
 		return item.Amount <= most
 	}
+	if _, ok := s.amounts[item.coveredBy]; ok && item.coveredBy != "" {
+		return true
+	}
 	if item.Key != policy.KeyRead.Path && item.Key != policy.KeyWrite.Path {
 		return false
 	}

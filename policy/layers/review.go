@@ -84,7 +84,7 @@ func (s *Stack) keepNarrowing(profile, layers []layer) {
 // widen and those that must not go unseen.
 func (s *Stack) review(path string, settings policy.Settings, lower below) {
 	subject := s.reviewed[path]
-	for _, setting := range policy.Merge(settings) {
+	for _, setting := range distinct(settings) {
 		if s.widens(setting, lower, setting.Variables()) {
 			subject.Grants = append(subject.Grants, approval.Grant(setting))
 		}
@@ -97,6 +97,21 @@ func (s *Stack) review(path string, settings policy.Settings, lower below) {
 		}
 	}
 	s.reviewed[path] = subject
+}
+
+// distinct merges a file's settings, but keeps apart the rules for one host that an agent's profile narrows differently.
+func distinct(settings policy.Settings) policy.Settings {
+	type rule struct{ host, group string }
+	merged, seen := policy.Merge(settings), map[rule]bool{}
+	for _, s := range merged.Of(policy.KeyEgressAllow) {
+		seen[rule{s.Value, s.Group()}] = true
+	}
+	for _, s := range settings.Of(policy.KeyEgressAllow) {
+		if r := (rule{s.Value, s.Group()}); !seen[r] {
+			seen[r], merged = true, append(merged, s)
+		}
+	}
+	return merged
 }
 
 func (s *Stack) profileRestricts(choice policy.Setting) bool {

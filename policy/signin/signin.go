@@ -55,7 +55,7 @@ var (
 		Secret: "GEMINI_LOGIN", Agent: "gemini", Account: "Google",
 		Hosts: []string{"cloudcode-pa.googleapis.com:443", "oauth2.googleapis.com:443", "www.googleapis.com:443"},
 		Requests: []string{
-			"*:cloudcode-pa.googleapis.com:443", "POST:oauth2.googleapis.com:443/token$", "POST:oauth2.googleapis.com:443/tokeninfo$",
+			"*:cloudcode-pa.googleapis.com:443/v1*", "POST:oauth2.googleapis.com:443/token$", "POST:oauth2.googleapis.com:443/tokeninfo$",
 			"GET:www.googleapis.com:443/oauth2/v2/userinfo$",
 		},
 		Endpoints: []string{"oauth2.googleapis.com/token"},
