@@ -39,15 +39,20 @@ func parseBody[T any](r *http.Request, contentType string, adjust func(*T)) (par
 	if adjust != nil {
 		adjust(&parsed)
 	}
-	var encoded bytes.Buffer
-	encoder := json.NewEncoder(&encoded)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(parsed); err != nil {
+	encoded, err := encode(parsed)
+	if err != nil {
 		return parsed, err
 	}
-	r.Body, r.ContentLength, r.TransferEncoding, r.Trailer = io.NopCloser(&encoded), int64(encoded.Len()), nil, nil
+	r.Body, r.ContentLength, r.TransferEncoding, r.Trailer = io.NopCloser(encoded), int64(encoded.Len()), nil, nil
 	r.Header.Set("Content-Type", contentType)
 	r.Header.Del("Content-Length")
 	r.Header.Del("Connection") // it could have Content-Type removed, and the body read as a form
 	return parsed, nil
+}
+
+func encode[T any](value T) (*bytes.Buffer, error) {
+	encoded := new(bytes.Buffer)
+	encoder := json.NewEncoder(encoded)
+	encoder.SetEscapeHTML(false)
+	return encoded, encoder.Encode(value)
 }

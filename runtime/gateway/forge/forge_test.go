@@ -195,7 +195,7 @@ func TestTransfers(t *testing.T) {
 		return nil
 	}}
 	add := func(actions string) error {
-		return transfers.AddBatch(from, &http.Response{Body: io.NopCloser(strings.NewReader(`{"objects": [{"actions": {` + actions + `}}]}`))})
+		return transfers.AddBatch(from, &http.Response{Header: http.Header{}, Body: io.NopCloser(strings.NewReader(`{"objects": [{"actions": {` + actions + `}}]}`))})
 	}
 	for _, actions := range []string{
 		`"download": {"href": "https://store.test/a?sig=1", "header": {"authorization": "theirs"}}, "upload": {"href": "https://up.test/a"}`,
@@ -261,4 +261,28 @@ func FuzzPaths(f *testing.F) {
 			t.Errorf("%q is allowed", target)
 		}
 	})
+}
+
+// GitLab answers a batch with a new credential of the user's. The gateway adds it to the transfer, so the guest can do without.
+func TestBatchHidesTheForgesCredentials(t *testing.T) {
+	transfers, from := NewTransfers(), Source{URL: &url.URL{Scheme: "https", Host: "git.test"}, Open: func(policy.Rule) error { return nil }}
+	response := &http.Response{Header: http.Header{"Content-Length": {"1"}}, Body: io.NopCloser(strings.NewReader(`{"transfer": "basic", "objects": [
+		{"size": 9007199254740993, "actions": {"download": {"href": "https://git.test/a?b&c", "header": {"authorization": "Basic real", "Accept": "kept"}},
+			"verify": {"href": "https://git.test/v", "header": {"Authorization": "Basic real"}}}},
+		{"actions": {"download": {"href": "https://store.test/a", "header": {"Authorization": "for one object"}}}}, {"error": {"code": 404}}, null]}`))}
+	if err := transfers.AddBatch(from, response); err != nil {
+		t.Fatal(err)
+	}
+	data, _ := io.ReadAll(response.Body)
+	for _, want := range []string{"9007199254740993", `"transfer"`, "kept", "for one object", "404"} {
+		if !strings.Contains(string(data), want) {
+			t.Errorf("%s lacks %s", data, want)
+		}
+	}
+	if strings.Contains(string(data), "real") || response.Header.Get("Content-Length") != fmt.Sprint(len(data)) {
+		t.Errorf("the guest gets %v, %s", response.Header, data)
+	}
+	if got, _ := transfers.Find(request(t, "GET git.test/a?b&c").Request); got.Header.Get("Authorization") != "Basic real" {
+		t.Errorf("the server gets %v", got.Header)
+	}
 }

@@ -1,7 +1,6 @@
 package forge
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -10,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -33,6 +33,24 @@ type batchRequest struct {
 	Objects []struct {
 		OID  string `json:"oid"`
 		Size int64  `json:"size"`
+	} `json:"objects"`
+	HashAlgorithm string `json:"hash_algo,omitempty"`
+}
+
+// batchResponse has the fields of the batch API's specification.
+type batchResponse struct {
+	Transfer string `json:"transfer,omitempty"`
+	Objects  []struct {
+		OID           string `json:"oid"`
+		Size          int64  `json:"size"`
+		Authenticated bool   `json:"authenticated,omitempty"`
+		Actions       map[string]struct {
+			Href      string            `json:"href"`
+			Header    map[string]string `json:"header,omitempty"`
+			ExpiresIn json.RawMessage   `json:"expires_in,omitempty"`
+			ExpiresAt json.RawMessage   `json:"expires_at,omitempty"`
+		} `json:"actions,omitempty"`
+		Error json.RawMessage `json:"error,omitempty"`
 	} `json:"objects"`
 	HashAlgorithm string `json:"hash_algo,omitempty"`
 }
@@ -110,34 +128,45 @@ type Source struct {
 // actionMethods are by the names of a batch response's actions.
 var actionMethods = map[string]string{"download": http.MethodGet, "upload": http.MethodPut, "verify": http.MethodPost}
 
-// AddBatch records the transfers in a batch response, whose body stays readable.
+// hiddenCredential takes the place of one that the gateway adds itself. With none at all, Git LFS would ask for a password.
+const hiddenCredential = "RemoteAuth agentvm"
+
+// AddBatch records the transfers in a batch response. Its body stays readable, without the credentials that it has for the
+// server's own host. Those for a storage host stay, since that host may not be inspected.
 func (t *Transfers) AddBatch(from Source, response *http.Response) error {
 	data, err := ReadAll(response.Body, maxBatchBytes)
 	if err != nil {
 		return err
 	}
 	response.Body.Close()
-	response.Body = io.NopCloser(bytes.NewReader(data))
-	var batch struct {
-		Objects []struct {
-			Actions map[string]struct {
-				Href   string
-				Header map[string]string
-			}
-		}
-	}
+	var batch batchResponse
 	if json.Unmarshal(data, &batch) != nil {
 		return errors.New("its answer is no Git LFS batch response")
 	}
 	for _, object := range batch.Objects {
 		for name, action := range object.Actions {
-			if method := actionMethods[name]; method == http.MethodGet || method != "" && from.Uploads {
-				if err := t.add(from, method, action.Href, action.Header); err != nil {
-					return err
+			method := actionMethods[name]
+			if method != http.MethodGet && (method == "" || !from.Uploads) {
+				delete(object.Actions, name)
+				continue
+			}
+			sameHost, err := t.add(from, method, action.Href, action.Header)
+			if err != nil {
+				return err
+			}
+			for header := range action.Header {
+				if sameHost && strings.EqualFold(header, policy.Authorization) {
+					action.Header[header] = hiddenCredential
 				}
 			}
 		}
 	}
+	encoded, err := encode(batch)
+	if err != nil {
+		return err
+	}
+	response.Body, response.ContentLength = io.NopCloser(encoded), int64(encoded.Len())
+	response.Header.Set("Content-Length", strconv.Itoa(encoded.Len()))
 	return nil
 }
 
@@ -147,17 +176,18 @@ func (t *Transfers) AddRedirect(from Source, response *http.Response) error {
 	if response.StatusCode/100 != 3 || location == "" || response.Request.Method != http.MethodGet {
 		return nil
 	}
-	return t.add(from, http.MethodGet, location, nil)
+	_, err := t.add(from, http.MethodGet, location, nil)
+	return err
 }
 
-func (t *Transfers) add(from Source, method, href string, header map[string]string) error {
+func (t *Transfers) add(from Source, method, href string, header map[string]string) (sameHost bool, err error) {
 	u, err := from.URL.Parse(href)
 	if err != nil || u.Scheme != "https" && u.Scheme != from.URL.Scheme {
-		return errors.New("it names a Git LFS transfer that is not over HTTPS")
+		return false, errors.New("it names a Git LFS transfer that is not over HTTPS")
 	}
 	key, size := keyOf(method, u), len(href)
 	transfer := Transfer{Header: http.Header{}, MayBePrivate: from.MayBePrivate}
-	sameHost := key.host == keyOf(method, from.URL).host
+	sameHost = key.host == keyOf(method, from.URL).host
 	if sameHost && from.Authorization != "" {
 		transfer.Header.Set(policy.Authorization, from.Authorization)
 	}
@@ -167,15 +197,15 @@ func (t *Transfers) add(from Source, method, href string, header map[string]stri
 		}
 	}
 	if size > maxTransferBytes {
-		return fmt.Errorf("it names a Git LFS transfer of more than %d bytes of URL and headers", maxTransferBytes)
+		return false, fmt.Errorf("it names a Git LFS transfer of more than %d bytes of URL and headers", maxTransferBytes)
 	}
 	// A rule for an address would reach the host's own and the link-local ones too. The user can allow such a host.
 	host, err := policy.ParseRule(key.host)
 	if _, _, isName := host.Exact(); err == nil && isName && !sameHost {
 		if err := from.Open(host); err != nil {
-			return err
+			return false, err
 		}
 	}
 	t.known.Add(key, transfer)
-	return nil
+	return sameHost, nil
 }
