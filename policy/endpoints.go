@@ -27,6 +27,19 @@ func MustEndpoints(entries ...string) Endpoints {
 	return Endpoints{newGrantSet(rules)}
 }
 
+// GroupEndpoints returns the requests for which a bundled group opens one of its hosts under an agent's profile.
+func GroupEndpoints(group, host string) Endpoints {
+	table, _ := parseGroupGrants() // it is embedded, and tested
+	var rules []RequestRule
+	for _, rule := range table.Grants[group] {
+		if rule.host.name.s == host {
+			rule.host.name = anyHost.Name
+			rules = append(rules, rule)
+		}
+	}
+	return Endpoints{newGrantSet(rules)}
+}
+
 // Has reports whether the list has a request. path is as it was sent.
 func (e Endpoints) Has(method, path string) bool {
 	strict, lenient, err := readings(path)

@@ -29,7 +29,7 @@ type keyring struct {
 type key struct {
 	secrets.Secret
 	hosts policy.Hosts
-	// scope is all that the key is sent for, if limited is set.
+	// scope is all that the key is sent for, if limited is set. Copilot's token is also sent for what Copilot needs.
 	scope   forge.Scope
 	limited bool
 }
@@ -41,6 +41,7 @@ func newKeyring(set secrets.Set) *keyring {
 			k.logins = append(k.logins, login)
 		}
 		scope, limited := policy.ParseRepositories(s.Repositories)
+		limited = limited || len(s.Repositories) == 0 && signin.IsCopilotToken(s.Name)
 		k.keys = append(k.keys, key{s, policy.NewHosts(s.Hosts), scope, limited})
 		for _, v := range s.Values {
 			k.placeholders[v.Placeholder] = true

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/signin"
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/gateway/forge"
 )
@@ -100,15 +101,21 @@ func (x *exchange) guardForge(here []key, r *http.Request, d policy.Destination,
 
 // limitingKeys returns the keys whose repositories a request must stay within.
 func (x *exchange) limitingKeys(here []key, r forge.Request, onlyGranted bool) []key {
-	used := slices.DeleteFunc(slices.Clone(here), func(k key) bool { return !k.limited || !slices.Contains(x.names, k.Name) })
-	if len(used) > 0 || len(x.names) == 0 || !onlyGranted {
+	used := slices.DeleteFunc(slices.Clone(here), func(k key) bool {
+		return !k.limited || !slices.Contains(x.names, k.Name) || signin.IsCopilotToken(k.Name) && copilotNeeds(r)
+	})
+	if len(used) > 0 || !onlyGranted {
 		return used
 	}
-	// A token's grants are not for another secret, such as Copilot's, to use without its limits.
+	// A token's grants are not for another secret to use without its limits, nor for a credential in a request's body.
 	if i := slices.IndexFunc(here, func(k key) bool { return k.limited && k.scope.UsesAPI(r) }); i >= 0 {
 		return here[i : i+1]
 	}
 	return nil
+}
+
+func copilotNeeds(r forge.Request) bool {
+	return len(methodOverrides(r.Request)) == 0 && signin.CopilotNeeds(r.To.Name.String(), r.Method, r.URL.EscapedPath())
 }
 
 // limitTokens refuses a request that is outside a token's repositories. One that only reads goes on without credentials.
@@ -122,7 +129,7 @@ func (x *exchange) limitTokens(limited []key, r forge.Request, intent forge.Inte
 		if err == nil {
 			continue
 		}
-		err = fmt.Errorf("the secret %[1]s is limited to %[2]s, and %[3]w; `--secret-repository %[1]s=HOST/PATH` adds a repository, and `%[1]s=*` there lifts the limit", k.Name, k.scope, err)
+		err = k.explainLimit(err)
 		if disguised || !intent.Reads {
 			return err
 		}
@@ -133,6 +140,13 @@ func (x *exchange) limitTokens(limited []key, r forge.Request, intent forge.Inte
 		break
 	}
 	return nil
+}
+
+func (k key) explainLimit(cause error) error {
+	if len(k.scope) == 0 && signin.IsCopilotToken(k.Name) {
+		return fmt.Errorf("the secret %s is sent to GitHub only for what Copilot needs; `--secret GITHUB_TOKEN=github.com` gives the sandbox a token for its origin", k.Name)
+	}
+	return fmt.Errorf("the secret %[1]s is limited to %[2]s, and %[3]w; `--secret-repository %[1]s=HOST/PATH` adds a repository, and `%[1]s=*` there lifts the limit", k.Name, k.scope, cause)
 }
 
 // releaseParsingRoom must follow [exchange.guardForge].
