@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/layers"
 )
 
 // registries stand in for the package tools' own settings.
@@ -183,4 +184,29 @@ func TestGoogleTakesNoUploadsOrBatches(t *testing.T) {
 	m.judges("-- gemini", "POST"+api+"/v1beta/models/gemini-2.5-pro:streamGenerateContent", "GET"+api+"/v1/models", "POST"+subscription+"/v1internal:generateContent",
 		"GET"+subscription+"/v1internal/operations/1", "!POST"+api+"/upload/v1beta/files", "!PUT"+api+"/resumable/upload/v1beta/files", "!POST"+api+"/batch",
 		"!POST"+subscription+"/upload/x", "!POST"+subscription+"/batch")
+}
+
+func TestSavingAGroupApprovesOnlyTheGroup(t *testing.T) {
+	m := newMachine(t, map[string]string{userDir + "config.toml": registries})
+	m.sh(initRepository + "https://git.test/acme/app")
+	save := func(group string) (waiting bool) {
+		stack, err := layers.Load(t.Context(), layers.Request{Program: "claude"})
+		m.must(err)
+		draft, err := stack.Draft(policy.KeyEgressAllow, []string{group})
+		m.must(err)
+		host, err := policy.ParseRule("npm.test:443")
+		m.must(err)
+		waiting, err = draft.Save(t.Context(), []policy.Rule{host})
+		m.must(err)
+		return waiting
+	}
+	for _, group := range []string{"@github", "@origin", "other.test"} {
+		if save(group) {
+			t.Errorf("%s waits for approval", group)
+		}
+	}
+	m.write(projectFile, "network.egress_allow = ['npm.test:443']")
+	if !save("@npm") {
+		t.Error("saving a group approves its host by name")
+	}
 }

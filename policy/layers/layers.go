@@ -73,6 +73,8 @@ type Stack struct {
 	// narrow is set under an agent's profile. narrowedFrom then maps each setting to the one that was reviewed.
 	narrow       bool
 	narrowedFrom map[policy.Setting]policy.Setting
+	// projectEgress holds the allow rules of the project's files, as they were reviewed.
+	projectEgress policy.Settings
 	// asksTop is set if Changes include one of the project's top.
 	asksTop bool
 	// subjects are the paths that can have project files, and projectFiles those that were read.

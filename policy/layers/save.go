@@ -24,13 +24,15 @@ type Draft struct {
 	Path string
 
 	stack         *Stack
+	key           *policy.Key
+	values        []string
 	before, after []byte
 }
 
 // Draft adds rules or groups to egress_allow or egress_deny, and takes the same ones out of
 // the other. It writes nothing.
 func (s *Stack) Draft(key *policy.Key, values []string) (*Draft, error) {
-	d := &Draft{stack: s}
+	d := &Draft{stack: s, key: key, values: values}
 	for _, path := range slices.DeleteFunc(slices.Clone(s.projectFiles), isEnvFile) {
 		d.Path = path
 	}
@@ -100,8 +102,12 @@ func (d *Draft) Save(ctx context.Context, rules []policy.Rule) (waiting bool, er
 		return false, err
 	}
 	asked := map[string]bool{}
+	for _, s := range now.projectEgress {
+		if d.key == policy.KeyEgressAllow && (slices.Contains(d.values, s.Written) || slices.Contains(d.values, s.Value)) {
+			asked[approval.Grant(s).ID] = true
+		}
+	}
 	for _, rule := range rules {
-		asked[approval.Grant(policy.Setting{Key: policy.KeyEgressAllow, Value: rule.String()}).ID] = true
 		asked[approval.Restriction(policy.Setting{Key: policy.KeyEgressDeny, Value: rule.String()}).ID] = true
 	}
 	// An agent can have edited the files too.
