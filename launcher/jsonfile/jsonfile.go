@@ -13,6 +13,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/tidwall/gjson"
@@ -99,7 +100,8 @@ func (f File) Edit(change func(*Object)) error {
 
 // Write replaces the file in one step, with one that only its owner can read. It removes the file for an empty object.
 func (f File) Write(o *Object) error {
-	data, err := pretty.Pretty(o.text), o.err
+	// The layout stays as it is, since indenting would multiply a file's size by its depth.
+	data, err := append(slices.Clip(o.text), '\n'), o.err
 	if err == nil && f.Cipher != nil {
 		data, err = f.Cipher.Encrypt(data)
 	}
@@ -131,6 +133,9 @@ func (f File) replace(data []byte, remove bool) error {
 	}
 	defer func() { _ = root.Remove(name) }() // it is gone once it has been renamed
 	defer draft.Close()
+	if err := keepOwner(root, f.Name, draft); err != nil {
+		return err
+	}
 	if _, err := draft.Write(data); err != nil {
 		return err
 	}
@@ -138,6 +143,16 @@ func (f File) replace(data []byte, remove bool) error {
 		return err
 	}
 	return root.Rename(name, f.Name)
+}
+
+// keepOwner gives a draft the owner of the file that it will replace. Under sudo, that file can be the user's own.
+func keepOwner(root *os.Root, name string, draft *os.File) error {
+	if info, err := root.Lstat(name); err == nil && os.Geteuid() == 0 {
+		if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Uid != 0 {
+			return draft.Chown(int(stat.Uid), int(stat.Gid))
+		}
+	}
+	return nil
 }
 
 // Object is a JSON object that keeps all that is not changed. Its paths are gjson's: keys joined by dots.
@@ -153,11 +168,17 @@ func Key(name string) string { return gjson.Escape(name) }
 // Get returns the value at a path, which need not exist.
 func (o *Object) Get(path string) gjson.Result { return gjson.GetBytes(o.text, path) }
 
-// Strings returns the strings in the array at a path.
+// maxStrings is far above the length of any list that agentvm reads.
+const maxStrings = 4096
+
+// Strings returns the strings in the array at a path, up to [maxStrings].
 func (o *Object) Strings(path string) []string {
 	list := []string{}
-	for _, item := range o.Get(path).Array() {
-		list = append(list, item.Str)
+	if array := o.Get(path); array.IsArray() {
+		array.ForEach(func(_, item gjson.Result) bool {
+			list = append(list, item.Str)
+			return len(list) < maxStrings
+		})
 	}
 	return list
 }
