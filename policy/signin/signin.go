@@ -22,6 +22,8 @@ type Flow struct {
 	// them, and does without a login that has none. With OutsideProfile, the agent's own profile needs them too.
 	Requests       []string
 	OutsideProfile bool
+	// Broad is set for a token that is good for much more than models. At its Hosts, it is sent only with its Requests, however wide those are open.
+	Broad bool
 	// Endpoints issue the tokens, as HOST/PATH over HTTPS. The host refreshes at the first. A key has none.
 	Endpoints []string
 	// JSON is set if the endpoints take JSON, and not a form.
@@ -58,7 +60,7 @@ var (
 			"*:cloudcode-pa.googleapis.com:443/v1*", "POST:oauth2.googleapis.com:443/token$", "POST:oauth2.googleapis.com:443/tokeninfo$",
 			"GET:www.googleapis.com:443/oauth2/v2/userinfo$",
 		},
-		Endpoints: []string{"oauth2.googleapis.com/token"},
+		Endpoints: []string{"oauth2.googleapis.com/token"}, Broad: true,
 	}
 	Copilot = &Flow{Secret: "COPILOT_LOGIN", Agent: "copilot", Account: "GitHub", Hosts: copilotHosts, Endpoints: gitHubEndpoints}
 

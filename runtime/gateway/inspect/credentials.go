@@ -32,17 +32,20 @@ type key struct {
 	// scope is all that the key is sent for, if limited is set. Copilot's token is also sent for what Copilot needs.
 	scope   forge.Scope
 	limited bool
+	// requests are all that a broad login is sent with. It is nil for any other key.
+	requests *policy.Egress
 }
 
 func newKeyring(set secrets.Set) *keyring {
 	k := &keyring{placeholders: map[string]bool{}}
 	for _, s := range set {
+		var requests *policy.Egress
 		if login := signin.Named(s.Name); login != nil && s.Stable {
-			k.logins = append(k.logins, login)
+			k.logins, requests = append(k.logins, login), login.Limit()
 		}
 		scope, limited := policy.ParseRepositories(s.Repositories)
 		limited = limited || len(s.Repositories) == 0 && signin.IsCopilotToken(s.Name)
-		k.keys = append(k.keys, key{s, policy.NewHosts(s.Hosts), scope, limited})
+		k.keys = append(k.keys, key{s, policy.NewHosts(s.Hosts), scope, limited, requests})
 		for _, v := range s.Values {
 			k.placeholders[v.Placeholder] = true
 		}
@@ -111,6 +114,8 @@ func (k *keyring) present(here []key, r *http.Request, d policy.Destination) (pr
 		for _, value := range slices.DeleteFunc(slices.Clone(values), func(value string) bool { return value == "" }) {
 			c := k.parseCredential(name, value)
 			switch own, ok := c.keyAmong(here, d); {
+			case ok && !own.isFor(r, d):
+				return presented{}, fmt.Errorf("the login %s is sent only with its agent's own requests; give the sandbox a token of your own for others", own.Name)
 			case ok:
 				if err := k.swap(&p, r, c, own); err != nil {
 					return presented{}, err
@@ -205,6 +210,13 @@ func (c credential) keyAmong(here []key, d policy.Destination) (key, bool) {
 		}
 	}
 	return key{}, false
+}
+
+// isFor reports whether the key may be sent with a request, by each method that a server could take that to have.
+func (k key) isFor(r *http.Request, d policy.Destination) bool {
+	return k.requests == nil || !slices.ContainsFunc(append(methodOverrides(r), methodOf(r)), func(method string) bool {
+		return !k.requests.JudgeRequest(d, method, r.URL.EscapedPath()).Allowed
+	})
 }
 
 // valueFor returns what to send for one of the key's placeholders, or "" if the broker has that.

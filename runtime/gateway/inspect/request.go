@@ -89,10 +89,7 @@ func (x *exchange) guard(keys *keyring, r *http.Request, d policy.Destination, r
 
 // judge holds a request to its connection, and then to the policy.
 func (s *session) judge(r *http.Request, judge Judge) (policy.Destination, audit.Decision) {
-	method, target, path := r.Method, &url.URL{Host: r.Host}, r.URL.EscapedPath()
-	if opensWebSocket(r) {
-		method = policy.WebSocket
-	}
+	method, target, path := methodOf(r), &url.URL{Host: r.Host}, r.URL.EscapedPath()
 	d, decision := judge(target.Hostname(), method, path)
 	for _, other := range methodOverrides(r) {
 		if _, second := judge(target.Hostname(), strings.ToUpper(strings.TrimSpace(other)), path); second.Verdict == audit.Blocked {
@@ -109,6 +106,14 @@ func (s *session) judge(r *http.Request, judge Judge) (policy.Destination, audit
 		decision = decision.Refused("the host is inspected, and a tunnel could not be")
 	}
 	return d, decision
+}
+
+// methodOf returns a request's method as request rules name it.
+func methodOf(r *http.Request) string {
+	if opensWebSocket(r) {
+		return policy.WebSocket
+	}
+	return r.Method
 }
 
 func methodOverrides(r *http.Request) (methods []string) {
