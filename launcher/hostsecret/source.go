@@ -3,8 +3,6 @@ package hostsecret
 import (
 	"bytes"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +16,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/providers"
+	"github.com/agentvm/agentvm/policy/signin"
 	"github.com/agentvm/agentvm/runtime/secrets/broker"
 )
 
@@ -168,7 +167,7 @@ func renewalTime(token string, lifetime time.Duration, now time.Time) (at time.T
 	if lifetime > 0 {
 		at = now.Add(max(lifetime, time.Second))
 	}
-	if expiry := jwtExpiry(token); !expiry.IsZero() && (at.IsZero() || before(expiry, now).Before(at)) {
+	if expiry := signin.ExpiryOf(token); !expiry.IsZero() && (at.IsZero() || before(expiry, now).Before(at)) {
 		at = before(expiry, now)
 	}
 	return at
@@ -178,20 +177,3 @@ func renewalTime(token string, lifetime time.Duration, now time.Time) (at time.T
 func before(expiry, now time.Time) time.Time {
 	return expiry.Add(-min(max(expiry.Sub(now)/4, time.Second), time.Minute))
 }
-
-// jwtExpiry returns zero for anything but a JSON Web Token that expires.
-func jwtExpiry(token string) time.Time {
-	parts := strings.Split(token, ".")
-	if len(parts) != 3 {
-		return time.Time{}
-	}
-	var claims struct{ Exp float64 }
-	payload, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
-	if err != nil || json.Unmarshal(payload, &claims) != nil || claims.Exp <= 0 || claims.Exp > maxUnixTime {
-		return time.Time{}
-	}
-	return time.Unix(int64(claims.Exp), 0)
-}
-
-// maxUnixTime is in the year 5138, and so within what JSON can hold.
-const maxUnixTime = 1e11

@@ -79,7 +79,7 @@ func ClaimsOf(token string) (claims Claims, err error) {
 	if len(parts) != 3 {
 		return nil, errors.New("not a JSON Web Token")
 	}
-	payload, err := base64.RawURLEncoding.DecodeString(parts[1])
+	payload, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(parts[1], "="))
 	if err == nil {
 		err = json.Unmarshal(payload, &claims)
 	}
@@ -89,11 +89,14 @@ func ClaimsOf(token string) (claims Claims, err error) {
 	return claims, err
 }
 
+// maxUnixTime is in the year 5138, and so within what JSON can hold.
+const maxUnixTime = 1e11
+
 // ExpiryOf returns when a JSON Web Token expires, and the zero time for any other token.
 func ExpiryOf(token string) time.Time {
 	claims, _ := ClaimsOf(token) // most tokens are opaque
-	var seconds uint32
-	if json.Unmarshal(claims["exp"], &seconds) != nil {
+	var seconds float64
+	if json.Unmarshal(claims["exp"], &seconds) != nil || seconds <= 0 || seconds > maxUnixTime {
 		return time.Time{}
 	}
 	return time.Unix(int64(seconds), 0).UTC()
