@@ -33,7 +33,7 @@ var all = []Agent{
 		Settings:     []string{".claude/settings.json", ".claude/CLAUDE.md", ".claude/agents", ".claude/commands", ".claude/skills"},
 		State:        []string{".claude.json"},
 		Keys:         []string{"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"},
-		LoginArgs:    []string{"auth", "login"}, loginCommands: [][]string{{"auth", "login"}, {"/login"}},
+		LoginArgs:    []string{"auth", "login"}, loginCommands: [][]string{{"auth", "login"}},
 		prepare: prepareClaude,
 	},
 	{
@@ -84,8 +84,11 @@ func Find(name string) (Agent, bool) {
 	return Agent{}, false
 }
 
-// SignsIn reports whether the agent's arguments are a command to sign in.
+// SignsIn reports whether the agent's arguments are a command that signs in and then exits, so that no model is at work meanwhile.
 func (a Agent) SignsIn(args []string) bool {
+	if slices.ContainsFunc(args, func(arg string) bool { return slices.Contains([]string{"status", "help", "--help", "-h"}, arg) }) {
+		return false
+	}
 	return slices.ContainsFunc(a.loginCommands, func(start []string) bool { return len(args) >= len(start) && slices.Equal(args[:len(start)], start) })
 }
 

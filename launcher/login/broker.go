@@ -160,6 +160,9 @@ func (b *Broker) current(ctx context.Context, config Config, flow *signin.Flow, 
 	switch {
 	case err == nil:
 		return renewed, nil
+	// A server says the same of a good token and the wrong client, and the guest has named this one.
+	case errors.Is(err, errInvalid) && found.client(flow).ID == "":
+		return Found{}, fmt.Errorf("%w; run `agentvm login %s` on the host", err, flow.Agent)
 	case errors.Is(err, errInvalid):
 		if err := config.Store.markInvalid(found.Login); err != nil {
 			return Found{}, err

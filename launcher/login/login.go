@@ -50,6 +50,9 @@ func (l Login) check() error {
 	} else if value != l.Access {
 		return errors.New("the access token has white space around it")
 	}
+	if len(l.Refresh)+len(l.ID)+len(l.Scope) > signin.MaxMessageBytes {
+		return fmt.Errorf("the tokens have more than %d bytes", signin.MaxMessageBytes)
+	}
 	return nil
 }
 

@@ -23,6 +23,8 @@ type View struct {
 	Homes []string
 	// Shared is set if the user's logins for all projects count.
 	Shared bool
+	// KeepsSignIns is set for a sandbox that is never trusted to sign in for other projects.
+	KeepsSignIns bool
 	// HostFiles holds, by secret, the path of the agent's own file on the host.
 	HostFiles map[string]string
 }
@@ -156,7 +158,7 @@ func (v View) add(ctx context.Context, flow *signin.Flow, l Login, forAll bool) 
 	}
 	// The last home is the project's, which outlasts a worktree's.
 	target, replaced := v.Homes[len(v.Homes)-1], v.Homes
-	if forAll && v.Shared {
+	if forAll && v.Shared && !v.KeepsSignIns {
 		target, replaced = shared, append(slices.Clip(v.Homes), shared)
 	}
 	unlock, err := v.Store.lock(ctx, flow)
