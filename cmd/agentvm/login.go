@@ -64,10 +64,7 @@ func (r *runner) login(cmd *cobra.Command, args []string) error {
 	if err := r.enterEmpty(dir); err != nil {
 		return err
 	}
-	for key, value := range map[*policy.Key]string{policy.KeyProfile: a.Name, policy.KeyEnvironment: string(policy.InSandbox)} {
-		r.request.Flags = append(r.request.Flags, policy.Setting{Key: key, Value: value, Source: policy.Source{Layer: policy.FlagLayer, Place: "agentvm login"}})
-	}
-	r.signingIn = true
+	r.request.Flags, r.request.SigningIn = append(r.request.Flags, signInFlags(a)...), true
 	w, result, err := r.execute(cmd, slices.Concat([]string{a.Name}, a.LoginArgs, extra))
 	if w != nil {
 		err = errors.Join(err, r.Remove(context.WithoutCancel(cmd.Context()), w.Record.Identity, session.All, true), os.RemoveAll(dir))
@@ -83,6 +80,18 @@ func (r *runner) login(cmd *cobra.Command, args []string) error {
 		tell(cmd, "%s keeps a login of its own; `agentvm logout %s` removes those too", strings.Join(homes, ", "), a.Name)
 	}
 	return show(cmd, result.SignedIn, row(fmt.Sprintf("Signed %s in for every project (%s).", a.Name, strings.Join(result.SignedIn, ", "))))
+}
+
+// signInFlags keep the agent's keys out, since they can be for another provider than the one that it signs in to.
+func signInFlags(a agent.Agent) policy.Settings {
+	flags := policy.Settings{{Key: policy.KeyProfile, Value: a.Name}, {Key: policy.KeyEnvironment, Value: string(policy.InSandbox)}}
+	for _, name := range a.Keys {
+		flags = append(flags, policy.Setting{Key: policy.KeyEnvDeny, Value: name})
+	}
+	for i := range flags {
+		flags[i].Source = policy.Source{Layer: policy.FlagLayer, Place: "agentvm login"}
+	}
+	return flags
 }
 
 func (r *runner) enterEmpty(dir string) error {

@@ -26,8 +26,6 @@ type wisher struct {
 	launching
 	worktree string
 	rebuild  bool
-	// signingIn is set for `agentvm login`.
-	signingIn bool
 }
 
 // wish changes nothing. program is what will run, and is empty for a shell.
@@ -38,13 +36,17 @@ func (r *wisher) wish(cmd *cobra.Command, program string) (*session.Wish, error)
 		return nil, err
 	}
 	id := project.Identity{Project: stack.Checkout.Top(), Worktree: r.worktree, Tier: stack.Tier}
+	// That sandbox is removed afterwards, with its home.
+	if r.request.SigningIn && id.Project != stack.Checkout.Dir {
+		return nil, fmt.Errorf("signing in needs a directory outside any project, and %s is in %s; set XDG_RUNTIME_DIR to another", stack.Checkout.Dir, id.Project)
+	}
 	if id.Environment, err = session.ChooseEnvironment(stack); err != nil {
 		return nil, err
 	}
 	if err := nameWorktree(cmd, &id); err != nil {
 		return nil, err
 	}
-	w := &session.Wish{Rebuild: r.rebuild, SigningIn: r.signingIn}
+	w := &session.Wish{Rebuild: r.rebuild, SigningIn: r.request.SigningIn}
 	if w.Record, err = r.Store.Load(id); err != nil {
 		return nil, err
 	}
@@ -104,7 +106,7 @@ func notes(w *session.Wish) []policy.Note {
 	if !w.Record.Environment.Isolates() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Concat(w.Plan.Notes, w.Plan.Stops()), func(n policy.Note) bool {
+	return slices.DeleteFunc(slices.Concat(w.Plan.Notes, w.Plan.Stops(), w.LoginNotes()), func(n policy.Note) bool {
 		return n.Layer == policy.BundledLayer || n.Layer == policy.RunLayer ||
 			n.Layer == policy.ProfileLayer && !filepath.IsAbs(n.Place)
 	})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/agentvm/agentvm/launcher/hostsecret"
 	"github.com/agentvm/agentvm/launcher/login"
@@ -30,6 +31,8 @@ type secretBroker struct {
 	logins *login.Broker
 	// checking is held while the sessions' permissions are looked at.
 	checking sync.Mutex
+	// hasSources and hasLogins are set once a session has said where those are.
+	hasSources, hasLogins atomic.Bool
 }
 
 func newSecretBroker(place project.Place) *secretBroker {
@@ -38,9 +41,18 @@ func newSecretBroker(place project.Place) *secretBroker {
 	return b
 }
 
-func (b *secretBroker) configure(s Secrets) {
-	b.values.Configure(s.Sources)
-	b.logins.Configure(s.Logins)
+// configure is not called concurrently.
+func (b *secretBroker) configure(r Request) {
+	switch {
+	case r.Secrets != nil:
+		b.values.Configure(r.Secrets.Sources)
+		b.logins.Configure(r.Secrets.Logins)
+		b.hasSources.Store(true)
+		b.hasLogins.Store(true)
+	case r.Logins != nil && !b.hasLogins.Load():
+		b.logins.Configure(*r.Logins)
+		b.hasLogins.Store(true)
+	}
 }
 
 func signInCondition(p login.Permission) string { return fmt.Sprint("sign-in-", int(p)) }
@@ -75,8 +87,13 @@ func (b *secretBroker) listen(ctx context.Context) error {
 }
 
 func (b *secretBroker) handle(ctx context.Context, r broker.Request) (reply broker.Reply, err error) {
-	if flow := signin.Named(r.Secret); flow != nil {
+	flow := signin.Named(r.Secret)
+	if flow != nil && b.hasLogins.Load() {
 		return b.logins.Handle(ctx, flow, r)
+	}
+	// The gateway then goes on with the value that it had from an earlier keeper.
+	if !b.hasSources.Load() {
+		return reply, broker.ErrUnreachable
 	}
 	switch r.Operation {
 	case broker.Get:

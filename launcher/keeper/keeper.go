@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"github.com/agentvm/agentvm/launcher/box"
+	"github.com/agentvm/agentvm/launcher/login"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/policy"
 )
@@ -27,6 +28,8 @@ type Request struct {
 	Open, Close []policy.PublishedPort
 	// Secrets are added to those that the keeper has.
 	Secrets *Secrets
+	// Logins count only for a keeper that has had no Secrets, because it was started again beside a running sandbox.
+	Logins *login.Config
 	// Quit comes when the VM has been stopped.
 	Quit bool
 }
@@ -112,9 +115,7 @@ func (k *keeper) answer(ctx context.Context, conn net.Conn, quit func()) {
 	if r.IdleTimeout > 0 {
 		k.idleTimeout, k.lastBusy, k.ports.ofPolicy = r.IdleTimeout, time.Now(), r.Ports
 	}
-	if r.Secrets != nil {
-		k.secrets.configure(*r.Secrets)
-	}
+	k.secrets.configure(r)
 	var reply Reply
 	if r.Quit {
 		defer quit()

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
@@ -32,6 +33,8 @@ type signIn struct {
 	// hasCredential is set if the agent has a login, a key or a provider of the user's own.
 	hasCredential bool
 	placed        login.Placed
+	// unsent names the logins that do not follow the run to its provider, if it has no key for that.
+	unsent []string
 }
 
 // settings returns those that declare the logins which exist.
@@ -53,11 +56,11 @@ func (w *Wish) findLogins(store project.Store) (err error) {
 	if s.agent = w.Agent; s.agent.Name == "" {
 		s.agent, _ = agent.Find(w.Plan.Profile)
 	}
-	s.hasCredential = w.Stack.UsesOwnProvider() || slices.ContainsFunc(s.agent.Keys, func(name string) bool { return box.Getenv(w.guestEnv(), name) != "" })
+	s.hasCredential = w.Stack.UsesOwnProvider() || w.hasKey()
 	if s.agent.Name == "" || id.Tier == policy.Untrusted {
 		return nil
 	}
-	s.view.Agent, s.view.Shared = s.agent.Name, true
+	s.view.Agent, s.view.Shared, s.view.KeepsSignIns = s.agent.Name, true, id.Tier != policy.Owner && !w.SigningIn
 	for _, h := range s.homes {
 		s.view.Homes = append(s.view.Homes, h.Name)
 	}
@@ -76,26 +79,23 @@ func (w *Wish) declareLogins() (err error) {
 	if s.found, err = s.view.Logins(); err != nil {
 		return err
 	}
-	// A login is for the agent's own provider, unless the user has named other hosts for it.
-	isRebound := func(flow *signin.Flow) bool {
-		return slices.ContainsFunc(w.Plan.Settings.Of(policy.KeySecret), func(s policy.Setting) bool { return s.Name == flow.Secret })
+	s.unsent = nil
+	for _, f := range s.found {
+		if w.isReplaced(f.Flow) && !w.hasKey() {
+			s.unsent = append(s.unsent, f.Flow.Secret)
+		}
 	}
-	isWithheld := func(flow *signin.Flow) bool {
-		// OpenCode uses several providers at once.
-		replaced := w.Stack.UsesOwnProvider() && s.agent.Name != signin.OpenCodeOpenAI.Agent
-		return replaced && !isRebound(flow) && !w.SigningIn || w.Plan.Settings.Has(policy.KeyEnvDeny, flow.Secret) || w.isSolitary() && flow.Requests == nil
-	}
-	s.found = slices.DeleteFunc(s.found, func(f login.Found) bool { return isWithheld(f.Flow) })
+	s.found = slices.DeleteFunc(s.found, func(f login.Found) bool { return w.withholds(f.Flow) })
 	s.hasCredential = s.hasCredential || len(s.found) > 0
-	var added policy.Settings
+	var added, closed policy.Settings
 	for _, flow := range signin.Of(s.agent.Name) {
 		exists := slices.ContainsFunc(s.found, func(f login.Found) bool { return f.Flow == flow })
-		if isWithheld(flow) || !exists && (flow.Endpoints == nil || w.isSolitary()) {
+		if w.withholds(flow) || !exists && (flow.Endpoints == nil || w.isSolitary()) {
+			// The gateway would not intercept its sign-in, and the guest would get the real tokens.
+			closed = append(closed, flow.EndpointGrants()...)
 			continue
 		}
-		if !isRebound(flow) {
-			added = append(added, flow.Settings()...)
-		}
+		added = append(added, flow.Settings().Where(func(s policy.Setting) bool { return !w.sets(s.Key, flow) })...)
 		if exists && (w.isSolitary() || flow.OutsideProfile && w.Plan.Profile == flow.Agent && !w.Plan.Network().Closed()) {
 			added = append(added, flow.Grants()...)
 		}
@@ -103,6 +103,47 @@ func (w *Wish) declareLogins() (err error) {
 	annotations, err := added.Annotations()
 	for name, value := range annotations {
 		w.Spec.Annotations[name] = sorted(w.Spec.Annotations[name] + "," + value)
+	}
+	return errors.Join(err, w.dropGrants(closed))
+}
+
+// sets reports whether the policy has a setting of its own for a login.
+func (w *Wish) sets(key *policy.Key, flow *signin.Flow) bool {
+	return slices.ContainsFunc(w.Plan.Settings.Of(key), func(s policy.Setting) bool { return s.Name == flow.Secret })
+}
+
+// hasKey reports whether the agent has one of its own variables, or its provider any key.
+func (w *Wish) hasKey() bool {
+	return w.Stack.UsesOwnProvider() && len(w.Stack.Provider.Settings.Of(policy.KeySecret)) > 0 ||
+		slices.ContainsFunc(w.signIn.agent.Keys, func(name string) bool { return box.Getenv(w.guestEnv(), name) != "" })
+}
+
+// isReplaced reports whether a login is for a default provider that the run does not use. The user can name other hosts for it.
+func (w *Wish) isReplaced(flow *signin.Flow) bool {
+	return slices.ContainsFunc(flow.Hosts, w.Stack.Provider.ReplacesHost) && !w.sets(policy.KeySecret, flow)
+}
+
+// withholds reports whether the run goes without a login.
+func (w *Wish) withholds(flow *signin.Flow) bool {
+	return w.isReplaced(flow) || w.Plan.Settings.Has(policy.KeyEnvDeny, flow.Secret) || w.isSolitary() && flow.Requests == nil
+}
+
+// LoginNotes say why an agent that is signed in will find no credential.
+func (w *Wish) LoginNotes() (notes []policy.Note) {
+	for _, name := range w.signIn.unsent {
+		notes = append(notes, policy.Note{Message: fmt.Sprintf(
+			"the login %s does not follow your base URL, and no key is set for that provider; set its key, or send the login there with --secret %[1]s=HOST", name)})
+	}
+	return notes
+}
+
+// dropGrants takes some values of http_grant out of the spec.
+func (w *Wish) dropGrants(grants policy.Settings) error {
+	name := policy.KeyHTTPGrant.AnnotationName()
+	dropped, err := grants.Annotations()
+	if all, ok := w.Spec.Annotations[name]; ok {
+		isDropped := func(grant string) bool { return slices.Contains(strings.Split(dropped[name], ","), grant) }
+		w.Spec.Annotations[name] = strings.Join(slices.DeleteFunc(strings.Split(all, ","), isDropped), ",")
 	}
 	return err
 }
@@ -156,11 +197,21 @@ func (l *Launcher) migrateLogins(ctx context.Context, w *Wish) (moved bool, err 
 
 // secrets returns what the keeper needs to answer the sandbox's gateway.
 func (w *Wish) secrets() *keeper.Secrets {
-	route := login.Route{Proxy: *httpproxy.FromEnvironment()}
+	return &keeper.Secrets{Sources: w.Sources, Logins: *withUsersProxy(w.logins())}
+}
+
+// logins leaves out the user's proxy, whose password is not to be stored.
+func (w *Wish) logins() login.Config {
+	c := login.Config{View: w.signIn.view}
 	if _, err := os.Stat(w.Stack.Node.Path); !errors.Is(err, fs.ErrNotExist) {
-		route.NodeConfig = w.Stack.Node.Path
+		c.Route.NodeConfig = w.Stack.Node.Path
 	}
-	return &keeper.Secrets{Sources: w.Sources, Logins: login.Config{View: w.signIn.view, Route: route}}
+	return c
+}
+
+func withUsersProxy(c login.Config) *login.Config {
+	c.Route.Proxy = *httpproxy.FromEnvironment()
+	return &c
 }
 
 // setUpAgent gives the home its placeholders, and answers the agent's first screens. It returns variables for the session.
@@ -209,7 +260,7 @@ func (w *Wish) permission(command []string) login.Permission {
 		return login.Asked
 	case s.hasCredential || !terminal.IsInteractive():
 		return login.Never
-	case isAgent && w.Record.Tier == policy.Owner:
+	case isAgent:
 		return login.FirstForAll
 	}
 	return login.FirstForProject

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"slices"
@@ -83,4 +84,15 @@ func inheritProvider(has state, running *box.Box, r *layers.Request) (bool, erro
 		r.Args = has.ProviderOrigin.Args
 	}
 	return ok, nil
+}
+
+// checkInherited fails if a key that was taken from the sandbox's sessions could go to another provider than theirs.
+// Arguments and an agent's settings choose one too, which [inheritProvider] does not see.
+func (l *Launcher) checkInherited(wished state) error {
+	for _, name := range l.inherited {
+		if wished.Provider != l.inheritedFrom && slices.Contains(wished.Secrets, name) && !policy.IsForgeToken(name) {
+			return fmt.Errorf("the sandbox's other sessions have %s for another provider than this run's; end them with `agentvm stop`, or work beside them with --worktree", name)
+		}
+	}
+	return nil
 }

@@ -50,6 +50,8 @@ type Launcher struct {
 	KeeperArgs func(name string) []string
 	// inherited names the secrets whose values [Launcher.Inherit] has taken from a running sandbox.
 	inherited []string
+	// inheritedFrom is that sandbox's [state.Provider].
+	inheritedFrom string
 }
 
 // Session is one run's hold on a running sandbox.
@@ -99,11 +101,15 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 		return nil, err
 	}
 	wished := w.state(built.Snapshot(), furnishings)
+	if err := l.checkInherited(wished); err != nil {
+		return nil, err
+	}
 	s, has, err := l.reconcile(ctx, w, &wished)
 	if err != nil {
 		return nil, err
 	}
 	if s.Outdated {
+		s.Env = has.LoginEnv
 		return s, l.join(s, name, has)
 	}
 	isNew := s.Box == nil
@@ -204,7 +210,7 @@ func (l *Launcher) askKeeper(name string, request keeper.Request) (keeper.Reply,
 }
 
 func (l *Launcher) join(s *Session, name string, has state) error {
-	reply, err := l.askKeeper(name, keeper.Request{IdleTimeout: has.IdleTimeout, Ports: has.Ports})
+	reply, err := l.askKeeper(name, keeper.Request{IdleTimeout: has.IdleTimeout, Ports: has.Ports, Logins: withUsersProxy(has.Logins)})
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/launcher/inside"
+	"github.com/agentvm/agentvm/launcher/login"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/launcher/receipt"
 	"github.com/agentvm/agentvm/policy"
@@ -45,6 +46,8 @@ type state struct {
 	Secrets    []string
 	// LoginEnv holds the placeholders of the logins that the agent takes in variables.
 	LoginEnv []string
+	// Logins are for a keeper that has to be started again.
+	Logins login.Config
 	// Provider lists the hosts of the providers that are not default ones, and Sources is a checksum of the secrets' commands.
 	Provider, Sources string
 	ProviderOrigin    providers.Origin
@@ -70,6 +73,7 @@ func (w *Wish) state(image string, furnishings inside.Furnishings) state {
 		Ports: w.Plan.Ports, IdleTimeout: time.Duration(w.Plan.Settings.Last(policy.KeyIdleTimeout).Amount()),
 	}
 	s.Provider, s.Sources, s.ProviderOrigin = w.providerHosts(), w.sourcesChecksum(), w.Stack.Provider.Origin
+	s.Logins = w.logins()
 	fixed := maps.Clone(w.Spec.Annotations)
 	for _, name := range policy.EgressAnnotations {
 		s.Egress[name] = sorted(fixed[name])
@@ -186,7 +190,7 @@ func (l *Launcher) Inherit(ctx context.Context, name string, r *layers.Request) 
 	}
 	for _, secret := range has.Secrets {
 		if sameProvider && os.Getenv(secret) == "" {
-			l.inherited = append(l.inherited, secret)
+			l.inherited, l.inheritedFrom = append(l.inherited, secret), has.Provider
 			if err := os.Setenv(secret, box.Getenv(running.Env(), secret)); err != nil {
 				return err
 			}

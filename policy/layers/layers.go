@@ -33,6 +33,8 @@ type Request struct {
 	Program string
 	// Args are its arguments, which can choose its provider.
 	Args []string
+	// SigningIn is set for a run that only signs in to the program's default provider, whichever its settings name.
+	SigningIn bool
 	// Environment is where it will run, if that is known.
 	Environment policy.Environment
 	// AWSRegion returns the region of one of the user's AWS profiles. It may be nil.

@@ -41,10 +41,14 @@ func (s *Stack) resolveProvider(layers []layer) {
 	for _, l := range layers {
 		all = append(all, l.settings...)
 	}
+	agent := filepath.Base(s.Program)
+	if s.SigningIn {
+		agent = ""
+	}
 	// On the host, the agent reads its settings itself.
 	if s.Environment == "" || s.Environment.HasContainer() {
 		s.Provider, s.ProviderProblem = providers.Resolve(providers.Input{
-			Agent: filepath.Base(s.Program), Args: s.Args, Policy: all, Environ: os.Environ(), SystemDir: "/etc", Unisolated: s.Environment == policy.InRunc,
+			Agent: agent, Args: s.Args, Policy: all, Environ: os.Environ(), SystemDir: "/etc", Unisolated: s.Environment == policy.InRunc,
 			Stored: s.Dirs.Secrets().Has, Exposed: s.Checkout.Steers, ParseAssignment: parseAssignment, AWSRegion: s.AWSRegion,
 		})
 	}

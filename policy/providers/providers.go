@@ -185,6 +185,11 @@ func (s Setup) Replaces(setting policy.Setting) bool {
 	default:
 		return false
 	}
+	return s.ReplacesHost(host)
+}
+
+// ReplacesHost reports whether a host, which may have a port, is of a default provider that the run does not use.
+func (s Setup) ReplacesHost(host string) bool {
 	host, _, _ = strings.Cut(host, ":")
 	return slices.ContainsFunc(s.replaced, func(replaced *service) bool {
 		return slices.ContainsFunc(replaced.domains, func(domain string) bool { return strings.HasSuffix("."+host, "."+domain) })

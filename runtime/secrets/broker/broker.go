@@ -87,7 +87,7 @@ func call(ctx context.Context, conn net.Conn, r Request) (reply Reply, err error
 	return reply, nil
 }
 
-// Serve answers the calls that come to a listener, until that is closed.
+// Serve answers the calls that come to a listener, until that is closed. A handler's [ErrUnreachable] leaves a call unanswered.
 func Serve(ctx context.Context, listener net.Listener, handle Handler) {
 	serveEach(listener, func(conn net.Conn) {
 		var r Request
@@ -97,7 +97,9 @@ func Serve(ctx context.Context, listener net.Listener, handle Handler) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		reply, err := handle(ctx, r)
-		if err != nil {
+		if errors.Is(err, ErrUnreachable) {
+			return
+		} else if err != nil {
 			reply = Reply{Error: err.Error()}
 		}
 		_ = json.NewEncoder(conn).Encode(reply) // the gateway may have given up
