@@ -76,6 +76,13 @@ func TestRunHidesTheProjectsCredentials(t *testing.T) {
 		p.expectNoValueIn("the output", []byte(r.stdout+r.stderr))
 		p.expectOnHost("deploy.pem", madeUpPEM(p.keyBody))
 
+		// A hidden file never enters the index, from where the user's git would store the real one.
+		r = d.sh(`echo new > new.txt; git add -A; git add -f .env; git commit -qm new; git ls-files; git ls-tree -r --name-only HEAD`).ok()
+		if r.has("new.txt"); strings.Contains(r.stdout, "late.env") || slices.Contains(strings.Fields(r.stdout), ".env") {
+			t.Errorf("git has %q", r.stdout)
+		}
+		p.expectNoValueIn("git's objects", []byte(d.onHost("git commit -qam mine --allow-empty; git fsck; git cat-file --batch --batch-all-objects").ok().stdout))
+
 		// Edits reach the host with the real values, and what the sandbox makes is its own.
 		d.sh(`echo APP_SECRET=made-1 >> .env; sed -i s/3000/4000/ .env; cp .env /tmp/env; sed s/4000/3000/ /tmp/env > .env; grep APP_ .env
 			mv .env .env.bak; mv .env.bak .env; git config user.name Other; git remote rename origin up; git remote rename up origin

@@ -26,7 +26,9 @@ func judgeFile(p *plan.Plan, project, path string) (plan.Verdict, error) {
 	for _, other := range append(slices.Clip(p.Mounts), m) {
 		host = append(host, other.Source)
 	}
-	view, err := credentials.NewVolume(host, m.Source, m.Destination, files.Reveal).Inspect(strings.TrimPrefix(onHost, m.Source))
+	volume := credentials.NewVolume(host, m.Source, m.Destination, files.Reveal)
+	volume.FindLinks(credentials.QuickSearch)
+	view, err := volume.Inspect(strings.TrimPrefix(onHost, m.Source))
 	if err != nil || !view.Hides() {
 		return verdict, err
 	}

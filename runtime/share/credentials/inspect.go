@@ -8,17 +8,57 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
 
 // Mounted is the host for a process that is not jailed. It holds the directories that a sandbox has.
 type Mounted []string
 
+func (m Mounted) has(path string) bool {
+	return slices.ContainsFunc(m, func(dir string) bool { return policy.Within(dir, path) })
+}
+
+// Kind implements [Host].
+func (m Mounted) Kind(path string) writeback.Kind {
+	switch info, err := os.Lstat(path); {
+	case err != nil || !m.has(path):
+		return writeback.Absent
+	case info.IsDir() || slices.Contains(m, path): // the sandbox has what a link there leads to
+		return writeback.Dir
+	case info.Mode().Type() == os.ModeSymlink:
+		return writeback.Link
+	}
+	return writeback.File
+}
+
+// Read implements [Host] for links.
+func (m Mounted) Read(path string) string {
+	target, _ := os.Readlink(path) // it is then empty
+	return target
+}
+
+// ReadDir implements [Host].
+func (m Mounted) ReadDir(dir string, limit int) []os.DirEntry {
+	if !m.has(dir) {
+		return nil
+	}
+	return ReadDir(dir, limit)
+}
+
+// ReadDir returns up to limit entries of a directory, and none if it cannot be read.
+func ReadDir(dir string, limit int) []os.DirEntry {
+	opened, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil
+	}
+	defer opened.Close()
+	entries, _ := opened.ReadDir(limit) // an empty one is an error
+	return entries
+}
+
 // Open implements [Host].
 func (m Mounted) Open(path string) (*os.File, error) {
-	if !slices.ContainsFunc(m, func(dir string) bool { return policy.Within(dir, path) }) {
-		return nil, os.ErrNotExist
-	}
-	if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() {
+	if info, err := os.Lstat(path); err != nil || !m.has(path) || !info.Mode().IsRegular() {
 		return nil, os.ErrNotExist
 	}
 	// A sandbox can put something else there meanwhile.
@@ -27,6 +67,10 @@ func (m Mounted) Open(path string) (*os.File, error) {
 
 // Inspect returns what a guest would get of a file now. One that is absent hides nothing.
 func (v *Volume) Inspect(file string) (View, error) {
+	if resolved := writeback.Resolve(v.indexes.host, v.top+file); resolved != v.top+file && policy.Within(v.top, resolved) {
+		v.NoteLink(file)
+		file = resolved[len(v.top):]
+	}
 	rule := v.Rule(file)
 	if rule.IsZero() {
 		return View{}, nil

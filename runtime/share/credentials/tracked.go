@@ -12,13 +12,17 @@ import (
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
 
-// Host opens the host's regular files by their absolute paths, as far as the sandbox has them.
+// Host is the host's files by their absolute paths, as far as the sandbox has them.
 type Host interface {
-	Open(path string) (*os.File, error)
+	writeback.Resolver
+	writeback.Opener
+	// ReadDir returns up to limit entries, and none of what it cannot read.
+	ReadDir(dir string, limit int) []os.DirEntry
 }
 
 // indexes says which files git tracks. The guest can write an index, so a file counts only if the index has
@@ -27,6 +31,8 @@ type indexes struct {
 	host  Host
 	top   string
 	cache *lru.Cache[string, *gitIndex]
+	// hasRule takes a path in the volume.
+	hasRule func(file string) bool
 }
 
 // gitIndex holds the object ids of the entries that have a rule.
@@ -36,6 +42,22 @@ type gitIndex struct {
 	byPath   map[string]string
 	// byName lets a file stay tracked while its directory has been renamed, and git has not been told.
 	byName map[string][]string
+	// paths has those entries and the directories above them, folded and with a leading /.
+	paths map[string]bool
+}
+
+func (x *gitIndex) isFull() bool {
+	return len(x.byPath) >= maxIndexEntries || len(x.paths) >= 4*maxIndexEntries
+}
+
+func (x *gitIndex) add(entry, id string) {
+	x.byPath[entry] = id
+	if name := path.Base(entry); len(x.byName[name]) < maxNamesakes {
+		x.byName[name] = append(x.byName[name], id)
+	}
+	for file := path.Clean("/" + fold(entry)); !x.paths[file]; file = path.Dir(file) {
+		x.paths[file] = true
+	}
 }
 
 const (
@@ -46,9 +68,9 @@ const (
 	indexSettles = 50 * time.Millisecond
 )
 
-func newIndexes(host Host, top string) *indexes {
+func newIndexes(host Host, top string, hasRule func(string) bool) *indexes {
 	cache, _ := lru.New[string, *gitIndex](maxIndexes) // fails only for a size below 1
-	return &indexes{host, top, cache}
+	return &indexes{host, top, cache, hasRule}
 }
 
 func (x *indexes) tracks(file, text string) bool {
@@ -62,10 +84,14 @@ func (x *indexes) tracks(file, text string) bool {
 			continue
 		}
 		ids := append([]string{index.byPath[file[len(dir)+1:]]}, index.byName[path.Base(file)]...)
-		// With core.autocrlf, git stores a file without its carriage returns.
-		return len(ids) > 1 && (isBlobIn(ids, text) || isBlobIn(ids, strings.ReplaceAll(text, "\r\n", "\n")))
+		return len(ids) > 1 && isStoredAs(ids, text)
 	}
 	return false
+}
+
+// isStoredAs allows for core.autocrlf, with which git stores a file without its carriage returns.
+func isStoredAs(ids []string, text string) bool {
+	return isBlobIn(ids, text) || isBlobIn(ids, strings.ReplaceAll(text, "\r\n", "\n"))
 }
 
 func isBlobIn(ids []string, text string) bool {
@@ -74,11 +100,25 @@ func isBlobIn(ids []string, text string) bool {
 	return slices.Contains(ids, string(short[:])) || slices.Contains(ids, string(long[:]))
 }
 
-// open returns the index of the working tree whose top is dir.
-func (x *indexes) open(dir string) (*os.File, error) {
+// MayTrack reports whether an index may have a file with a rule at or below a path, which need not exist.
+func (v *Volume) MayTrack(file string) bool {
+	for dir := file; v != nil && dir != ""; {
+		dir = dir[:strings.LastIndex(dir, "/")]
+		if index := v.indexes.read(v.top + dir); index != nil && (index.isFull() || index.paths[fold(file[len(dir):])]) {
+			return true
+		}
+	}
+	return false
+}
+
+// HasID reports whether the host's file has a binary object id.
+func (v View) HasID(id string) bool { return v.real != "" && isStoredAs([]string{id}, v.real) }
+
+// gitDirOf returns the git directory that a working tree whose top is dir would have.
+func (x *indexes) gitDirOf(dir string) string {
 	pointer, err := x.host.Open(dir + "/.git")
 	if err != nil {
-		return x.host.Open(dir + "/.git/index")
+		return dir + "/.git"
 	}
 	defer pointer.Close()
 	text, _ := io.ReadAll(io.LimitReader(pointer, 4096)) // what is cut short leads nowhere
@@ -86,12 +126,13 @@ func (x *indexes) open(dir string) (*os.File, error) {
 	if !path.IsAbs(gitDir) {
 		gitDir = dir + "/" + gitDir
 	}
-	return x.host.Open(path.Join(gitDir, "index"))
+	return path.Clean(gitDir)
 }
 
 // read returns nil if dir is not the top of a working tree.
 func (x *indexes) read(dir string) *gitIndex {
-	file, err := x.open(dir)
+	gitDir := x.gitDirOf(dir)
+	file, err := x.host.Open(gitDir + "/index")
 	if err != nil {
 		return nil
 	}
@@ -103,16 +144,12 @@ func (x *indexes) read(dir string) *gitIndex {
 	if known, ok := x.cache.Get(dir); ok && known.size == info.Size() && known.modified.Equal(info.ModTime()) {
 		return known
 	}
-	index := &gitIndex{size: info.Size(), modified: info.ModTime(), byPath: map[string]string{}, byName: map[string][]string{}}
-	for entry, id := range writeback.IndexEntries(io.NewSectionReader(file, 0, min(info.Size(), maxIndexBytes))) {
-		if len(index.byPath) >= maxIndexEntries || RuleFor(dir, "/"+entry).IsZero() {
-			continue
+	index := &gitIndex{size: info.Size(), modified: info.ModTime(), byPath: map[string]string{}, byName: map[string][]string{}, paths: map[string]bool{}}
+	writeback.VisitIndex(x.host, gitDir, io.NewSectionReader(file, 0, min(info.Size(), maxIndexBytes)), func(entry, id string) {
+		if !index.isFull() && len(entry) < unix.PathMax && x.hasRule(dir[len(x.top):]+path.Clean("/"+entry)) {
+			index.add(entry, id)
 		}
-		index.byPath[entry] = id
-		if name := path.Base(entry); len(index.byName[name]) < maxNamesakes {
-			index.byName[name] = append(index.byName[name], id)
-		}
-	}
+	})
 	if time.Since(info.ModTime()) > indexSettles {
 		x.cache.Add(dir, index)
 	}

@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/agentvm/agentvm/policy"
 )
@@ -17,6 +19,9 @@ type Volume struct {
 	revealedNames []string
 	revealedFiles *policy.PathSet
 	indexes       *indexes
+	links         atomic.Pointer[links]
+	// noting is held while links is replaced.
+	noting sync.Mutex
 }
 
 // NewVolume takes the values of filesystem.reveal.
@@ -26,7 +31,10 @@ func NewVolume(host Host, top, destination string, reveal []string) *Volume {
 		patterns = append(patterns, policy.RevealPattern(entry, destination))
 	}
 	top = strings.TrimSuffix(top, "/")
-	return &Volume{top: top, destination: destination, revealedNames: reveal, revealedFiles: policy.PathSetOf(patterns), indexes: newIndexes(host, top)}
+	v := &Volume{top: top, destination: destination, revealedNames: reveal, revealedFiles: policy.PathSetOf(patterns)}
+	v.indexes = newIndexes(host, top, func(file string) bool { return !v.Rule(file).IsZero() })
+	v.links.Store(&links{map[string]Rule{}, map[string]string{}})
+	return v
 }
 
 // Rule returns that of a path. A nil volume has none.
@@ -34,7 +42,10 @@ func (v *Volume) Rule(file string) Rule {
 	if v == nil {
 		return Rule{}
 	}
-	rule := RuleFor(v.top, file)
+	rule, linked := v.linkedRule(file)
+	if !linked {
+		rule = RuleFor(v.top, file)
+	}
 	if !rule.IsZero() && !v.revealedFiles.IsEmpty() {
 		if _, revealed := v.revealedFiles.Find(v.destination, v.destination+file); revealed {
 			return Rule{}
@@ -68,6 +79,12 @@ func (v *Volume) isRevealed(s secret) bool { return slices.Contains(v.revealedNa
 // View returns what the guest gets of a file. marks is called only for one that has credentials.
 func (v *Volume) View(file string, rule Rule, text string, marks func() Marks) View {
 	view := newView(rule, text, v.isRevealed)
+	if _, linked := v.linkedRule(file); linked && !RuleFor(v.top, file).IsZero() {
+		// A link never shows what the file's own name denies.
+		if own := newView(RuleFor(v.top, file), text, v.isRevealed); own.Denied != "" {
+			view = own
+		}
+	}
 	if !view.Hides() {
 		return view
 	}

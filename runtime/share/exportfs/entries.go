@@ -68,6 +68,9 @@ func (fs *fileSystem) enter(s spot, thread uint32, out *fuse.EntryOut, open func
 	if s.state != held.Written && isRegular(&st) {
 		judge = s.screen()
 	}
+	if s.rules != nil && s.state == held.Untouched && st.Mode&unix.S_IFMT == unix.S_IFLNK {
+		s.export.screener.NoteLink(s.path)
+	}
 	judge.resize(fd, &st)
 	n, err := fs.nodes.remember(s.location, s.state == held.Written, fd, &st)
 	if err != nil {

@@ -46,6 +46,9 @@ func (fs *fileSystem) setRules(e *export, given Rules) {
 	}
 	if e.held != nil && !e.ReadOnly {
 		r.guard = writeback.New(hostView{fs}, e.HostPath, e.Destination, e.Protections, given.Hold)
+		if e.HideCredentials {
+			r.guard.HideCredentials(hostView{fs})
+		}
 	}
 	if e.held == nil && len(given.Deny)+len(given.Protect) == 0 && !given.NoExec && !e.HideCredentials {
 		r = nil

@@ -67,6 +67,12 @@ func (v hostView) Open(file string) (opened *os.File, err error) {
 	return opened, err
 }
 
+// ReadDir implements [credentials.Host].
+func (v hostView) ReadDir(dir string, limit int) (entries []os.DirEntry) {
+	v.with(dir, func(fd int) { entries = credentials.ReadDir(paths.OfFD(fd), limit) })
+	return entries
+}
+
 func isRegular(st *unix.Statx_t) bool { return st.Mode&unix.S_IFMT == unix.S_IFREG }
 
 // screen judges the host's file at one path. The zero value, for a path without a rule, hides nothing.

@@ -48,13 +48,17 @@ func (g *guest) screened() uint64 {
 		g.put("app/"+name, contents)
 	}
 	g.put("app/node_modules/x", "plain")
+	return g.exportApp()
+}
+
+func (g *guest) exportApp(protections ...string) uint64 {
 	must(g.t, os.MkdirAll(g.path("app-held"), 0o700))
 	root, rootErr := os.Open(g.path("app"))
 	heldDir, err := os.Open(g.path("app-held"))
 	must(g.t, errors.Join(rootErr, err))
 	defer root.Close()
 	defer heldDir.Close()
-	must(g.t, g.server.Export("app", root, heldDir, Options{Destination: "/src", HostPath: g.path("app"), HideCredentials: true}))
+	must(g.t, g.server.Export("app", root, heldDir, Options{Destination: "/src", HostPath: g.path("app"), HideCredentials: true, Protections: protections}))
 	g.t.Cleanup(func() { g.server.Withdraw("app") })
 	return g.walk(fuse.FUSE_ROOT_ID, "app")
 }

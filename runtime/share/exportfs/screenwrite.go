@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -79,8 +80,13 @@ func (s spot) checkCredential(verb string) error {
 	if s.state != held.Untouched {
 		return nil
 	}
+	if target, ok := s.export.screener.TargetOf(s.path); ok && s.hidesAt(target) && (hostView{s.fs}).Kind(s.export.HostPath+s.path) == writeback.Link {
+		return s.refuse(unix.EACCES, verb, s.path, policy.KeyHideCredentials.Path, "without the link, the credentials in "+s.export.Destination+target+" would not be hidden")
+	}
 	return s.screen().check(verb, s.onHost())
 }
+
+func (r *rules) hidesAt(file string) bool { return hostView{r.fs}.Hides(r.export.HostPath+file, "") }
 
 // mustCopy reports whether a file must go from one spot to another as a copy. Its inode could otherwise
 // take a credential to a name that is not judged, or bring the guest's open handles to one that is.
@@ -121,8 +127,11 @@ func (s spot) checkCredentialLink(n *node, fd int, from string) error {
 // checkCredentialMove fails if renaming a directory would change how a file in it is judged, unless
 // that file hides nothing and the guest has no other way to its inode.
 func checkCredentialMove(from, to spot) error {
-	if !from.export.screener.MoveMatters(from.path, to.path) {
-		return nil
+	if slices.ContainsFunc(from.export.screener.LinkedBelow(from.path), from.hidesAt) {
+		return errCopy
+	}
+	if err := checkStagedMove(from, to); err != nil || !from.export.screener.MoveMatters(from.path, to.path) {
+		return err
 	}
 	return from.walk(func(file string, dir int, name string, st *unix.Statx_t) error {
 		before, after := from.screenAt(from.path+file), to.screenAt(to.path+file)
@@ -168,6 +177,9 @@ var errReplacesCredentials = errors.New("it would replace a file that has creden
 // It fails for a change that must wait for review.
 func (s spot) merge(st *unix.Statx_t) (*credentials.Edit, error) {
 	judge, tree := s.screen(), s.export.held
+	if isRegular(st) && s.guard.IsIndex(s.path) {
+		return s.unstage()
+	}
 	if judge.rule.IsZero() {
 		return nil, nil
 	}

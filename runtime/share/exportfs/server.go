@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/wire"
 )
@@ -88,7 +89,9 @@ func (s *Server) Export(name string, root, heldDir *os.File, options Options) er
 		tree.Close()
 		return err
 	}
-	if err = s.fs.nodes.export(name).rules.Load().scrubHeld(); err != nil {
+	e := s.fs.nodes.export(name)
+	e.screener.FindLinks(credentials.QuickSearch)
+	if err = e.rules.Load().scrubHeld(); err != nil {
 		s.withdraw(name)
 	}
 	return err

@@ -12,6 +12,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -113,6 +114,11 @@ func (p Project) Changes() (changes []Change, err error) {
 	if gone == nil {
 		defer top.Close()
 	}
+	volume := sync.OnceValue(func() *credentials.Volume {
+		v := credentials.NewVolume(credentials.Mounted{p.Path}, p.Path, p.Path, nil)
+		v.FindLinks(credentials.FullSearch)
+		return v
+	})
 	err = tree.Walk("", func(file string, state State) {
 		c := Change{Project: p, Path: file, Problem: gone}
 		if state == Written {
@@ -123,7 +129,7 @@ func (p Project) Changes() (changes []Change, err error) {
 			c.Old, c.Problem = readVersion(top, file[1:])
 		}
 		if c.Problem == nil {
-			c.Review, c.Problem = c.review()
+			c.Review, c.Problem = c.review(volume)
 		}
 		c.ID = fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%s %q %v %v", p.Dir, file, sum(c.Old), sum(c.New))))
 		if c.Old != c.applied() || c.Problem != nil {
@@ -134,10 +140,12 @@ func (p Project) Changes() (changes []Change, err error) {
 	return changes, err
 }
 
-func (c Change) review() (credentials.Review, error) {
+func (c Change) review(volume func() *credentials.Volume) (credentials.Review, error) {
 	rule := credentials.RuleFor(c.Project.Path, c.Path)
 	if c.Old.Mode&unix.S_IFMT != unix.S_IFREG {
 		rule = credentials.Rule{}
+	} else if !rule.Format.IsMasked() {
+		rule = volume().Rule(c.Path) // it may have one from a link
 	}
 	if c.New.Mode&unix.S_IFMT == unix.S_IFREG {
 		return credentials.NewReview(rule, c.Old.Data, c.New.Data)

@@ -90,8 +90,10 @@ func (g *Guard) classifyInGitDir(dir, name string) Class {
 		return Class{policy.GitProtection, configIsHarmless}
 	case first == "hooks" && !strings.HasSuffix(name, ".sample"), first == "remotes", first == "branches":
 		return Class{By: policy.GitProtection}
-	case name == "index", name == first && strings.HasPrefix(name, "sharedindex."):
-		return Class{policy.GitProtection, func(_, after *io.SectionReader) bool { return indexIsHarmless(after, g.hashSize(dir)) }}
+	case name == "index", name == first && strings.HasPrefix(name, sharedPrefix):
+		return Class{policy.GitProtection, func(before, after *io.SectionReader) bool {
+			return indexIsHarmless(after, g.hashSize(dir)) && g.stagesNothingHidden(dir, name, before, after)
+		}}
 	case name == "rebase-merge/git-rebase-todo", name == "sequencer/todo":
 		return harmlessIf(func(text string) bool { return !execLine.MatchString(text) })
 	case name == "rebase-merge/strategy":

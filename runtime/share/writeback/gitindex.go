@@ -51,19 +51,19 @@ type indexReader struct {
 	left uint32
 	// fixed is an entry up to its flags, and name its path.
 	fixed, name []byte
+	extended    [2]byte
 	// compressed names start with a part of the one before.
 	compressed bool
 }
 
 // next reports whether there was an entry, and one that can be read in only one way.
 func (r *indexReader) next() bool {
-	const extended, lengthMask = 0x4000, 0xfff
 	if _, err := io.ReadFull(r.in, r.fixed); err != nil {
 		return false
 	}
 	flags, size := int(binary.BigEndian.Uint16(r.fixed[len(r.fixed)-2:])), len(r.fixed)
-	if flags&extended != 0 {
-		_, _ = r.in.Discard(2) // the name's read fails too
+	if r.extended = [2]byte{}; flags&extendedFlag != 0 {
+		_, _ = io.ReadFull(r.in, r.extended[:]) // the name's read fails too
 		size += 2
 	}
 	kept := 0
@@ -79,7 +79,7 @@ func (r *indexReader) next() bool {
 	if r.name = append(r.name[:kept], rest[:len(rest)-1]...); !r.compressed {
 		_, err = r.in.Discard((size+len(r.name)+8)&^7 - size - len(rest))
 	}
-	return err == nil && len(r.name) < 64<<10 && flags&lengthMask == min(len(r.name), lengthMask)
+	return err == nil && len(r.name) < 64<<10 && flags&nameLengthMask == min(len(r.name), nameLengthMask)
 }
 
 // varint reads git's own kind, and returns more than any name has for what is none.

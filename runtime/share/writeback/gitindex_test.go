@@ -2,6 +2,7 @@ package writeback
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -38,6 +39,31 @@ func FuzzIndex(f *testing.F) {
 	f.Fuzz(func(t *testing.T, index string) {
 		if indexIsHarmless(section(index), 20) && len(index) > 80 && strings.HasPrefix(index, "DIRC\x00\x00\x00\x02\x01") && len(index) < 1<<24 {
 			t.Error("it passes with fewer entries than it counts")
+		}
+	})
+}
+
+// FuzzRewrittenIndex checks that an index is written with the entries that were read.
+func FuzzRewrittenIndex(f *testing.F) {
+	f.Add(indexOf(f, "sha1", "3"))
+	f.Add(indexOf(f, "sha1", "4"))
+	f.Fuzz(func(t *testing.T, text string) {
+		bits, _ := readBitmap([]byte(text))
+		for range 1000 {
+			bits.next()
+		}
+		rewrite := func(text string) string {
+			index, err := parseIndex(section(text), 20)
+			var entries []indexEntry
+			if err != nil || index.link != nil || index.each(nil, "", func(e indexEntry) {
+				entries = append(entries, indexEntry{slices.Clone(e.head), slices.Clone(e.name), e.flags})
+			}) != nil {
+				return ""
+			}
+			return string(index.encode(entries))
+		}
+		if once := rewrite(text); rewrite(once) != once {
+			t.Errorf("%q is not read as it was written", once)
 		}
 	})
 }

@@ -99,21 +99,25 @@ func (g *Guard) pinsThrough(file string, p pin) (pins []pin) {
 }
 
 // Resolve returns where a path leads.
-func Resolve(host Host, file string) string {
-	resolved, _ := (&Guard{host: host}).resolve(file)
+func Resolve(host Resolver, file string) string {
+	resolved, _ := ResolveSteps(host, file)
 	return resolved
 }
 
-// resolve returns where a path leads, and the links on its way.
 func (g *Guard) resolve(file string) (resolved string, links []string) {
+	return ResolveSteps(g.host, file)
+}
+
+// ResolveSteps returns where a path leads, and the links on its way.
+func ResolveSteps(host Resolver, file string) (resolved string, links []string) {
 	resolved = "/"
 	for rest := strings.Split(file, "/"); len(rest) > 0; {
 		next := path.Join(resolved, rest[0])
-		if rest = rest[1:]; len(links) == maxLinks || g.host.Kind(next) != Link {
+		if rest = rest[1:]; len(links) == maxLinks || host.Kind(next) != Link {
 			resolved = next
 			continue
 		}
-		target := g.host.Read(next)
+		target := host.Read(next)
 		if links, rest = append(links, next), append(strings.Split(target, "/"), rest...); path.IsAbs(target) {
 			resolved = "/"
 		}

@@ -4,7 +4,6 @@ import (
 	"crypto/sha1" //nolint:gosec // only for the size of git's object ids
 	"crypto/sha256"
 	"io"
-	"iter"
 )
 
 // This file lends the readers of git's formats to other packages.
@@ -21,20 +20,12 @@ func ConfigSettings(text string) (settings []ConfigSetting, err error) {
 	return settings, err
 }
 
-// IndexEntries yields the path and the binary object id of each entry of a git index, as far as it can be read.
-// An index does not say which hash it uses, so each is tried. With the wrong one the entries make no sense, and end early.
-func IndexEntries(file *io.SectionReader) iter.Seq2[string, string] {
-	return func(yield func(path, id string) bool) {
-		for _, hashSize := range []int{sha1.Size, sha256.Size} {
-			r, _ := openIndex(file, hashSize)
-			for ; r != nil && r.left > 0 && r.next(); r.left-- {
-				if !yield(string(r.name), string(r.fixed[statBytes:statBytes+hashSize])) {
-					return
-				}
-			}
-			if r == nil || r.left == 0 {
-				return
-			}
+// VisitIndex calls visit with the path and the binary object id of each entry of the index in a git directory, as far as it can be read.
+// An index does not say which hash it uses, so each is tried. With the wrong one the entries make no sense.
+func VisitIndex(files Opener, gitDir string, file *io.SectionReader, visit func(path, id string)) {
+	for _, hashSize := range []int{sha1.Size, sha256.Size} {
+		if index, err := parseIndex(file, hashSize); err == nil {
+			_ = index.each(files, gitDir, func(e indexEntry) { visit(string(e.name), e.id()) })
 		}
 	}
 }

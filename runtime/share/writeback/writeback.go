@@ -28,10 +28,15 @@ const (
 // Host is the host's files, by their absolute paths, as far as the sandbox has them.
 // Its methods follow no link, and return nothing for what they cannot read.
 type Host interface {
+	Resolver
+	List(dir string) []string
+}
+
+// Resolver is what it takes to follow links.
+type Resolver interface {
 	Kind(path string) Kind
 	// Read returns a small file's contents, or a link's target.
 	Read(path string) string
-	List(dir string) []string
 }
 
 // Class says how a change to a file is treated. The zero value lets it through.
@@ -54,6 +59,8 @@ type Guard struct {
 	git                      bool
 	bundled, own, inPackages *policy.PathSet
 	pins                     *pinCache
+	// credentials is nil if none are hidden.
+	credentials Credentials
 }
 
 // New returns the guard of the named protections, and of the policy's own patterns, which are the container's.
@@ -184,6 +191,9 @@ func (g *Guard) MakesRepository(file string) bool {
 func (g *Guard) over(translate func(string) string) *Guard {
 	after := *g
 	after.host, after.pins = translated{g.host, translate}, &pinCache{}
+	if g.credentials != nil {
+		after.credentials = translatedCredentials{g.credentials, translate}
+	}
 	return &after
 }
 
