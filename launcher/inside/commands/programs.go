@@ -1,6 +1,7 @@
 package commands
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"net"
@@ -54,12 +55,25 @@ func startDocker([]string) error {
 	ended := make(chan error, 1)
 	go func() { ended <- daemon.Wait() }()
 	for deadline := time.Now().Add(dockerPatience); time.Now().Before(deadline) && len(ended) == 0; time.Sleep(100 * time.Millisecond) {
-		if conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: dockerSocket}); err == nil {
-			return conn.Close()
+		if dockerAnswers(deadline) {
+			return nil
 		}
 	}
 	text, _ := os.ReadFile(dockerLog)
 	return fmt.Errorf("dockerd did not start; %s ends with:\n%s", dockerLog, text[max(len(text)-1000, 0):])
+}
+
+// dockerAnswers waits for a reply, since dockerd listens long before it serves.
+func dockerAnswers(deadline time.Time) bool {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: dockerSocket})
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(deadline) // reading fails if the socket does
+	_, _ = conn.Write([]byte("GET /_ping HTTP/1.0\r\n\r\n"))
+	status, _ := bufio.NewReader(conn).ReadString('\n')
+	return strings.Contains(status, " 200 ")
 }
 
 // nestCgroups moves the sandbox's processes down, since a cgroup that has any cannot pass controllers on.
