@@ -48,7 +48,7 @@ func (p *pane) await(text string) (screen string) {
 		return nil
 	})
 	if err != nil || !strings.Contains(screen, text) {
-		p.d.t.Fatalf("the screen does not show %q:\n%s", text, screen)
+		p.d.t.Fatalf("the screen does not show %q:\n%s", text, strings.TrimSpace(screen))
 	}
 	return screen
 }

@@ -45,6 +45,12 @@ var zone = map[string][]string{
 	"generativelanguage.googleapis.com": {"203.0.113.44"},
 	"api.github.com":                    {"203.0.113.45"},
 	"platform.claude.com":               {"203.0.113.46"},
+	"auth.openai.com":                   {"203.0.113.42"},
+	"chatgpt.com":                       {"203.0.113.42"},
+	"oauth2.googleapis.com":             {"203.0.113.44"},
+	"www.googleapis.com":                {"203.0.113.44"},
+	"cloudcode-pa.googleapis.com":       {"203.0.113.44"},
+	"api.githubcopilot.com":             {"203.0.113.45"},
 	"debian.packages.test":              {"203.0.113.47"},
 	"packages.test":                     {"203.0.113.47"},
 }
