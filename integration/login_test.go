@@ -133,6 +133,7 @@ func TestLogin(t *testing.T) {
 		d.cli("stop").ok()
 		d.asClaude("ask").prints("200")
 		d.asClaude("ask", "--environment", "solitary").prints("200")
+		d.asClaude("ask || true", "--environment", "solitary", "--network", "none").prints("000")
 		d.asClaude("test ! -e $file", "--trust", "untrusted").ok()
 
 		server.expire(true)

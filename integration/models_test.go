@@ -131,6 +131,14 @@ func answerAsOpenAI(request []byte, file string) []string {
 		arguments := inJSON(map[string]string{"cmd": "printf '" + editedText + "' > " + shellescape.Quote(file)})
 		item = `{"type":"function_call","id":"fc_1","call_id":"call_1","name":"exec_command","arguments":` + inJSON(arguments) + `}`
 	}
+	// OpenCode has other tools, and builds each item from the events before its last.
+	if bytes.Contains(request, []byte(`"name":"bash"`)) {
+		item = strings.NewReplacer(`"exec_command"`, `"bash","status":"completed"`, `{\"cmd\":`, `{\"description\":\"Write\",\"command\":`).Replace(item)
+		events = append(events, `{"type":"response.output_item.added","output_index":0,"item":`+item+`}`)
+		if strings.Contains(item, lastWords) {
+			events = append(events, `{"type":"response.output_text.delta","item_id":"msg_1","output_index":0,"content_index":0,"delta":"`+lastWords+`"}`)
+		}
+	}
 	// Codex warms a socket up with a request that is to get no output.
 	if !bytes.Contains(request, []byte(`"generate":false`)) {
 		events = append(events, `{"type":"response.output_item.done","output_index":0,"item":`+item+`}`)

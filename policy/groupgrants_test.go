@@ -34,6 +34,8 @@ func TestSolitaryDeniesKeyManagement(t *testing.T) {
 	for _, host := range providers {
 		want = append(want, Narrowing{}.Narrow(host).Values(KeyHTTPDeny)...)
 	}
+	// The agents' profiles leave these out of their grants.
+	want = append(want, "*:generativelanguage.googleapis.com:443/upload", "*:generativelanguage.googleapis.com:443/batch")
 	got, err := solitary.Settings.Of(KeyHTTPDeny).Expand(Context{})
 	if err != nil || len(want) == 0 || !slices.Equal(got.Values(KeyHTTPDeny), want) {
 		t.Errorf("solitary denies %v, %v; the agents' profiles deny %v", got, err, want)

@@ -96,7 +96,7 @@ func (w *Wish) declareLogins() (err error) {
 			continue
 		}
 		added = append(added, flow.Settings().Where(func(s policy.Setting) bool { return !w.sets(s.Key, flow) })...)
-		if exists && (w.isSolitary() || flow.OutsideProfile && w.Plan.Profile == flow.Agent && !w.Plan.Network().Closed()) {
+		if exists && (w.isSolitary() || flow.OutsideProfile && w.Plan.Profile == flow.Agent) && !w.closesNetwork() {
 			added = append(added, flow.Grants()...)
 		}
 	}
@@ -146,6 +146,13 @@ func (w *Wish) dropGrants(grants policy.Settings) error {
 		w.Spec.Annotations[name] = strings.Join(slices.DeleteFunc(strings.Split(all, ","), isDropped), ",")
 	}
 	return err
+}
+
+// closesNetwork reports whether a layer above the profiles has asked for no network.
+func (w *Wish) closesNetwork() bool {
+	return slices.Concat(w.Stack.Layers...).Where(func(s policy.Setting) bool {
+		return s.Source.Layer != policy.BundledLayer && s.Source.Layer != policy.ProfileLayer
+	}).DropsEgress()
 }
 
 func (w *Wish) isSolitary() bool {
