@@ -209,4 +209,11 @@ func TestSavingAGroupApprovesOnlyTheGroup(t *testing.T) {
 	if !save("@npm") {
 		t.Error("saving a group approves its host by name")
 	}
+	// A sandbox can have added to the group beforehand.
+	for _, group := range []string{"github", "npm"} {
+		m.write(projectFile, "groups."+group+" = 'stranger.test'")
+		if !save("@" + group) {
+			t.Errorf("saving @%s approves what the project's file adds to it", group)
+		}
+	}
 }

@@ -75,8 +75,8 @@ type Stack struct {
 	// narrow is set under an agent's profile. narrowedFrom then maps each setting to the one that was reviewed.
 	narrow       bool
 	narrowedFrom map[policy.Setting]policy.Setting
-	// projectEgress holds the allow rules of the project's files, as they were reviewed.
-	projectEgress policy.Settings
+	// ownGroups are the bundled groups and the user's, without a project's.
+	ownGroups policy.Groups
 	// asksTop is set if Changes include one of the project's top.
 	asksTop bool
 	// subjects are the paths that can have project files, and projectFiles those that were read.
@@ -166,6 +166,7 @@ func (s *Stack) expand(ctx context.Context, layers []layer) (problems error) {
 	}
 	problems = errors.Join(problems, checkCommands(layers))
 	s.resolveProvider(layers)
+	s.ownGroups = groups
 	projectGroups, lower := groups, below{}
 	lower.add(s.Defaults)
 	for _, l := range layers {

@@ -84,7 +84,6 @@ func (s *Stack) keepNarrowing(profile, layers []layer) {
 // widen and those that must not go unseen.
 func (s *Stack) review(path string, settings policy.Settings, lower below) {
 	subject := s.reviewed[path]
-	s.projectEgress = append(s.projectEgress, settings.Of(policy.KeyEgressAllow)...)
 	for _, setting := range distinct(settings) {
 		if s.widens(setting, lower, setting.Variables()) {
 			subject.Grants = append(subject.Grants, approval.Grant(setting))

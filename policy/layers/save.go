@@ -101,11 +101,17 @@ func (d *Draft) Save(ctx context.Context, rules []policy.Rule) (waiting bool, er
 	if err != nil {
 		return false, err
 	}
+	var saved policy.Settings
+	for _, value := range d.values {
+		saved = append(saved, policy.Setting{Key: d.key, Value: value})
+	}
+	// The user has not asked for what the project's files add to a group.
+	if saved, err = now.ownGroups.Expand(saved); err != nil {
+		return false, err
+	}
 	asked := map[string]bool{}
-	for _, s := range now.projectEgress {
-		if d.key == policy.KeyEgressAllow && (slices.Contains(d.values, s.Written) || slices.Contains(d.values, s.Value)) {
-			asked[approval.Grant(s).ID] = true
-		}
+	for _, s := range saved.Of(policy.KeyEgressAllow) {
+		asked[approval.Grant(s).ID] = true
 	}
 	for _, rule := range rules {
 		asked[approval.Restriction(policy.Setting{Key: policy.KeyEgressDeny, Value: rule.String()}).ID] = true
