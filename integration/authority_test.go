@@ -18,7 +18,7 @@ const (
 )
 
 func TestTheSystemStoreHasTheAuthority(t *testing.T) {
-	asEither(t, func(t *testing.T, d *developer) {
+	asEither(t, func(_ *testing.T, d *developer) {
 		d.configure(inspected)
 		// These are the ways in which update-ca-certificates and users rewrite a bundle.
 		d.sh(`fetch() { env -i /usr/local/bin/curl -sS https://api.test; }; fetch

@@ -91,10 +91,10 @@ const openAIClaim = "https://api.openai.com/auth"
 var publicClaims = []string{"email", openAIClaim, "https://api.openai.com/profile", "chatgpt_account_id", "organizations"}
 
 // unsignedToken returns a JSON Web Token with a placeholder for its signature.
-func unsignedToken(real signin.Claims, expires time.Time, signature string) string {
+func unsignedToken(original signin.Claims, expires time.Time, signature string) string {
 	claims := signin.Claims{"exp": fmt.Append(nil, expires.Unix())}
 	for _, name := range publicClaims {
-		if value, ok := real[name]; ok {
+		if value, ok := original[name]; ok {
 			claims[name] = value
 		}
 	}

@@ -221,11 +221,12 @@ func (s *rotating) RoundTrip(r *http.Request) (*http.Response, error) {
 		asked["refresh_token"], asked["client_secret"] = form.Get("refresh_token"), form.Get("client_secret")
 	}
 	status, text := http.StatusBadRequest, `{"error": "invalid_grant"}`
-	if s.status != 0 {
+	switch {
+	case s.status != 0:
 		status, text = s.status, "busy"
-	} else if asked["client_secret"] != s.secret {
+	case asked["client_secret"] != s.secret:
 		text = `{"error": "invalid_client"}`
-	} else if asked["refresh_token"] == fmt.Sprint("refresh-", s.issued) {
+	case asked["refresh_token"] == fmt.Sprint("refresh-", s.issued):
 		s.issued++
 		status, text = http.StatusOK, fmt.Sprintf(`{"access_token": "access-%[1]d", "refresh_token": "refresh-%[1]d", "expires_in": 3600}`, s.issued)
 	}

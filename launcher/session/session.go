@@ -124,24 +124,12 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 			return nil, err
 		}
 	}
-	// The guest has a say in how long these take.
-	readying, cancel := w.whileReadying(ctx)
-	defer cancel()
-	if s.Env = w.Spec.Env; !isNew && w.Record.Environment.Isolates() {
-		// Another session may have brought a newer value than the sandbox's first.
-		s.Env = box.WithPlaceholders(s.Env, l.inherited)
-	}
-	_, err = l.askKeeper(name, keeper.Request{Secrets: w.secrets()})
-	if err == nil && has.Home != wished.Home {
-		err = l.furnish(readying, s, furnishings, notes)
-	}
-	if err == nil {
-		wished.LoginEnv = l.setUpAgent(w)
-		s.Env = slices.Concat(s.Env, wished.LoginEnv)
-	}
-	if err == nil && isNew {
-		err = l.runStartCommands(readying, s, w)
-	}
+	wished.LoginEnv, err = l.makeReady(ctx, s, w, isNew, func(ctx context.Context) error {
+		if has.Home == wished.Home {
+			return nil
+		}
+		return l.furnish(ctx, s, furnishings, notes)
+	})
 	if err == nil {
 		err = errors.Join(l.Store.Save(w.Record), wished.save(l.Store.Place(name)), l.join(s, name, wished))
 	}
@@ -149,6 +137,28 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 		err = errors.Join(err, s.Stop(ctx))
 	}
 	return s, err
+}
+
+// makeReady prepares a running sandbox for the session's command, and returns the variables with its logins' placeholders.
+func (l *Launcher) makeReady(ctx context.Context, s *Session, w *Wish, isNew bool, fillHome func(context.Context) error) (loginEnv []string, err error) {
+	// The guest has a say in how long these take.
+	ctx, cancel := w.whileReadying(ctx)
+	defer cancel()
+	if s.Env = w.Spec.Env; !isNew && w.Record.Environment.Isolates() {
+		// Another session may have brought a newer value than the sandbox's first.
+		s.Env = box.WithPlaceholders(s.Env, l.inherited)
+	}
+	if _, err := l.askKeeper(w.Record.Name(), keeper.Request{Secrets: w.secrets()}); err != nil {
+		return nil, err
+	}
+	if err := fillHome(ctx); err != nil {
+		return nil, err
+	}
+	loginEnv = l.setUpAgent(w)
+	if s.Env = slices.Concat(s.Env, loginEnv); isNew {
+		err = l.runStartCommands(ctx, s, w)
+	}
+	return loginEnv, err
 }
 
 // reconcile returns a session without a box if there is none to join, and otherwise what the box has.

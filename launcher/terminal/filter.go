@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"unicode/utf8"
 
@@ -58,7 +59,7 @@ func Guard(w io.Writer, clipboard bool) io.Writer {
 func (f *Filter) Write(p []byte) (int, error) {
 	rest := p
 	if len(f.partial) > 0 {
-		rest, f.partial = append(f.partial, p...), nil
+		rest, f.partial = slices.Concat(f.partial, p), nil
 	}
 	for f.out = f.out[:0]; len(rest) > 0; {
 		if f.state == inText {

@@ -91,7 +91,7 @@ func redirects(s policy.Setting) bool { return s.Key == policy.KeyEnv && provide
 
 // describe quotes whatever the file's author chose freely.
 func describe(s policy.Setting) string {
-	says, value := s.Key.Says, s.Value
+	says := s.Key.Says
 	switch {
 	case s.Key == policy.KeyNetwork && s.Effect() == policy.Restricts:
 		return "have none of the egress that lower layers grant"
@@ -100,7 +100,21 @@ func describe(s policy.Setting) string {
 	case s.Key.Effect == policy.Grants && s.Effect() == policy.Restricts:
 		return "be unable to " + says
 	case redirects(s):
-		return fmt.Sprintf("have %s set to %q, and so send your API key and your prompts to the provider that this names", s.Name, urlPassword.ReplaceAllString(value, "//...@"))
+		return fmt.Sprintf("have %s set to %q, and so send your API key and your prompts to the provider that this names", s.Name, urlPassword.ReplaceAllString(s.Value, "//...@"))
+	}
+	if s.ReadOnly {
+		says = strings.Replace(says, " and write", "", 1)
+	}
+	name := s.Name
+	if s.Key == policy.KeyMount {
+		name = strconv.Quote(name)
+	}
+	return strings.NewReplacer("VALUE", describeValue(s), "NAME", name).Replace(says)
+}
+
+func describeValue(s policy.Setting) string {
+	value := s.Value
+	switch {
 	case len(s.Variables()) > 0 && !s.Key.Type.IsHostPath():
 		value = fmt.Sprintf("%q, with the values that those variables have on this machine", s.Written)
 	case s.Key == policy.KeyEnv && secretName.MatchString(s.Name):
@@ -115,12 +129,5 @@ func describe(s policy.Setting) string {
 	if s.Resolved != "" && s.Resolved != s.Value {
 		value = fmt.Sprintf("%q, where the link %s leads", s.Resolved, value)
 	}
-	if s.ReadOnly {
-		says = strings.Replace(says, " and write", "", 1)
-	}
-	name := s.Name
-	if s.Key == policy.KeyMount {
-		name = strconv.Quote(name)
-	}
-	return strings.NewReplacer("VALUE", value, "NAME", name).Replace(says)
+	return value
 }

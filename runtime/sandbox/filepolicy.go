@@ -76,10 +76,8 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 		// A file that is mounted by itself has been granted by name.
 		o.HideCredentials, o.Reveal = files.HideCredentials && info.IsDir(), files.Reveal
 	}
-	if owner := info.Sys().(*syscall.Stat_t); files.KeepOwner && (!isOwn || isHome) && !isNameFile(v) {
-		user := c.bundle.Spec.Process.User
-		o.Owner = &exportfs.Owner{Host: fuse.Owner{Uid: owner.Uid, Gid: owner.Gid}, Guest: fuse.Owner{Uid: user.UID, Gid: user.GID}}
-		c.mapsOwner = c.mapsOwner || o.Owner.Host != o.Owner.Guest
+	if files.KeepOwner && (!isOwn || isHome) && !isNameFile(v) {
+		o.Owner = c.mapOwner(info.Sys().(*syscall.Stat_t))
 	}
 	if store := s.node.HeldDir; policy.Within(hostPath, store) && (len(o.Protections) > 0 || o.HideCredentials) && !v.ReadOnly {
 		return o, nil, fmt.Errorf("it holds %s, where the sandbox could change what waits for review", store)
@@ -90,6 +88,14 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 		s.views = append(s.views, *shown)
 	}
 	return o, shown, nil
+}
+
+// mapOwner has the container's user stand for a volume's owner.
+func (c *Container) mapOwner(volume *syscall.Stat_t) *exportfs.Owner {
+	user := c.bundle.Spec.Process.User
+	owner := &exportfs.Owner{Host: fuse.Owner{Uid: volume.Uid, Gid: volume.Gid}, Guest: fuse.Owner{Uid: user.UID, Gid: user.GID}}
+	c.mapsOwner = c.mapsOwner || owner.Host != owner.Guest
+	return owner
 }
 
 // rulesOf returns the patterns that cover a view's files, under any of their paths.

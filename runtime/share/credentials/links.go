@@ -22,8 +22,10 @@ type links struct {
 
 const (
 	maxLinks = 1024
-	// QuickSearch is a number of directory entries that does not slow a start noticeably. FullSearch covers a large monorepo.
-	QuickSearch, FullSearch = 10_000, 500_000
+	// QuickSearch is a number of directory entries that does not slow a start noticeably.
+	QuickSearch = 10_000
+	// FullSearch is one that covers a large monorepo.
+	FullSearch = 500_000
 	// directoryCost is how many entries take as long to list as a directory takes to open.
 	directoryCost = 20
 )

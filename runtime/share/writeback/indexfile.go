@@ -65,8 +65,10 @@ func parseIndex(file *io.SectionReader, hashSize int) (*indexFile, error) {
 	for {
 		// The checksum comes last.
 		next, err := r.in.Peek(8 + hashSize)
-		if err != nil {
+		if errors.Is(err, io.EOF) {
 			return x, nil
+		} else if err != nil {
+			return nil, err
 		}
 		name, size := string(next[:4]), 8+int64(binary.BigEndian.Uint32(next[4:]))
 		if name != "link" && name != "sdir" && name != "REUC" {
