@@ -127,6 +127,9 @@ func ungranted(d Destination, path string) string {
 	if strings.HasSuffix(path, "/info/refs") && hostedForge(host) == GitHub {
 		advice = "`--egress-allow @github` allows fetching any public repository, "
 	}
+	if strings.HasSuffix(path, "/info/refs") {
+		advice = fmt.Sprintf("`--secret-repository %s=%s/OWNER/NAME` lets a token use another repository, %s", TokenVariables(host)[0], strings.TrimSuffix(rule, ":443"), advice)
+	}
 	return fmt.Sprintf("the host is open only to the requests of http_grant, and this is none of them; %s`--http-grant METHOD:%s/PATH` adds one request, and `agentvm allow %[2]s` opens the host fully", advice, rule)
 }
 

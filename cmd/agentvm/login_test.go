@@ -119,3 +119,11 @@ func TestALoginThatDoesNotFollowABaseURLIsNamed(t *testing.T) {
 	t.Setenv("ANTHROPIC_API_KEY", madeUpKey)
 	m.run("run --dry-run claude").ok("!CLAUDE_LOGIN")
 }
+
+func TestASecretWithoutAValueIsNamed(t *testing.T) {
+	m := newMachine(t, nil)
+	const run = "run --dry-run --secret CORP_TOKEN=api.test -- true"
+	m.run(run).ok("the secret CORP_TOKEN has no value")
+	t.Setenv("CORP_TOKEN", "a-made-up-token")
+	m.run(run).ok("!has no value")
+}

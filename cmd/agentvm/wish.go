@@ -106,7 +106,7 @@ func notes(w *session.Wish) []policy.Note {
 	if !w.Record.Environment.Isolates() {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Concat(w.Plan.Notes, w.Plan.Stops(), w.LoginNotes()), func(n policy.Note) bool {
+	return slices.DeleteFunc(slices.Concat(w.Plan.Notes, w.Plan.Stops(), w.LoginNotes(), w.SecretNotes()), func(n policy.Note) bool {
 		return n.Layer == policy.BundledLayer || n.Layer == policy.RunLayer ||
 			n.Layer == policy.ProfileLayer && !filepath.IsAbs(n.Place)
 	})

@@ -23,7 +23,7 @@ type Config struct {
 }
 
 // ErrUnknown is the error for a secret that has no source here.
-var ErrUnknown = errors.New("the sandbox has no value for it")
+var ErrUnknown = errors.New("export it on the host, or store it with `agentvm secret set`, and run again")
 
 // The guest can provoke rejections, and a command can prompt its user. So only a renewal that is due is free.
 const (

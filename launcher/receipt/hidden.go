@@ -6,9 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"al.essio.dev/pkg/shellescape"
-
-	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
 )
 
@@ -54,11 +51,7 @@ func describeHidden(files []HiddenFile) string {
 		}
 		parts = append(parts, fmt.Sprintf("%.300s", part))
 	}
-	example := policy.QuotePattern(path.Base(files[0].Path))
-	if len(files[0].Names) > 0 {
-		example = files[0].Names[0]
-	}
-	return fmt.Sprintf("hid %s: show one with `--reveal %s`", someOf(parts, "; "), shellescape.Quote(example))
+	return fmt.Sprintf("hid %s. `--secret NAME=HOST` lets the sandbox use a token unseen, and `--reveal NAME` shows it a variable or a file", someOf(parts, "; "))
 }
 
 // shortPath returns a file's name after that of its directory.

@@ -69,7 +69,7 @@ var ofOneRun = []*policy.Key{policy.KeyTimeout, policy.KeyNotify, policy.KeySkip
 
 func (w *Wish) state(image string, furnishings inside.Furnishings) state {
 	s := state{
-		Home: checksum(furnishings), Egress: policy.Annotations{}, Resources: w.Spec.Resources, Secrets: w.Secrets, Enforced: receipt.Enforced(slices.Concat(w.Plan.Settings, w.signIn.settings())),
+		Home: checksum(furnishings), Egress: policy.Annotations{}, Resources: w.Spec.Resources, Secrets: w.Secrets, Enforced: receipt.Enforced(slices.Concat(w.Plan.Settings.Where(func(s policy.Setting) bool { return !w.lacksValue(s) }), w.signIn.settings())),
 		Ports: w.Plan.Ports, IdleTimeout: time.Duration(w.Plan.Settings.Last(policy.KeyIdleTimeout).Amount()),
 	}
 	s.Provider, s.Sources, s.ProviderOrigin = w.providerHosts(), w.sourcesChecksum(), w.Stack.Provider.Origin

@@ -88,6 +88,10 @@ func FlagForm(key *policy.Key) string {
 		return "NAME=HEADER"
 	case key == policy.KeySecretFile:
 		return "NAME=CONTAINER_PATH"
+	case key == policy.KeySecretCommand:
+		return "NAME=COMMAND"
+	case key == policy.KeySecretRepositories:
+		return "NAME=HOST/PATH"
 	case key == policy.KeyHome:
 		return "PATH_IN_HOME=HOST_PATH"
 	case key == policy.KeyEnv:

@@ -91,7 +91,10 @@ type presented struct {
 
 func foreignCredential(here []key, where string) error {
 	if len(here) == 0 {
-		return fmt.Errorf("the host takes only the sandbox's own secrets, and %s holds another credential", where)
+		return fmt.Errorf("the host takes only the sandbox's own secrets, and %s holds another credential; to use one of yours there, pass it with `--secret NAME=HOST`", where)
+	}
+	if login := signin.Named(here[0].Name); login != nil && len(here) == 1 {
+		return fmt.Errorf("%s holds a credential that the host does not know; run `agentvm login %s` on the host", where, login.Agent)
 	}
 	return fmt.Errorf("the host has the secret %s, and %s holds another credential", here[0].Name, where)
 }

@@ -341,3 +341,16 @@ func FuzzText(f *testing.F) {
 		}
 	})
 }
+
+func TestAnNPMTokenStandsForTheSecretOfThatName(t *testing.T) {
+	const npmrc = "//a.test/:_authToken=hunter2\n//b.test/:_authToken=hunter3\n"
+	v := volume()
+	view := viewOf(v, "/.npmrc", npmrc, nil)
+	if strings.Count(view.Text, "a.test/:_authToken="+policy.Placeholder("NPM_TOKEN", "")) != 1 {
+		t.Errorf("the guest reads %q", view.Text)
+	}
+	// Each registry gets its own token back.
+	if edit, err := v.Merge(v.Rule("/.npmrc"), view, view.Text+"fund=false\n"); err != nil || edit.Text != npmrc+"fund=false\n" {
+		t.Errorf("an edit becomes %q, %v", edit.Text, err)
+	}
+}

@@ -104,9 +104,14 @@ func secretsIn(format Format, text string) (secrets []secret) {
 			counts[s.name]++
 		}
 	}
+	// npm's setting is no variable's name, so the first stands for the secret that such a token usually is.
+	npm := slices.IndexFunc(secrets, func(s secret) bool { return isNPMToken(s.name) && s.ordinal == inUse[s.name].ordinal })
+	_, taken := inUse[npmSecret]
 	for i, s := range secrets {
 		switch {
 		case s.blank:
+		case i == npm && !taken:
+			secrets[i].placeholder = policy.Placeholder(npmSecret, s.value)
 		case s.ordinal == inUse[s.name].ordinal:
 			secrets[i].placeholder = policy.Placeholder(s.name, s.value)
 		default:
@@ -114,6 +119,12 @@ func secretsIn(format Format, text string) (secrets []secret) {
 		}
 	}
 	return secrets
+}
+
+const npmSecret = "NPM_TOKEN"
+
+func isNPMToken(setting string) bool {
+	return strings.HasSuffix(setting, "_authToken") || strings.HasSuffix(setting, "npmAuthToken")
 }
 
 // Marks are digests of what a guest wrote itself in a file, and may therefore read back.
