@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 
 	"al.essio.dev/pkg/shellescape"
 	"github.com/pelletier/go-toml/v2"
@@ -39,8 +40,8 @@ func optionValues(args []string, short, long string) (values []string) {
 }
 
 var (
-	codexProviderKey = regexp.MustCompile(`^\s*(model_provider|openai_base_url|chatgpt_base_url|profile)`)
-	codexProfileName = regexp.MustCompile(`^[\w.-]{1,100}$`)
+	codexProviderKey = lazy.Regexp(`^\s*(model_provider|openai_base_url|chatgpt_base_url|profile)`)
+	codexProfileName = lazy.Regexp(`^[\w.-]{1,100}$`)
 )
 
 // readCodexFile lays a file over the config. One that a sandbox can have written must say nothing of providers.
@@ -48,7 +49,7 @@ func (r *resolver) readCodexFile(c *codexConfig, dir, name string) error {
 	path := filepath.Join(dir, name)
 	settings, err := r.readSettings(path)
 	for key := range settings {
-		if codexProviderKey.MatchString(key) {
+		if codexProviderKey().MatchString(key) {
 			r.inFile(path, key, "set")
 		}
 	}
@@ -72,14 +73,14 @@ func (r *resolver) readCodexConfig() (c codexConfig, err error) {
 		r.setup.Origin.Args = append(r.setup.Origin.Args, "--profile", profile)
 	}
 	// Older releases keep profiles in tables, and newer ones in files.
-	if c.settings = Merge(c.settings, table(c.settings, "profiles", profile)); codexProfileName.MatchString(profile) {
+	if c.settings = Merge(c.settings, table(c.settings, "profiles", profile)); codexProfileName().MatchString(profile) {
 		if err := r.readCodexFile(&c, dir, profile+".config.toml"); err != nil {
 			return c, err
 		}
 	}
 	for _, override := range optionValues(r.Args, "-c", "--config") {
 		name, text, ok := strings.Cut(override, "=")
-		if !ok || !codexProviderKey.MatchString(name) {
+		if !ok || !codexProviderKey().MatchString(name) {
 			continue
 		}
 		var settings Table

@@ -20,7 +20,7 @@ func (r *resolver) copilot() error {
 	if name == "" || name == "github.com" {
 		return nil
 	}
-	if tenant, ok := strings.CutSuffix(name, ".ghe.com"); !ok || !label.MatchString(tenant) {
+	if tenant, ok := strings.CutSuffix(name, ".ghe.com"); !ok || !label().MatchString(tenant) {
 		return host.errorf("Copilot is only at github.com and at NAME.ghe.com; set COPILOT_GH_HOST to the one that your token is for")
 	}
 	to := route{by: host, replaces: copilotAPI, keys: copilotAPI.keys}

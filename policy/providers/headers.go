@@ -6,20 +6,22 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/agentvm/agentvm/policy/lazy"
+
 	"github.com/agentvm/agentvm/policy"
 )
 
 var (
-	credentialName = regexp.MustCompile(`(?i)key|token|auth|secret|cookie|passw|credential|^sig(nature)?$|^code$`)
+	credentialName = lazy.Regexp(`(?i)key|token|auth|secret|cookie|passw|credential|^sig(nature)?$|^code$`)
 	// randomWord matches what a generated key is made of, which a name or a date is not.
-	randomWord   = regexp.MustCompile(`[A-Za-z0-9+/_]{20}|[0-9a-fA-F-]{36}`)
-	bearerScheme = regexp.MustCompile(`^(?i:bearer) +`)
-	notInName    = regexp.MustCompile(`[^A-Z0-9]+`)
+	randomWord   = lazy.Regexp(`[A-Za-z0-9+/_]{20}|[0-9a-fA-F-]{36}`)
+	bearerScheme = lazy.Regexp(`^(?i:bearer) +`)
+	notInName    = lazy.Regexp(`[^A-Z0-9]+`)
 )
 
 // isCredential reports whether a header or a query parameter seems to hold one.
 func isCredential(name, text string) bool {
-	return len(text) >= policy.MinSecretBytes && (credentialName.MatchString(name) || randomWord.MatchString(text) || policy.KeyPrefix(text) != "")
+	return len(text) >= policy.MinSecretBytes && (credentialName().MatchString(name) || randomWord().MatchString(text) || policy.KeyPrefix(text) != "")
 }
 
 // maxNameBytes is the length of a secret's name.
@@ -27,7 +29,7 @@ const maxNameBytes = 45
 
 // secretName makes one for a credential that the user has not put in a variable.
 func secretName(parts ...string) string {
-	name := strings.Trim(notInName.ReplaceAllString(strings.ToUpper(strings.Join(parts, "_")), "_"), "_")
+	name := strings.Trim(notInName().ReplaceAllString(strings.ToUpper(strings.Join(parts, "_")), "_"), "_")
 	if len(name) > maxNameBytes {
 		sum := sha256.Sum256([]byte(name))
 		name = fmt.Sprintf("%s_%X", name[:maxNameBytes-9], sum[:4])
@@ -44,7 +46,7 @@ func (r *resolver) hideHeader(to *route, owner string, header value) (string, er
 	if err != nil {
 		return "", err
 	}
-	scheme := bearerScheme.FindString(header.text)
+	scheme := bearerScheme().FindString(header.text)
 	k := key{name: secretName(owner, "header", header.name), header: canonical, literal: header}
 	k.literal.text = header.text[len(scheme):]
 	switch {

@@ -5,9 +5,10 @@ import (
 	"encoding/json"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 
 	"github.com/agentvm/agentvm/policy"
 )
@@ -138,8 +139,8 @@ func (p *openCodeProvider) forGuest() Table {
 }
 
 var (
-	openCodeReference = regexp.MustCompile(`\{(env|file):([^}]+)\}`)
-	openCodeVariable  = regexp.MustCompile(`^\{env:(\w+)\}$`)
+	openCodeReference = lazy.Regexp(`\{(env|file):([^}]+)\}`)
+	openCodeVariable  = lazy.Regexp(`^\{env:(\w+)\}$`)
 )
 
 // option returns an option as it was written.
@@ -151,8 +152,8 @@ func (p *openCodeProvider) option(path ...string) value {
 // expand replaces {env:NAME} and {file:PATH}. A project's files have no say in either.
 func (p *openCodeProvider) expand(v value, secret bool) (value, error) {
 	var problem error
-	v.text = openCodeReference.ReplaceAllStringFunc(v.text, func(reference string) string {
-		parts := openCodeReference.FindStringSubmatch(reference)
+	v.text = openCodeReference().ReplaceAllStringFunc(v.text, func(reference string) string {
+		parts := openCodeReference().FindStringSubmatch(reference)
 		if parts[1] == "env" && secret {
 			return p.find(parts[2], p.own).text
 		} else if parts[1] == "env" {
@@ -230,7 +231,7 @@ func (p *openCodeProvider) key() (k key, err error) {
 		header = sdkHeaders[npm]
 	}
 	written, variables := p.option("apiKey"), p.entry.variables
-	if variable := openCodeVariable.FindStringSubmatch(written.text); variable != nil {
+	if variable := openCodeVariable().FindStringSubmatch(written.text); variable != nil {
 		variables = variable[1:]
 	} else if written.text != "" {
 		k = key{name: secretName("opencode", p.id, "key"), header: header}

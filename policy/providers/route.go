@@ -5,10 +5,11 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 
 	"github.com/agentvm/agentvm/policy"
 )
@@ -44,7 +45,7 @@ type key struct {
 const maxURLBytes = 2048
 
 // plainPath matches the paths that every server reads in the same way, and that hold nothing of a rule's syntax.
-var plainPath = regexp.MustCompile(`^[\w/.~:@+=-]*$`)
+var plainPath = lazy.Regexp(`^[\w/.~:@+=-]*$`)
 
 // routeTo returns the route to a base URL, in place of a default provider, which may be nil.
 func routeTo(base value, instead *service) (route, error) {
@@ -76,7 +77,7 @@ func routeTo(base value, instead *service) (route, error) {
 	if instead != nil && hostPort == instead.api+":443" && !to.plainHTTP {
 		return defaultRoute(base, instead), nil
 	}
-	if !plainPath.MatchString(u.EscapedPath()) {
+	if !plainPath().MatchString(u.EscapedPath()) {
 		return route{}, base.errorf("a base URL's path can hold only letters, digits and /._-~:@+=; use one without other characters")
 	}
 	err = to.allow("*", hostPort, u.Path)
@@ -118,11 +119,11 @@ func (to *route) allow(methods, hostPort string, paths ...string) error {
 	return nil
 }
 
-var label = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9-]{0,62}$`)
+var label = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9-]{0,62}$`)
 
 // checkLabel fails unless a region's or a resource's name can be one part of a host's.
 func checkLabel(v value) error {
-	if !label.MatchString(v.text) {
+	if !label().MatchString(v.text) {
 		return v.errorf("it must be a name of letters, digits and hyphens")
 	}
 	return nil

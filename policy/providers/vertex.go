@@ -1,6 +1,6 @@
 package providers
 
-import "regexp"
+import "github.com/agentvm/agentvm/policy/lazy"
 
 const (
 	// vertexToken is the secret that holds an access token for Vertex AI.
@@ -18,7 +18,7 @@ func (r *resolver) useVertexToken(to *route) error {
 	return nil
 }
 
-var projectID = regexp.MustCompile(`^[a-z0-9][a-z0-9.:-]{0,99}$`)
+var projectID = lazy.Regexp(`^[a-z0-9][a-z0-9.:-]{0,99}$`)
 
 func vertexHost(location string) string {
 	switch location {
@@ -32,7 +32,7 @@ func vertexHost(location string) string {
 
 // vertexModels returns the path, below the API's version, of one publisher's models in one project and location.
 func vertexModels(project, location value, publisher string) (string, error) {
-	if !projectID.MatchString(project.text) {
+	if !projectID().MatchString(project.text) {
 		return "", project.errorf("Vertex AI needs it to be the ID of your Google Cloud project")
 	}
 	return "/projects/" + project.text + "/locations/" + location.text + "/publishers/" + publisher + "/models", checkLabel(location)

@@ -3,12 +3,13 @@ package forge
 import (
 	"errors"
 	"net/http"
-	"regexp"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 )
 
 // leavesProject matches the quick actions with which a text copies its issue to another project or group.
-var leavesProject = regexp.MustCompile(`(?im)^[\s>]*/(move|clone|promote\w*)\b`)
+var leavesProject = lazy.Regexp(`(?im)^[\s>]*/(move|clone|promote\w*)\b`)
 
 // checkGitLabWrite refuses the parameters with which a request to one project writes to another.
 func checkGitLabWrite(r *http.Request) error {
@@ -25,7 +26,7 @@ func checkGitLabWrite(r *http.Request) error {
 	for name, value := range parameters {
 		// GitLab removes carriage returns before it looks for quick actions.
 		text, _ := value.(string)
-		if strings.HasSuffix(name, "project_id") && value != nil || leavesProject.MatchString(strings.ReplaceAll(text, "\r", "")) {
+		if strings.HasSuffix(name, "project_id") && value != nil || leavesProject().MatchString(strings.ReplaceAll(text, "\r", "")) {
 			return errors.New("this request names another project, or has a quick action that reaches one")
 		}
 	}

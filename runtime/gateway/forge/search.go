@@ -2,16 +2,17 @@ package forge
 
 import (
 	"errors"
-	"regexp"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 )
 
 var (
 	errSearch = errors.New("a search needs repo:OWNER/NAME for such a repository, and can have no other repo:, org: or user:, no OR and no NOT")
 
-	searchTerm = regexp.MustCompile(`[()]|(?:"[^"]*"|[^ ()"])+`)
+	searchTerm = lazy.Regexp(`[()]|(?:"[^"]*"|[^ ()"])+`)
 	// widensSearch matches the qualifiers and operators that can add other repositories to a search.
-	widensSearch = regexp.MustCompile(`(?i:\b(repo|org|user|owner|enterprise)\s*:)|\b(OR|NOT)\b`)
+	widensSearch = lazy.Regexp(`(?i:\b(repo|org|user|owner|enterprise)\s*:)|\b(OR|NOT)\b`)
 )
 
 // judgeSearch allows a search of GitHub's issues that can only find those of the repositories.
@@ -20,7 +21,7 @@ func (s Scope) judgeSearch(query string) error {
 		return errSearch
 	}
 	depth, limited := 0, false
-	for _, at := range searchTerm.FindAllStringIndex(query, -1) {
+	for _, at := range searchTerm().FindAllStringIndex(query, -1) {
 		term := query[at[0]:at[1]]
 		name, isRepository := strings.CutPrefix(term, "repo:")
 		standsAlone := depth == 0 && (at[0] == 0 || query[at[0]-1] == ' ') && (at[1] == len(query) || query[at[1]] == ' ')
@@ -33,7 +34,7 @@ func (s Scope) judgeSearch(query string) error {
 			depth--
 		case isRepository && standsAlone && strings.Count(name, "/") == 1 && s.covers(strings.Split(name, "/")):
 			limited = true
-		case term == ")", widensSearch.MatchString(term):
+		case term == ")", widensSearch().MatchString(term):
 			return errSearch
 		}
 	}

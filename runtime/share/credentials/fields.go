@@ -1,22 +1,23 @@
 package credentials
 
 import (
-	"regexp"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 )
 
 // This file finds the variables of a file. It keeps their offsets and never fails, which no dotenv or JSON library offers.
 
 var (
 	// assignment starts a line of a dotenv, shell, INI or YAML file. npm puts a registry before a name.
-	assignment = regexp.MustCompile(`^\x{feff}?[ \t]*([#;]+[ \t]*)?(?:(?:export|set|declare -x|readonly)[ \t]+)?((?://[^\s=@]+:)?[A-Za-z_][\w.-]*)[ \t]*(?:=[ \t]*|:[ \t]+)`)
-	comment    = regexp.MustCompile(`[ \t]+#`)
+	assignment = lazy.Regexp(`^\x{feff}?[ \t]*([#;]+[ \t]*)?(?:(?:export|set|declare -x|readonly)[ \t]+)?((?://[^\s=@]+:)?[A-Za-z_][\w.-]*)[ \t]*(?:=[ \t]*|:[ \t]+)`)
+	comment    = lazy.Regexp(`[ \t]+#`)
 )
 
 func lineEnd(text string, from int) int { return from + len(before(text[from:], "\r\n")) }
 
 func lineFields(text string) (fields []field) {
-	keys := privateKeyBlock.FindAllStringIndex(text, -1)
+	keys := privateKeyBlock().FindAllStringIndex(text, -1)
 	// pastKey moves an offset that is inside a private key to its end. Offsets come in order.
 	pastKey := func(at int) int {
 		for len(keys) > 0 && keys[0][1] <= at {
@@ -29,12 +30,12 @@ func lineFields(text string) (fields []field) {
 	}
 	for at := 0; at < len(text); {
 		end := lineEnd(text, at)
-		if m := assignment.FindStringSubmatchIndex(text[at:end]); m != nil {
+		if m := assignment().FindStringSubmatchIndex(text[at:end]); m != nil {
 			f := field{name: text[at+m[4] : at+m[5]], start: at + m[1], commented: m[2] >= 0}
 			f.findEnd(text, end)
 			f.end = pastKey(f.end)
 			// "# Token: optional" is a remark.
-			if isRemark := f.commented && !strings.Contains(text[at:f.start], "=") && plainWord.MatchString(text[f.start:f.end]); !isRemark {
+			if isRemark := f.commented && !strings.Contains(text[at:f.start], "=") && plainWord().MatchString(text[f.start:f.end]); !isRemark {
 				fields, end = append(fields, f), lineEnd(text, f.end)
 			}
 		}
@@ -57,7 +58,7 @@ func (f *field) findEnd(text string, lineEnd int) {
 			return
 		}
 	}
-	if m := comment.FindStringIndex(line); m != nil {
+	if m := comment().FindStringIndex(line); m != nil {
 		line = line[:m[0]]
 	} else if strings.HasPrefix(line, "# ") {
 		line = ""
@@ -78,10 +79,10 @@ func quotedLength(text string) (int, bool) {
 	return 0, false
 }
 
-var jsonMember = regexp.MustCompile(`"([\w.-]{1,100})"\s*:\s*"((?:[^"\\\n]|\\.)*)"`)
+var jsonMember = lazy.Regexp(`"([\w.-]{1,100})"\s*:\s*"((?:[^"\\\n]|\\.)*)"`)
 
 func jsonFields(text string) (fields []field) {
-	for _, m := range jsonMember.FindAllStringSubmatchIndex(text, -1) {
+	for _, m := range jsonMember().FindAllStringSubmatchIndex(text, -1) {
 		fields = append(fields, field{name: text[m[2]:m[3]], start: m[4], end: m[5], quote: `"`})
 	}
 	return fields

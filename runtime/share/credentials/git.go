@@ -3,9 +3,10 @@ package credentials
 import (
 	"errors"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 
 	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
@@ -14,9 +15,9 @@ import (
 // in place of the token that the sandbox's credential helper has.
 
 var (
-	gitSection = regexp.MustCompile(`^\x{feff}?[ \t]*[#;]*[ \t]*\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\]|\\.)*)")?\]`)
-	gitKey     = regexp.MustCompile(`^[ \t]*([#;]+[ \t]*)?([A-Za-z][A-Za-z0-9-]*)[ \t]*=[ \t]*`)
-	userinfo   = regexp.MustCompile(`://.*@`)
+	gitSection = lazy.Regexp(`^\x{feff}?[ \t]*[#;]*[ \t]*\[([A-Za-z0-9.-]+)(?:[ \t]+"((?:[^"\\]|\\.)*)")?\]`)
+	gitKey     = lazy.Regexp(`^[ \t]*([#;]+[ \t]*)?([A-Za-z][A-Za-z0-9-]*)[ \t]*=[ \t]*`)
+	userinfo   = lazy.Regexp(`://.*@`)
 )
 
 const extraHeader = "extraheader"
@@ -25,12 +26,12 @@ func (s *scanner) scanGitConfig() {
 	section := ""
 	for at, end := 0, 0; at < len(s.text); at = end + 1 {
 		end = lineEnd(s.text, at)
-		if m := gitSection.FindStringSubmatch(s.text[at:end]); m != nil {
-			section = strings.TrimSuffix(strings.ToLower(m[1])+"."+userinfo.ReplaceAllString(m[2], "://"), ".")
+		if m := gitSection().FindStringSubmatch(s.text[at:end]); m != nil {
+			section = strings.TrimSuffix(strings.ToLower(m[1])+"."+userinfo().ReplaceAllString(m[2], "://"), ".")
 			s.blankUserinfo(section, at, at+len(m[0]))
 			at += len(m[0])
 		}
-		m := gitKey.FindStringSubmatch(s.text[at:end])
+		m := gitKey().FindStringSubmatch(s.text[at:end])
 		if m == nil {
 			s.scanGitValue(field{name: unnamed, start: at, end: end, commented: true}, "")
 			continue
@@ -125,11 +126,11 @@ func checkGitConfig(old, edited string, hidden []string) error {
 
 func lastPart(key string) string { return key[strings.LastIndex(key, ".")+1:] }
 
-var gitURL = regexp.MustCompile(`^(https?://(?:[^/\\?#\s]*@)?[\w.:\[\]-]+)(/[\w./~%+-]*)?$`)
+var gitURL = lazy.Regexp(`^(https?://(?:[^/\\?#\s]*@)?[\w.:\[\]-]+)(/[\w./~%+-]*)?$`)
 
 // sameServer reports whether two URLs differ only in their paths, and the second has no credential in its path.
 func sameServer(a, b string, hidden []string) bool {
-	first, second := gitURL.FindStringSubmatch(a), gitURL.FindStringSubmatch(b)
+	first, second := gitURL().FindStringSubmatch(a), gitURL().FindStringSubmatch(b)
 	_, err := url.Parse(b)
 	return err == nil && first != nil && second != nil && first[1] == second[1] && !containsAny(second[2], hidden)
 }

@@ -3,9 +3,10 @@ package credentials
 import (
 	"cmp"
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 )
 
 // restored is a guest's text with the real values put back.
@@ -76,7 +77,7 @@ func (s secret) isRenamedTo(other span) bool {
 	return s.blank && s.server != "" && s.context == other.context && lastPart(s.name) == lastPart(other.name)
 }
 
-var needsNoQuotes = regexp.MustCompile(`^[\w+/=.:@-]*$`)
+var needsNoQuotes = lazy.Regexp(`^[\w+/=.:@-]*$`)
 
 // maxRestored bounds the search for placeholders, which takes a pass over the text for each. Further values count as lost.
 const maxRestored = 2000
@@ -91,7 +92,7 @@ func (v View) placeholdersIn(edited string) (found []insertion) {
 			in := insertion{start: at + i, end: at + i + len(s.placeholder), secret: s}
 			at = in.end
 			// A program that rewrites the file chooses quotes that suit the placeholder. The value needs its own.
-			if s.quote != "" && !needsNoQuotes.MatchString(s.value) {
+			if s.quote != "" && !needsNoQuotes().MatchString(s.value) {
 				if in.quote = s.quote; in.start > 0 && at < len(edited) && edited[in.start-1] == edited[at] && strings.IndexByte("\"'`", edited[at]) >= 0 {
 					in.start, in.end = in.start-1, in.end+1
 				}

@@ -2,9 +2,10 @@ package credentials
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/agentvm/agentvm/policy/lazy"
 )
 
 // span is the place of a credential in a file's text.
@@ -64,9 +65,9 @@ type scanner struct {
 }
 
 var (
-	authScheme = regexp.MustCompile(`(?i)^(bearer|basic|token) +`)
+	authScheme = lazy.Regexp(`(?i)^(bearer|basic|token) +`)
 	// bareUserinfo starts a proxy's address or a Go DSN.
-	bareUserinfo = regexp.MustCompile(`^[\w.-]+:([^\s/]\S*)@([\w.(\[-]+)`)
+	bareUserinfo = lazy.Regexp(`^[\w.-]+:([^\s/]\S*)@([\w.(\[-]+)`)
 )
 
 func (s *scanner) scanFields(fields []field) {
@@ -80,28 +81,28 @@ func (s *scanner) scanFields(fields []field) {
 }
 
 func (s *scanner) scanField(f field) {
-	if scheme := authScheme.FindString(s.text[f.start:f.end]); scheme != "" {
+	if scheme := authScheme().FindString(s.text[f.start:f.end]); scheme != "" {
 		f.start, f.quote = f.start+len(scheme), ""
 	}
 	value := s.text[f.start:f.end]
-	isProse := f.commented && f.quote == "" && strings.ContainsAny(value, " \t") && !privateKeyBlock.MatchString(value)
-	if !isProse && !plainURL.MatchString(value) && isSecretValue(f.name, value) {
+	isProse := f.commented && f.quote == "" && strings.ContainsAny(value, " \t") && !privateKeyBlock().MatchString(value)
+	if !isProse && !plainURL().MatchString(value) && isSecretValue(f.name, value) {
 		s.spans = append(s.spans, span{start: f.start, end: f.end, name: f.name, quote: f.quote, commented: f.commented})
 		return
 	}
-	if m := bareUserinfo.FindStringSubmatchIndex(value); m != nil && couldBeSecret(value[m[2]:m[3]]) {
+	if m := bareUserinfo().FindStringSubmatchIndex(value); m != nil && couldBeSecret(value[m[2]:m[3]]) {
 		s.spans = append(s.spans, span{start: f.start + m[2], end: f.start + m[3], name: f.name, server: value[m[4]:m[5]], commented: f.commented})
 	}
 	s.scanInside(f)
 }
 
 var (
-	plainURL  = regexp.MustCompile(`^https?://[\w.:-]+(/[a-z0-9./_-]{0,30})?$`)
-	tokenWord = regexp.MustCompile(`(?:eyJ|SG\.|ya29\.|hv[sb]\.|dp\.[sp]t\.|gl[a-z]{2,5}-)[\w.-]{16,}[\w-]|[\w-]{20,}`)
+	plainURL  = lazy.Regexp(`^https?://[\w.:-]+(/[a-z0-9./_-]{0,30})?$`)
+	tokenWord = lazy.Regexp(`(?:eyJ|SG\.|ya29\.|hv[sb]\.|dp\.[sp]t\.|gl[a-z]{2,5}-)[\w.-]{16,}[\w-]|[\w-]{20,}`)
 	// innerName comes before a value in a query, a connection string, a command line, a header or embedded JSON.
-	innerName  = regexp.MustCompile(`([A-Za-z_][\w-]*)(?:=["']?|\\?"\s*:\s*\\?")|--([\w-]+)(?:",\s*"| +)|(?i:(authorization): *(?:bearer|basic|token) +)`)
-	plainWord  = regexp.MustCompile(`^[A-Za-z]{1,15}[.,]?$`)
-	innerValue = regexp.MustCompile(`^[^\s"'&;\\]+`)
+	innerName  = lazy.Regexp(`([A-Za-z_][\w-]*)(?:=["']?|\\?"\s*:\s*\\?")|--([\w-]+)(?:",\s*"| +)|(?i:(authorization): *(?:bearer|basic|token) +)`)
+	plainWord  = lazy.Regexp(`^[A-Za-z]{1,15}[.,]?$`)
+	innerValue = lazy.Regexp(`^[^\s"'&;\\]+`)
 )
 
 // scanInside finds the credentials that are only a part of a value, or of a comment.
@@ -122,16 +123,16 @@ func (s *scanner) scanInside(f field) {
 			add(start, u.host-1)
 		}
 	}
-	for _, m := range privateKeyBlock.FindAllStringIndex(text, -1) {
+	for _, m := range privateKeyBlock().FindAllStringIndex(text, -1) {
 		add(m[0], m[1])
 	}
 	findNamedValues(text, add)
 	// A URL's name says nothing of the key in its path. Elsewhere in a comment, hexadecimal is a commit or a checksum.
 	byShape := !isPublicName(f.name) && (len(urls) > 0 || !isOpenName(f.name))
-	for _, m := range tokenWord.FindAllStringIndex(text, -1) {
+	for _, m := range tokenWord().FindAllStringIndex(text, -1) {
 		word := text[m[0]:m[1]]
 		isHost := strings.HasPrefix(text[m[1]:], ".") && len(urls) > 0
-		if hasTokenPrefix(word) || byShape && !isHost && (looksRandom(word) || f.name != unnamed && hexToken.MatchString(word)) {
+		if hasTokenPrefix(word) || byShape && !isHost && (looksRandom(word) || f.name != unnamed && hexToken().MatchString(word)) {
 			add(m[0], m[1])
 		}
 	}
@@ -140,11 +141,11 @@ func (s *scanner) scanInside(f field) {
 // findNamedValues calls add for each value that follows the name of a secret.
 func findNamedValues(text string, add func(start, end int)) {
 	done := 0
-	for _, m := range innerName.FindAllStringSubmatchIndex(text, -1) {
-		if name := text[max(m[2], m[4], m[6]):max(m[3], m[5], m[7])]; m[1] >= done && isSecretName(name) && !authScheme.MatchString(text[m[1]:]) {
-			done = m[1] + len(innerValue.FindString(text[m[1]:]))
+	for _, m := range innerName().FindAllStringSubmatchIndex(text, -1) {
+		if name := text[max(m[2], m[4], m[6]):max(m[3], m[5], m[7])]; m[1] >= done && isSecretName(name) && !authScheme().MatchString(text[m[1]:]) {
+			done = m[1] + len(innerValue().FindString(text[m[1]:]))
 			// What follows an option can be a variable, another option, or the next word of a sentence.
-			if value := text[m[1]:done]; strings.IndexAny(value, "$-") != 0 && (m[4] < 0 || !plainWord.MatchString(value)) {
+			if value := text[m[1]:done]; strings.IndexAny(value, "$-") != 0 && (m[4] < 0 || !plainWord().MatchString(value)) {
 				add(m[1], done)
 			}
 		}
@@ -158,9 +159,9 @@ type address struct {
 }
 
 var (
-	urlStart = regexp.MustCompile(`[A-Za-z][A-Za-z0-9+]*://`)
+	urlStart = lazy.Regexp(`[A-Za-z][A-Za-z0-9+]*://`)
 	// hostThenPath is a URL with no user information, in which any @ belongs to the path.
-	hostThenPath = regexp.MustCompile(`^(?:[^/:@]*|\[[^/@]*\])(?::\d*)?/`)
+	hostThenPath = lazy.Regexp(`^(?:[^/:@]*|\[[^/@]*\])(?::\d*)?/`)
 )
 
 // findURLs accepts passwords with an unescaped @, / or #, as many programs do.
@@ -168,7 +169,7 @@ func findURLs(text string) (urls []address) {
 	if !strings.Contains(text, "://") {
 		return nil
 	}
-	starts := urlStart.FindAllStringIndex(text, -1)
+	starts := urlStart().FindAllStringIndex(text, -1)
 	for i, m := range starts {
 		rest := text[m[1]:]
 		if i+1 < len(starts) {
@@ -176,7 +177,7 @@ func findURLs(text string) (urls []address) {
 		}
 		rest = before(rest, " \t\r\n\"")
 		u := address{start: m[0], user: m[1], host: m[1], end: m[1] + len(rest)}
-		if first := strings.IndexByte(rest, '@'); first >= 0 && !hostThenPath.MatchString(rest) {
+		if first := strings.IndexByte(rest, '@'); first >= 0 && !hostThenPath().MatchString(rest) {
 			u.host += first + strings.LastIndexByte(before(rest[first:], "/?"), '@') + 1
 		}
 		u.server = strings.ToLower(text[u.start:u.user] + before(text[u.host:u.end], "/?#"))
@@ -194,7 +195,7 @@ func before(s, characters string) string {
 }
 
 // opaqueUser is longer than people's logins.
-var opaqueUser = regexp.MustCompile(`^[\w-]{20,}$`)
+var opaqueUser = lazy.Regexp(`^[\w-]{20,}$`)
 
 // secretStart returns where the credential in a URL's user information starts. That is the password, unless the user is a token.
 func (u address) secretStart(text string) (int, bool) {
@@ -202,7 +203,7 @@ func (u address) secretStart(text string) (int, bool) {
 		return 0, false
 	}
 	user, password, _ := strings.Cut(text[u.user:u.host-1], ":")
-	if !isPlaceholder(user) && (hasTokenPrefix(user) || looksRandom(user) || opaqueUser.MatchString(user) && strings.ContainsAny(user, "0123456789")) {
+	if !isPlaceholder(user) && (hasTokenPrefix(user) || looksRandom(user) || opaqueUser().MatchString(user) && strings.ContainsAny(user, "0123456789")) {
 		return u.user, true
 	}
 	return u.user + len(user) + 1, couldBeSecret(password)
