@@ -34,10 +34,10 @@ func newAccount(t *testing.T) *account {
 	u := &account{t: t, home: top + "/home", runtimeDir: fmt.Sprint("/run/user/", userID), bin: top + "/bin", groups: fmt.Sprint(userGroup)}
 	self, err := os.Executable()
 	must(t, err)
+	// A template's key has the ctime of agentvm's files, which a hard link from another world would change. So those are copied.
 	execute(t, nil, "sh", "-ec", `cd "$0"; chmod 711 . .. ../..; mkdir -p bin tools share/agentvm /run/user
 		put() { ln "$1" "$2" 2>/dev/null || cp "$1" "$2"; }
-		for f in "$1"/bin/*; do put "$f" bin; done
-		for f in "$1"/share/agentvm/*; do put "$f" share/agentvm; done
+		cp "$1"/bin/* bin; cp "$1"/share/agentvm/* share/agentvm
 		for f in containerd ctr containerd-shim-runc-v2; do put "$1/tools/bin/$f" tools; done
 		put "$2" bin/`+userClient+`; install -d -m 700 -o $3 -g $3 home "$4"`, top, w.Output, self, fmt.Sprint(userID), u.runtimeDir).ok()
 	ids := fmt.Sprintf("%s:%d:65536\n", userName, firstSubID)
