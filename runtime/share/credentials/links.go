@@ -42,7 +42,7 @@ func (v *Volume) FindLinks(budget int) {
 			switch file := dirs[0] + "/" + entry.Name(); {
 			case entry.Type() == fs.ModeSymlink:
 				v.NoteLink(file)
-			case entry.IsDir() && entry.Name() != ".git" && !containsAny(file+"/", dependencyDirs):
+			case entry.IsDir() && entry.Name() != ".git" && !policy.InDependencies(file+"/"):
 				dirs = append(dirs, file)
 			}
 		}

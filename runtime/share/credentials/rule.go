@@ -11,6 +11,8 @@ import (
 	"unicode"
 
 	"golang.org/x/text/cases"
+
+	"github.com/agentvm/agentvm/policy"
 )
 
 // Format says how a file's contents are judged.
@@ -122,8 +124,6 @@ var (
 	})
 	// credentialDirs hold little else, so every file below one is judged.
 	credentialDirs = []string{"/.ssh/", "/.aws/", "/.azure/", "/.kube/", "/.gcloud/", "/.config/gcloud/", "/.oci/", "/.secrets/"}
-	// dependencyDirs hold published packages, whose keys are test fixtures.
-	dependencyDirs = []string{"/node_modules/", "/site-packages/", "/dist-packages/", "/bower_components/", "/.pnpm-store/", "/vendor/bundle/", "/pkg/mod/", "/.cargo/registry/"}
 	// backupSuffixes are what people and editors add to the name of a copy.
 	backupSuffixes = []string{"~", ".bak", ".backup", ".old", ".orig", ".save", ".tmp", ".swp", ".swo"}
 	keyEndings     = []string{"_rsa", "_dsa", "_ecdsa", "_ed25519", "_ecdsa_sk", "_ed25519_sk"}
@@ -159,7 +159,7 @@ func RuleFor(top, file string) Rule {
 			return rule
 		}
 	}
-	if containsAny(file, dependencyDirs) {
+	if policy.InDependencies(file) { // the keys in published packages are test fixtures
 		return Rule{}
 	}
 	if rule, ok := byName[name]; ok {
@@ -231,5 +231,5 @@ func gitRule(dir, name string) Rule {
 func nameSteersRules(dir string) bool {
 	name := fold(path.Base(dir))
 	return strings.HasPrefix(name, ".") || inGitDir(fold(dir)+"/") ||
-		slices.ContainsFunc(slices.Concat(dependencyDirs, credentialDirs), func(known string) bool { return strings.Contains(known, "/"+name+"/") })
+		policy.LeadsToDependencies(name) || slices.ContainsFunc(credentialDirs, func(known string) bool { return strings.Contains(known, "/"+name+"/") })
 }

@@ -60,7 +60,7 @@ func (v *Volume) MoveMatters(from, to string) bool {
 		return false
 	}
 	from, to = from+"/", to+"/"
-	inDependency := func(dir string) bool { return containsAny(fold(dir), dependencyDirs) }
+	inDependency := func(dir string) bool { return policy.InDependencies(fold(dir)) }
 	switch {
 	case !v.revealedFiles.IsEmpty() && !v.revealedFiles.Alike(v.destination, v.destination+from, v.destination+to):
 		return true

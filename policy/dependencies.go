@@ -1,0 +1,53 @@
+package policy
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+// DependencyDirs are the directories that package managers fill with published packages, as patterns of path.Match.
+// Their files are other projects' own, and a tool can fetch them again.
+var DependencyDirs = []string{
+	"node_modules", "bower_components", ".pnpm-store", "site-packages", "dist-packages", "vendor/bundle", ".cargo/registry",
+	// Go's module cache. A project can have a pkg/mod of its own, but its packages have no dot in their names.
+	"pkg/mod/cache", "pkg/mod/*.*",
+}
+
+// InDependencies reports whether a path lies below one of [DependencyDirs]. To ask about what a directory holds, end its path with a slash.
+// Give the path from the top of the project or volume, which may itself lie in such a directory.
+// Nothing in a git directory counts, since a branch can have any name.
+//
+// A guest can make a directory of such a name, so a rename for which the answer changes moves files into or out of
+// the caller's care. So can the rename of a directory whose name [LeadsToDependencies].
+func InDependencies(file string) bool {
+	for rest := file; ; {
+		name, below, ok := strings.Cut(rest, "/")
+		if !ok || strings.EqualFold(name, ".git") {
+			return false
+		}
+		for _, pattern := range DependencyDirs {
+			if name != "" && name[0] == pattern[0] && startsWithDirs(rest, pattern) {
+				return true
+			}
+		}
+		rest = below
+	}
+}
+
+// startsWithDirs reports whether the first directories of a relative path match a pattern.
+func startsWithDirs(file, pattern string) bool {
+	for want := range strings.SplitSeq(pattern, "/") {
+		name, below, isDir := strings.Cut(file, "/")
+		if matches, _ := path.Match(want, name); !isDir || !matches {
+			return false
+		}
+		file = below
+	}
+	return true
+}
+
+// LeadsToDependencies reports whether a directory of this name can make one below it a dependency directory, as vendor does for bundle.
+func LeadsToDependencies(name string) bool {
+	return slices.ContainsFunc(DependencyDirs, func(pattern string) bool { return strings.Contains("/"+pattern, "/"+name+"/") })
+}
