@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -100,11 +101,16 @@ func (r *reviewer) find(cmd *cobra.Command, dir string) (changes []held.Change, 
 		return nil, err
 	}
 	dir = layers.Resolve(dir)
-	projects, err := held.Projects(config.HeldDir)
 	// A worktree's repository is a project of its own.
 	gitDirs := map[string]bool{}
 	for above := range layers.Upward(dir) {
 		gitDirs[layers.GitDirOf(above)] = true
+	}
+	projects, err := held.Projects(config.HeldDir, slices.AppendSeq(slices.Collect(layers.Upward(dir)), maps.Keys(gitDirs))...)
+	if errors.Is(err, held.ErrRecord) {
+		tell(cmd, "warning: %v", err)
+	} else if err != nil {
+		return nil, err
 	}
 	for _, p := range projects {
 		if !r.all && !policy.Within(p.Path, dir) && !policy.Within(dir, p.Path) && !gitDirs[p.Path] {
@@ -118,7 +124,7 @@ func (r *reviewer) find(cmd *cobra.Command, dir string) (changes []held.Change, 
 		}
 		changes = append(changes, found...)
 	}
-	return changes, err
+	return changes, nil
 }
 
 func pathOf(c held.Change) string { return c.Project.Path + c.Path }

@@ -114,21 +114,31 @@ func SweepAt(top int, name string) {
 // SymlinkAt replaces a name below a directory with a symbolic link, in one step. It follows no link.
 // If prepare is not nil, it can first set the owner or times of the new link, whose directory and name it gets.
 func SymlinkAt(target string, top int, name string, prepare func(dir int, draft string)) error {
+	return StagedSymlinkAt(-1, target, top, name, prepare)
+}
+
+// StagedSymlinkAt is [SymlinkAt] with a directory like that of [File.StageIn].
+func StagedSymlinkAt(staging int, target string, top int, name string, prepare func(dir int, draft string)) error {
 	dir, err := openParent(top, name)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	d, err := claim(int(dir.Fd()), filepath.Base(name), func(d draft) error { return unix.Symlinkat(target, d.dir, d.name) })
+	_, err = stage(staging, int(dir.Fd()), filepath.Base(name), func(d draft) error {
+		if err := unix.Symlinkat(target, d.dir, d.name); err != nil {
+			return err
+		}
+		if prepare != nil {
+			prepare(d.dir, d.name)
+		}
+		err := unix.Renameat(d.dir, d.name, int(dir.Fd()), filepath.Base(name))
+		if err != nil {
+			d.remove()
+		}
+		return err
+	})
 	if err != nil {
 		return writeError(name, err)
 	}
-	if prepare != nil {
-		prepare(d.dir, d.name)
-	}
-	if err := unix.Renameat(d.dir, d.name, d.dir, filepath.Base(name)); err != nil {
-		d.remove()
-		return writeError(name, err)
-	}
-	return writeError(name, syncDir(d.dir))
+	return writeError(name, syncDir(int(dir.Fd())))
 }

@@ -40,6 +40,7 @@ var confinement = jail.Confinement{
 		"getdents64", "getxattr", "linkat", "listxattr", "lseek", "mkdirat", "mknodat", "openat", "openat2", "pread64", "preadv",
 		"pwritev2", "readlinkat", "removexattr", "renameat2", "setfsgid", "setfsuid", "setxattr", "statx",
 		"symlinkat", "syncfs", "unlinkat", "utimensat",
+		"fchmod", "newfstatat", "renameat", // for atomicfile
 		"flock", "inotify_add_watch", "inotify_init1", "inotify_rm_watch",
 	},
 }

@@ -14,7 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 )
@@ -135,48 +137,43 @@ func (r *rules) copyEntry(fromDir int, from string, toDir int, to string, edit *
 	if err != nil {
 		return err
 	}
-	draft := path.Join(path.Dir(to), held.DraftPrefix+rand.Text())
-	defer func() { _ = unix.Unlinkat(toDir, draft, 0) }()
-	switch st.Mode & unix.S_IFMT {
-	case unix.S_IFLNK:
+	// A file system without owners refuses, and loses nothing.
+	own := func(dir int, name string) {
+		_ = unix.Fchownat(dir, name, int(st.Uid), int(st.Gid), unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
+	}
+	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: st.Mtime.Sec, Nsec: int64(st.Mtime.Nsec)}}
+	if st.Mode&unix.S_IFMT == unix.S_IFLNK {
 		target, err := readlink(fromDir, from)
-		if err == nil {
-			err = unix.Symlinkat(target, toDir, draft)
-		}
 		if err != nil {
 			return err
 		}
-	case unix.S_IFREG:
-		if err := r.copyFile(fromDir, from, toDir, draft, uint32(st.Mode)&0o777, edit); err != nil {
-			return err
-		}
-	default:
+		return atomicfile.SymlinkAt(target, toDir, to, func(dir int, draft string) {
+			own(dir, draft)
+			_ = unix.UtimesNanoAt(dir, draft, times, unix.AT_SYMLINK_NOFOLLOW)
+		})
+	} else if st.Mode&unix.S_IFMT != unix.S_IFREG {
 		return unix.EPERM
 	}
-	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: st.Mtime.Sec, Nsec: int64(st.Mtime.Nsec)}}
-	// A file system without owners refuses, and loses nothing.
-	_ = unix.Fchownat(toDir, draft, int(st.Uid), int(st.Gid), unix.AT_SYMLINK_NOFOLLOW)
-	_ = unix.UtimesNanoAt(toDir, draft, times, unix.AT_SYMLINK_NOFOLLOW)
-	return unix.Renameat2(toDir, draft, toDir, to, 0)
-}
-
-func (r *rules) copyFile(fromDir int, from string, toDir int, to string, mode uint32, edit *credentials.Edit) error {
 	source, err := editedContents(fromDir, from, edit)
 	if err != nil {
 		return err
 	}
 	defer source.close()
-	fd, err := unix.Openat(toDir, to, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+	draft, err := atomicfile.CreateAt(toDir, to, os.FileMode(st.Mode))
 	if err != nil {
 		return err
 	}
-	target := os.NewFile(uintptr(fd), to)
-	_, err = io.Copy(target, source.SectionReader)
+	defer draft.Close()
+	if _, err := io.Copy(draft, source.SectionReader); err != nil {
+		return err
+	}
+	fd := int(draft.Fd())
 	if edit != nil {
 		r.export.screener.setMarks(fd, edit.Marks)
 	}
-	// The guest may have synced the original.
-	return cmp.Or(err, unix.Fdatasync(fd), target.Close())
+	own(fd, "")
+	_ = unix.UtimesNanoAt(unix.AT_FDCWD, paths.OfFD(fd), times, 0)
+	return draft.Commit()
 }
 
 // settle decides on a held file that nothing is writing. One that is the same as the host's

@@ -2,7 +2,6 @@ package held
 
 import (
 	"cmp"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share/credentials"
 )
@@ -122,6 +122,7 @@ func (p Project) Changes() (changes []Change, err error) {
 	err = tree.Walk("", func(file string, state State) {
 		c := Change{Project: p, Path: file, Problem: gone}
 		if state == Written {
+			sweepDrafts(tree, top, file)
 			c.New, err = readVersion(tree.dir, Name(file))
 			c.Problem = cmp.Or(c.Problem, err)
 		}
@@ -138,6 +139,14 @@ func (p Project) Changes() (changes []Change, err error) {
 	})
 	slices.SortFunc(changes, func(a, b Change) int { return cmp.Compare(a.Path+"\xff", b.Path+"\xff") })
 	return changes, err
+}
+
+// sweepDrafts removes what a kill has left of an attempt to give the host a file, which is then still held.
+func sweepDrafts(tree *Tree, top *os.File, file string) {
+	atomicfile.SweepAt(tree.FD(), path.Base(file))
+	if top != nil {
+		atomicfile.SweepAt(int(top.Fd()), "."+file)
+	}
 }
 
 func (c Change) review(volume func() *credentials.Volume) (credentials.Review, error) {
@@ -181,6 +190,11 @@ func (c Change) Apply() error {
 		return err
 	}
 	defer top.Close()
+	tree, err := c.Project.tree()
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
 	fd, err := openDir(int(top.Fd()), path.Dir(c.Path))
 	if err != nil {
 		return fmt.Errorf("its directory: %w", err)
@@ -192,7 +206,7 @@ func (c Change) Apply() error {
 	}
 	switch {
 	case c.New != Version{}:
-		err = c.applied().write(fd, name)
+		err = c.applied().write(fd, name, tree)
 	case c.Old.Mode&unix.S_IFMT == unix.S_IFDIR:
 		err = unix.Unlinkat(fd, name, unix.AT_REMOVEDIR)
 	default:
@@ -201,7 +215,7 @@ func (c Change) Apply() error {
 	if err != nil {
 		return err
 	}
-	return c.forgetUnlessChanged()
+	return c.forgetUnlessChanged(tree)
 }
 
 // openDir makes a directory again that the user has removed, to whom it looked empty.
@@ -216,7 +230,10 @@ func openDir(top int, dir string) (int, error) {
 	}
 	defer unix.Close(parent)
 	var owner unix.Stat_t
-	if err := errors.Join(unix.Fstat(parent, &owner), unix.Mkdirat(parent, path.Base(dir), 0o777)); err != nil {
+	if err := unix.Fstat(parent, &owner); err != nil {
+		return -1, err
+	}
+	if err := unix.Mkdirat(parent, path.Base(dir), 0o777); err != nil {
 		return -1, err
 	}
 	if fd, err = OpenBeneath(parent, path.Base(dir), unix.O_PATH|unix.O_DIRECTORY); err == nil {
@@ -225,43 +242,38 @@ func openDir(top int, dir string) (int, error) {
 	return fd, err
 }
 
-func (c Change) forgetUnlessChanged() error {
-	tree, err := c.Project.tree()
-	if err != nil {
-		return err
-	}
-	defer tree.Close()
+func (c Change) forgetUnlessChanged(tree *Tree) error {
 	if now, err := readVersion(tree.dir, Name(c.Path)); err != nil || now != c.New {
 		return err
 	}
 	return tree.Clear(c.Path)
 }
 
-// write replaces a file in one step, with one that has its directory's owner.
-func (v Version) write(dir int, name string) (err error) {
+// write replaces a file in one step, with one that has its directory's owner. The draft
+// waits in the tree if it can, so that a kill leaves nothing in the project.
+func (v Version) write(dir int, name string, tree *Tree) error {
 	var owner unix.Stat_t
 	if err := unix.Fstat(dir, &owner); err != nil {
 		return err
 	}
-	draft := DraftPrefix + rand.Text()
-	defer func() { _ = unix.Unlinkat(dir, draft, 0) }()
+	// The owner matters under sudo, and can be set there.
 	if v.Mode&unix.S_IFMT == unix.S_IFLNK {
-		err = unix.Symlinkat(v.Data, dir, draft)
-	} else {
-		var fd int
-		if fd, err = unix.Openat(dir, draft, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600); err != nil {
-			return err
-		}
-		file := os.NewFile(uintptr(fd), name)
-		_, err = file.WriteString(v.Data)
-		err = errors.Join(err, file.Chmod(fs.FileMode(v.Mode).Perm()), file.Sync(), file.Close())
+		return atomicfile.StagedSymlinkAt(tree.FD(), v.Data, dir, name, func(dir int, draft string) {
+			_ = unix.Fchownat(dir, draft, int(owner.Uid), int(owner.Gid), unix.AT_SYMLINK_NOFOLLOW)
+		})
 	}
+	file, err := atomicfile.CreateAt(dir, name, fs.FileMode(v.Mode))
 	if err != nil {
 		return err
 	}
-	_ = unix.Fchownat(dir, draft, int(owner.Uid), int(owner.Gid), unix.AT_SYMLINK_NOFOLLOW) // it matters under sudo, and works there
-	return unix.Renameat(dir, draft, dir, name)
+	defer file.Close()
+	file.StageIn(tree.FD())
+	if _, err := file.WriteString(v.Data); err != nil {
+		return err
+	}
+	_ = file.Chown(int(owner.Uid), int(owner.Gid))
+	return file.Commit()
 }
 
 // DraftPrefix starts the name of a file that is about to replace another. The file server lets no guest at those.
-const DraftPrefix = ".agentvm-draft-"
+const DraftPrefix = atomicfile.DraftPrefix

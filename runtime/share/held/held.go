@@ -138,7 +138,10 @@ func (t *Tree) Prepare(file string) error {
 		return nil
 	}
 	var top unix.Statx_t
-	if err := errors.Join(unix.Statx(t.FD(), ".", 0, unix.STATX_UID|unix.STATX_GID, &top), t.Prepare(dir)); err != nil {
+	if err := unix.Statx(t.FD(), ".", 0, unix.STATX_UID|unix.STATX_GID, &top); err != nil {
+		return err
+	}
+	if err := t.Prepare(dir); err != nil {
 		return err
 	}
 	if err := unix.Mkdirat(t.FD(), container(dir), 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
@@ -161,7 +164,11 @@ func (t *Tree) MarkRemoved(file string) error {
 // Clear lets the guest see the host's file again.
 func (t *Tree) Clear(file string) error {
 	defer t.tidy(file)
-	return errors.Join(t.unlink(marked(file, removedMark), 0), t.unlink(Name(file), 0))
+	// The mark goes first. Left alone, it would read as a removal of the host's file.
+	if err := t.unlink(marked(file, removedMark), 0); err != nil {
+		return err
+	}
+	return t.unlink(Name(file), 0)
 }
 
 func (t *Tree) unlink(name string, flags int) error {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -38,6 +39,11 @@ func identify(top *os.File, p *Project) (st unix.Statx_t, err error) {
 	return st, err
 }
 
+// dirName follows from all that the record says, so a damaged one can be written again with nothing lost.
+func (p Project) dirName() string {
+	return fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%s\x00%d %d %s", p.Path, p.Inode, p.Born, p.Tier)))
+}
+
 // Lease is a sandbox's use of a project's tree.
 type Lease struct {
 	// Tree is the directory, which is locked.
@@ -53,7 +59,7 @@ func Acquire(store, path string, top *os.File, tier policy.Tier, create bool) (*
 	if err != nil {
 		return nil, err
 	}
-	p.Dir = filepath.Join(store, fmt.Sprintf("%.16x", sha256.Sum256(fmt.Appendf(nil, "%s\x00%d %d %s", path, p.Inode, p.Born, tier))))
+	p.Dir = filepath.Join(store, p.dirName())
 	if _, err := os.Lstat(p.Dir); err != nil && !create {
 		return nil, nil
 	}
@@ -62,7 +68,7 @@ func Acquire(store, path string, top *os.File, tier policy.Tier, create bool) (*
 		return nil, err
 	}
 	defer unlock()
-	if _, err = read(p.Dir); errors.Is(err, fs.ErrNotExist) {
+	if _, err = read(p.Dir); errors.Is(err, errDamaged) { // or missing
 		err = p.create(int(st.Uid), int(st.Gid))
 	}
 	if err != nil {
@@ -91,9 +97,20 @@ func lock(store string) (unlock func(), err error) {
 // create gives the project's owner only the tree, and writes the record last.
 func (p Project) create(uid, gid int) error {
 	record, err := json.Marshal(p)
-	tree, draft := filepath.Join(p.Dir, treeDir), filepath.Join(p.Dir, recordFile+".new")
-	return errors.Join(err, os.MkdirAll(p.Dir, 0o755), os.MkdirAll(tree, 0o700), os.Lchown(tree, uid, gid),
-		os.WriteFile(draft, append(record, '\n'), 0o644), os.Rename(draft, filepath.Join(p.Dir, recordFile)))
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(p.Dir, 0o755); err != nil {
+		return err
+	}
+	tree := filepath.Join(p.Dir, treeDir)
+	if err := os.MkdirAll(tree, 0o700); err != nil {
+		return err
+	}
+	if err := os.Lchown(tree, uid, gid); err != nil {
+		return err
+	}
+	return atomicfile.Write(filepath.Join(p.Dir, recordFile), append(record, '\n'), 0o644)
 }
 
 // Release removes a project's directory that holds nothing, unless another sandbox has it.
@@ -112,34 +129,76 @@ func (l *Lease) Release() {
 	}
 }
 
+// ErrRecord is in the error for a project whose record cannot be used.
+var ErrRecord = errors.New("the changes that are held there are kept, but not shown")
+
+var errDamaged = errors.New("is damaged")
+
 func read(dir string) (p Project, err error) {
 	file := filepath.Join(dir, recordFile)
 	data, err := os.ReadFile(file)
-	if err != nil {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return p, err
 	}
 	switch err = json.Unmarshal(data, &p); {
 	case p.Version > version:
-		return p, fmt.Errorf("%s has the format %d, of a newer agentvm; this one reads %d", file, p.Version, version)
-	case err != nil || p.Version != version:
-		return p, fmt.Errorf("%s is no record of a project", file)
+		return p, fmt.Errorf("%s has the format %d, of a newer agentvm, and this one reads %d; upgrade agentvm", file, p.Version, version)
+	case err != nil || p.Version != version || p.dirName() != filepath.Base(dir):
+		return p, fmt.Errorf("%s %w; run `agentvm review` or a sandbox in its project, or remove %s", file, errDamaged, dir)
 	}
 	p.Dir = dir
 	return p, nil
 }
 
-// Projects returns those in a store.
-func Projects(store string) (projects []Project, err error) {
+// recognize works out a damaged record from its directory's name, if it is that of a project at one of some paths.
+func recognize(dir string, paths []string) (Project, bool) {
+	for _, path := range paths {
+		top, err := os.OpenFile(path, unix.O_PATH|unix.O_DIRECTORY, 0)
+		if err != nil {
+			continue
+		}
+		p := Project{Version: version, Path: path, Dir: dir}
+		_, err = identify(top, &p)
+		top.Close()
+		for p.Tier = policy.Untrusted; err == nil && p.Tier <= policy.Owner; p.Tier++ {
+			if p.dirName() == filepath.Base(dir) {
+				return p, true
+			}
+		}
+	}
+	return Project{}, false
+}
+
+func holdsNothing(dir string) bool {
+	entries, err := os.ReadDir(filepath.Join(dir, treeDir))
+	return err == nil && len(entries) == 0 || errors.Is(err, fs.ErrNotExist)
+}
+
+// Projects returns those in a store. A project at one of the known paths is found even if its record is damaged.
+// Any other record that cannot be used adds an [ErrRecord] to the error, and hides no other project.
+func Projects(store string, known ...string) (projects []Project, problems error) {
 	entries, err := os.ReadDir(store)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	for _, entry := range entries {
-		if p, err := read(filepath.Join(store, entry.Name())); err == nil {
-			projects = append(projects, p)
-		} else if entry.IsDir() && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+		if !entry.IsDir() {
+			continue
 		}
+		dir := filepath.Join(store, entry.Name())
+		p, err := read(dir)
+		if errors.Is(err, errDamaged) {
+			if holdsNothing(dir) {
+				continue
+			} else if found, ok := recognize(dir, known); ok {
+				p, err = found, nil
+			}
+		}
+		if err != nil {
+			problems = errors.Join(problems, fmt.Errorf("%w (%w)", err, ErrRecord))
+			continue
+		}
+		projects = append(projects, p)
 	}
-	return projects, nil
+	return projects, problems
 }
