@@ -18,7 +18,7 @@ LDFLAGS := -ldflags '-s -w -X github.com/agentvm/agentvm/version.Version=$(VERSI
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
 .PHONY: help run test lint unit integration conformance agents fuzz bench build binaries kernel image installer
-.PHONY: tools test-tools conformance-tools packages manuals dist install uninstall clean
+.PHONY: tools git-13 test-tools conformance-tools packages manuals dist install uninstall clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -33,7 +33,7 @@ lint: $(TOOLS)/golangci-lint ## run the compiler, go vet and golangci-lint
 	go vet -tags integration,conformance ./...
 	$(TOOLS)/golangci-lint run
 
-unit: ## run the unit tests with the race detector
+unit: git-13 ## run the unit tests with the race detector
 	go test -race ./...
 
 # The tests make their own namespaces, which takes root. The arguments are those of scripts/vm-test.
@@ -97,7 +97,10 @@ $(TOOLS)/containerd: tools/go.mod tools/go.sum
 	@cd tools && $(GO_BUILD) -o ../$(TOOLS)/ $$(go list tool | grep -v /containernetworking/)
 	@touch $@
 
-test-tools: $(OUT)/tools/containerd-1.7/containerd $(OUT)/tools/containerd-2.1/containerd
+git-13:
+	@scripts/fetch-git $(OUT)/tools/git-13
+
+test-tools: git-13 $(OUT)/tools/containerd-1.7/containerd $(OUT)/tools/containerd-2.1/containerd
 	@$(GO_BUILD) -ldflags '-s -w' -o $(TOOLS)/ ./integration/probe
 	@CGO_ENABLED=0 go test -c -trimpath -ldflags '-s -w' -o $(TOOLS)/fscheck ./integration/fscheck
 
