@@ -1,7 +1,6 @@
 package credentials
 
 import (
-	"errors"
 	"net/url"
 	"slices"
 	"strings"
@@ -96,8 +95,6 @@ func (s *scanner) scanGitLog() {
 		at += len(line)
 	}
 }
-
-var errRedirected = errors.New("it could send a credential to another server")
 
 // checkGitConfig fails if git would send one of the hidden values anywhere that it did not before. It reads
 // both configs as git does, because quotes and continued lines can make a URL's host differ from what it seems.

@@ -127,28 +127,6 @@ func (v View) blanksIn(edited string) (found []insertion) {
 	return found
 }
 
-// checkServers fails if the program that reads the file could send a hidden value to a server that it did not before.
-func (v View) checkServers(text string) error {
-	switch format := v.rule.Format; {
-	case len(v.hidden) == 0:
-	case format == GitConfig:
-		var values []string
-		for _, s := range v.hidden {
-			values = append(values, strings.Trim(s.value, `"@`))
-		}
-		return checkGitConfig(v.real, text, values)
-	case format == Settings, format == JSON:
-		known := map[string]bool{}
-		for _, u := range findURLs(v.real) {
-			known[u.server] = true
-		}
-		if slices.ContainsFunc(findURLs(text), func(u address) bool { return !known[u.server] }) {
-			return errRedirected
-		}
-	}
-	return nil
-}
-
 // Review is a held change to a file that may have credentials, as its reviewer gets it.
 type Review struct {
 	// Before is the host's text without the values that the guest's lacks. Applied is the guest's text with the real values.

@@ -66,6 +66,10 @@ func couldBeSecret(value string) bool {
 
 func isPlaceholder(value string) bool { return policy.PlaceholderTail(value) != "" }
 
+func hasPlaceholder(text string) bool {
+	return slices.ContainsFunc(tokenWord().FindAllString(text, -1), isPlaceholder)
+}
+
 const minPrefixed, minRandom = 20, 24
 
 // hasTokenPrefix also wants a digit or a capital, which a name such as sk-learn-compatible-models lacks.

@@ -120,7 +120,7 @@ func (v *Volume) Merge(rule Rule, old View, edited string) (Edit, error) {
 	if len(r.lost) > 0 && old.IsPrecious() {
 		return Edit{}, fmt.Errorf("it would lose the real value of %s", strings.Join(namesOf(r.lost), ", "))
 	}
-	if err := old.checkServers(r.text); err != nil {
+	if err := old.checkServers(edited, r.text); err != nil {
 		return Edit{}, err
 	}
 	after := newView(old.rule, r.text, v.isRevealed)

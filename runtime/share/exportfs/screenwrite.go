@@ -197,6 +197,9 @@ func (s spot) merge(st *unix.Statx_t) (*credentials.Edit, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.export.screener.CheckLayer(s.path, old, text); err != nil {
+		return nil, err
+	}
 	edit, err := s.export.screener.Merge(judge.rule, old, text)
 	return &edit, err
 }
