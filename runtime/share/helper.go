@@ -3,6 +3,7 @@ package share
 import (
 	"errors"
 	"os"
+	"runtime/debug"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
@@ -49,6 +50,8 @@ const (
 	vhostFD, auditFD = 3, 4
 	// virtio-fs has a queue for requests, and one for FORGET and INTERRUPT.
 	queues = 2
+	// softMemoryLimit keeps garbage from doubling the memory of a server whose tables are full.
+	softMemoryLimit = 512 << 20
 )
 
 // Dispatch runs the file server if this process was started as one.
@@ -61,6 +64,7 @@ func serve() jail.Handler[request] {
 	if err := errors.Join(limitErr, err); err != nil {
 		logrus.Fatal(err)
 	}
+	debug.SetMemoryLimit(softMemoryLimit)
 	server := exportfs.NewServer(int(min(limit.Cur, 1<<20)), audit.NewReporter(os.NewFile(auditFD, "audit")))
 	handle, agent := withAgent(server)
 	go func() {

@@ -44,24 +44,28 @@ type gitIndex struct {
 	byName map[string][]string
 	// paths has those entries and the directories above them, folded and with a leading /.
 	paths map[string]bool
+	// bytes estimates the memory of all that.
+	bytes int
 }
 
-func (x *gitIndex) isFull() bool {
-	return len(x.byPath) >= maxIndexEntries || len(x.paths) >= 4*maxIndexEntries
-}
+func (x *gitIndex) isFull() bool { return x.bytes >= maxIndexMemory }
 
 func (x *gitIndex) add(entry, id string) {
 	x.byPath[entry] = id
+	x.bytes += 2 * (len(entry) + mapEntryBytes)
 	if name := path.Base(entry); len(x.byName[name]) < maxNamesakes {
 		x.byName[name] = append(x.byName[name], id)
 	}
 	for file := path.Clean("/" + fold(entry)); !x.paths[file]; file = path.Dir(file) {
 		x.paths[file] = true
+		x.bytes += mapEntryBytes
 	}
 }
 
 const (
-	maxIndexes, maxIndexBytes, maxIndexEntries = 16, 1 << 30, 1 << 16
+	maxIndexes, maxIndexBytes = 16, 1 << 30
+	// maxIndexMemory is room for some 65,000 entries, and bounds the cached indexes together too.
+	maxIndexMemory, mapEntryBytes = 24 << 20, 80
 	// maxNamesakes bounds how many guesses at a file's contents one index can test.
 	maxNamesakes = 16
 	// indexSettles is longer than a timestamp's tick. An index that is newer could change without showing it.
@@ -151,7 +155,19 @@ func (x *indexes) read(dir string) *gitIndex {
 		}
 	})
 	if time.Since(info.ModTime()) > indexSettles {
-		x.cache.Add(dir, index)
+		x.remember(dir, index)
 	}
 	return index
+}
+
+// remember adds an index to the cache, and drops the oldest ones until the rest fit.
+func (x *indexes) remember(dir string, index *gitIndex) {
+	x.cache.Add(dir, index)
+	total := 0
+	for _, cached := range slices.Backward(x.cache.Values()) {
+		if total >= maxIndexMemory {
+			x.cache.RemoveOldest()
+		}
+		total += cached.bytes
+	}
 }

@@ -37,6 +37,9 @@ const (
 	opOpendir  = 27
 	opReaddir  = 28
 	opCreate   = 35
+
+	opReleasedir = 29
+	opSetlk      = 32
 )
 
 var le = binary.LittleEndian

@@ -1,7 +1,11 @@
 package exportfs
 
 import (
+	"cmp"
+	"hash/crc64"
 	"io"
+	"math"
+	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -46,92 +50,158 @@ func (fs *fileSystem) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.
 	})
 }
 
-// readDir takes how many bytes of the kernel's entries are sure to fit the reply.
+// maxListing bounds the bytes of the kernel's entries that one request reads.
+const maxListing = 64 << 10
+
+// readDir takes how many bytes of the kernel's entries are sure to fit the reply. It keeps nothing between
+// requests: the host's entries come first, at the host's offsets, and the added ones follow at offsets made from their names.
 func (fs *fileSystem) readDir(in *fuse.ReadIn, length uint32, add func(fuse.DirEntry) bool) fuse.Status {
-	h := fs.handles.get(in.Fh)
+	h, offset := fs.handles.get(in.Fh), in.Offset
 	if h == nil {
 		return fuse.EBADF
 	}
 	h.position.Lock()
 	defer h.position.Unlock()
-	return fuse.ToStatus(h.use(func(fd int) (err error) {
-		// What is denied is not listed, or git would try to add it.
-		shown := func(string) bool { return true }
-		if r := h.node.export.rules.Load(); r != nil {
-			at, err := h.node.export.locate(h.node, fd)
-			shown = func(name string) bool {
-				file := at.path + "/" + name
-				return name == "." || name == ".." || !r.isDenied(file) && !r.isUnlisted(fd, name, file)
-			}
-			if err == nil && in.Offset == 0 {
-				h.listing, err = fs.listWithHeld(h.node, fd, at.path, shown)
-			}
-			if err != nil {
+	return fuse.ToStatus(h.use(func(fd int) error {
+		l, err := fs.listingOf(h.node, fd)
+		if err != nil {
+			return err
+		}
+		if !isAddedOffset(offset) {
+			if more, err := l.readHost(offset, min(length, maxListing), add); more || err != nil {
 				return err
 			}
+			offset = 0
 		}
-		if h.listing == nil {
-			return fs.readEntries(h.node, fd, in.Offset, length, shown, add)
-		}
-		for i := in.Offset; i < uint64(len(h.listing)) && add(h.listing[i]); {
-			i++
-		}
-		return nil
+		return l.readAdded(offset, add)
 	}))
 }
 
-// readEntries passes on entries from an offset, at least one unless there are none, and at most as take length
-// bytes in the kernel's form. If all are taken, the next request needs no real seek, which on overlayfs is a scan.
-func (fs *fileSystem) readEntries(n *node, fd int, offset uint64, length uint32, shown func(string) bool, add func(fuse.DirEntry) bool) error {
+// listing is a directory as the guest has it.
+type listing struct {
+	fs  *fileSystem
+	dir *node
+	fd  int
+	// rules is nil, and the rest is unset, in an export that has none.
+	rules   *rules
+	path    string
+	hasHeld bool
+}
+
+func (fs *fileSystem) listingOf(dir *node, fd int) (listing, error) {
+	l := listing{fs: fs, dir: dir, fd: fd, rules: dir.export.rules.Load()}
+	if l.rules == nil {
+		return l, nil
+	}
+	at, err := dir.export.locate(dir, fd)
+	l.path, l.hasHeld = at.path, dir.export.held.HasBelow(at.path)
+	return l, err
+}
+
+// mayShow leaves out what is denied, or git would try to add it.
+func (l listing) mayShow(name string) bool {
+	file := l.path + "/" + name
+	return !l.rules.isDenied(file) && !l.rules.isUnlisted(l.fd, name, file)
+}
+
+func (l listing) showsHosts(name string) bool {
+	if l.rules == nil || name == "." || name == ".." {
+		return true
+	}
+	return (!l.hasHeld || l.dir.export.held.State(l.path+"/"+name) == held.Untouched) && l.mayShow(name)
+}
+
+// readHost passes on the host's entries from an offset, at most as take length bytes in the kernel's form, and reports
+// whether there were any. If all are taken, the next request needs no real seek, which on overlayfs is a scan.
+func (l listing) readHost(offset uint64, length uint32, add func(fuse.DirEntry) bool) (found bool, err error) {
 	// DirEntry.Parse views its input as a whole dirent, whatever the name's length.
 	buf := make([]byte, length, length+direntSlack)
-	if _, err := unix.Seek(fd, int64(offset), io.SeekStart); err != nil {
+	if _, err := unix.Seek(l.fd, int64(offset), io.SeekStart); err != nil {
+		return false, err
+	}
+	for !found {
+		count, err := unix.Getdents(l.fd, buf)
+		if count <= 0 {
+			return false, err
+		}
+		for rest := buf[:count]; len(rest) > 0; {
+			var entry fuse.DirEntry
+			if rest = rest[entry.Parse(rest):]; !l.showsHosts(entry.Name) {
+				continue
+			}
+			if entry.Ino, found = l.fs.inodes.number(l.dir.device, entry.Ino), true; !add(entry) {
+				return true, nil
+			}
+		}
+	}
+	return true, nil
+}
+
+// The offsets of added entries lie just below the largest, with which ext4 ends a directory.
+const (
+	addedOffsets     = 1 << 36
+	firstAddedOffset = math.MaxInt64 - addedOffsets
+)
+
+func isAddedOffset(offset uint64) bool { return offset >= firstAddedOffset && offset < math.MaxInt64 }
+
+// addedOffset stays the same while other entries come and go.
+func addedOffset(name string) uint64 {
+	return firstAddedOffset + crc64.Checksum([]byte(name), crc64.MakeTable(crc64.ECMA))%addedOffsets
+}
+
+// readAdded passes on the entries after an offset that are not the host's.
+func (l listing) readAdded(offset uint64, add func(fuse.DirEntry) bool) error {
+	if !l.hasHeld {
+		return nil
+	}
+	tree := l.dir.export.held
+	states, _, err := tree.List(l.path)
+	var entries []fuse.DirEntry
+	for name, state := range states {
+		if next := addedOffset(name); state == held.Written && next > offset {
+			entries = append(entries, fuse.DirEntry{Name: name, Off: next})
+		}
+	}
+	slices.SortFunc(entries, func(a, b fuse.DirEntry) int { return cmp.Compare(a.Off, b.Off) })
+	for _, entry := range entries {
+		st, err := statAt(tree.FD(), held.Name(l.path+"/"+entry.Name))
+		if err != nil || !l.mayShow(entry.Name) {
+			continue
+		}
+		if entry.Mode, entry.Ino = uint32(st.Mode), l.fs.inodes.number(deviceOf(&st), st.Ino); !add(entry) {
+			break
+		}
+	}
+	return err
+}
+
+const direntSlack = 280
+
+// eachEntry visits a directory's entries, other than . and .., a few at a time. A guest can make any number of them.
+func eachEntry(dir int, visit func(fuse.DirEntry) error) error {
+	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return err
 	}
-	for added := false; !added; {
+	defer closeFD(fd)
+	const length = 4096
+	for buf := make([]byte, length, length+direntSlack); ; {
 		count, err := unix.Getdents(fd, buf)
 		if count <= 0 {
 			return err
 		}
 		for rest := buf[:count]; len(rest) > 0; {
 			var entry fuse.DirEntry
-			if rest = rest[entry.Parse(rest):]; !shown(entry.Name) {
+			if rest = rest[entry.Parse(rest):]; entry.Name == "." || entry.Name == ".." {
 				continue
 			}
-			if entry.Ino, added = fs.inodes.number(n.device, entry.Ino), true; !add(entry) {
-				return nil
+			if err := visit(entry); err != nil {
+				return err
 			}
 		}
 	}
-	return nil
 }
-
-// listWithHeld returns all of a directory as the guest has it, or nil if nothing in it is held.
-func (fs *fileSystem) listWithHeld(n *node, fd int, dir string, shown func(string) bool) (listing []fuse.DirEntry, err error) {
-	tree := n.export.held
-	states, _, err := tree.List(dir)
-	if len(states) == 0 {
-		return nil, err
-	}
-	var next uint64
-	add := func(entry fuse.DirEntry) bool {
-		next, entry.Off = entry.Off, uint64(len(listing)+1)
-		listing = append(listing, entry)
-		return true
-	}
-	for had := -1; err == nil && had < len(listing); {
-		had = len(listing)
-		err = fs.readEntries(n, fd, next, 64<<10, func(name string) bool { return states[name] == held.Untouched && shown(name) }, add)
-	}
-	for name := range states {
-		if st, err := statAt(tree.FD(), held.Name(dir+"/"+name)); err == nil && shown(name) {
-			add(fuse.DirEntry{Name: name, Mode: uint32(st.Mode), Ino: fs.inodes.number(deviceOf(&st), st.Ino)})
-		}
-	}
-	return listing, err
-}
-
-const direntSlack = 280
 
 func (fs *fileSystem) FsyncDir(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return fs.Fsync(cancel, in)

@@ -199,23 +199,12 @@ func TestEndingLetsGoOfEverything(t *testing.T) {
 
 func TestLongDirectory(t *testing.T) {
 	g := newGuest(t)
-	want := []string{".", ".."}
+	var want []string
 	for i := range 500 {
 		want = append(want, fmt.Sprint(i)+strings.Repeat("x", i%250))
 		must(t, os.WriteFile(g.path("rw/dir/"+want[len(want)-1]), nil, 0o644))
 	}
-	dir := g.walk(g.rw, "dir")
-	handle := le.Uint64(g.expect(0, opOpendir, dir, u32(0, 0)))
-	var got []string
-	for offset, more := uint64(0), true; more; {
-		entries, err := fuse.ParseDirEntries(g.expect(0, opReaddir, dir, transfer(handle, offset, 4096)))
-		must(t, err)
-		for _, e := range entries {
-			got, offset = append(got, e.Name), e.Off
-		}
-		more = len(entries) > 0
-	}
-	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+	if got := g.list(g.walk(g.rw, "dir"), nil); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("listed %d names, want %d", len(got), len(want))
 	}
 }

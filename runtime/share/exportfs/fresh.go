@@ -17,8 +17,8 @@ const (
 	// nameTime is that for the name of any other file, whose lookup also refreshes its attributes. The
 	// guest makes it one or two ticks, of 4 ms. With none it would drop the file's pages after each use.
 	nameTime = time.Nanosecond
-	// maxCached bounds the memory for files that the guest is not using.
-	maxCached = 1 << 17
+	// Past these numbers of nodes, the guest is told to keep no more files, and then directories, than it is using.
+	maxCached, maxCachedDirs = maxNodes / 4, maxNodes / 2
 	// settleTime is longer than the coarsest tick of any file system's timestamps.
 	settleTime = 2 * time.Second
 )
@@ -82,15 +82,16 @@ func (t *nodeTable) wrote(n *node, end uint64) {
 // setTimeouts is for an entry that the guest is given.
 func (fs *fileSystem) setTimeouts(n *node, st *unix.Statx_t, thread uint32, out *fuse.EntryOut) {
 	out.SetAttrTimeout(cacheTime)
-	if n.kind == unix.S_IFDIR {
-		out.SetEntryTimeout(cacheTime)
-		return
-	}
 	t := fs.nodes
-	t.tell(n, st, thread)
+	if n.kind != unix.S_IFDIR {
+		t.tell(n, st, thread)
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n.kind == unix.S_IFREG && !n.held && len(t.byID) < maxCached && !fs.retries.has(thread) {
+	switch {
+	case n.kind == unix.S_IFDIR && t.size < maxCachedDirs:
+		out.SetEntryTimeout(cacheTime)
+	case n.kind == unix.S_IFREG && !n.held && t.size < maxCached && !fs.retries.has(thread):
 		out.SetEntryTimeout(nameTime)
 	}
 }

@@ -73,7 +73,9 @@ type fileSystem struct {
 	// screening is held from the choice of a handle's screen until the handle exists, and for writing
 	// across a rename that can change which screen a file gets. It is taken after layout.
 	screening sync.RWMutex
-	reporter  *audit.Reporter
+	// loading is held while a large file is read into memory to be screened.
+	loading  sync.Mutex
+	reporter *audit.Reporter
 	// onHost are the exports that have a HostPath, and pools the quotas. They change only between requests.
 	onHost atomic.Pointer[[]*export]
 	pools  map[string]*quota
@@ -126,10 +128,16 @@ func (fs *fileSystem) changeEntry(id uint64, name string, f func(spot) error) fu
 	})
 }
 
+// maxNameBytes is FUSE's limit. Some file systems count the 255 of theirs in characters.
+const maxNameBytes = 1024
+
 // checkName refuses whatever is not a single step down.
 func checkName(name string) error {
 	if name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") {
 		return unix.EINVAL
+	}
+	if len(name) > maxNameBytes {
+		return unix.ENAMETOOLONG
 	}
 	return nil
 }

@@ -20,9 +20,13 @@ type handle struct {
 	users sync.RWMutex
 	// position is held across a seek and the read that depends on it.
 	position sync.Mutex
-	// listing is that of a directory with held changes, which is read whole. Guarded by position.
-	listing []fuse.DirEntry
 }
+
+// maxHandles bounds the handles whatever the limit on descriptors is.
+const maxHandles = 1 << 17
+
+// weight is how many handles this one counts as. It keeps the path of a file that is screened.
+func (h *handle) weight() int { return 1 + len(h.screen.file)/256 }
 
 // use calls f with the descriptor, which a concurrent release leaves open until f returns.
 func (h *handle) use(f func(fd int) error) error {
@@ -42,11 +46,12 @@ type handleTable struct {
 	mu     sync.Mutex
 	byID   map[uint64]*handle
 	lastID uint64
-	limit  int
+	// used is the handles' weight.
+	used, limit int
 }
 
 func newHandleTable(limit int) *handleTable {
-	return &handleTable{byID: map[uint64]*handle{}, limit: limit}
+	return &handleTable{byID: map[uint64]*handle{}, limit: min(limit, maxHandles)}
 }
 
 func (t *handleTable) get(id uint64) *handle {
@@ -79,7 +84,7 @@ func (t *handleTable) isOpen(st *unix.Statx_t) bool {
 func (t *handleTable) checkRoom() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.byID) >= t.limit {
+	if t.used >= t.limit {
 		return unix.ENFILE
 	}
 	return nil
@@ -99,8 +104,9 @@ func (fs *fileSystem) addHandle(nodeID uint64, fd int, writes bool, judge screen
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	t.byID[t.lastID] = &handle{node: n, file: os.NewFile(uintptr(fd), ""), writes: writes, screen: judge}
-	out.Fh = t.lastID
+	h := &handle{node: n, file: os.NewFile(uintptr(fd), ""), writes: writes, screen: judge}
+	t.byID[t.lastID], out.Fh = h, t.lastID
+	t.used += h.weight()
 	return nil
 }
 
@@ -130,11 +136,13 @@ func (fs *fileSystem) releaseHandle(id uint64) {
 	t := fs.handles
 	t.mu.Lock()
 	h := t.byID[id]
-	delete(t.byID, id)
-	t.mu.Unlock()
 	if h == nil {
+		t.mu.Unlock()
 		return
 	}
+	delete(t.byID, id)
+	t.used -= h.weight()
+	t.mu.Unlock()
 	// No write may still be under way when the file counts as having no writer.
 	h.users.Lock()
 	h.file.Close() // FLUSH has reported any error

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxNodes bounds the files that a guest can know at once. Each costs it about
-// 1 KiB, and it forgets them as memory gets short.
-const maxNodes = 8 << 20
+// maxNodes bounds the files that a guest can know at once, with the directories that lead to them.
+// A guest is told to cache at most half as many, so the rest is for those that it has in use.
+const maxNodes = 1 << 19
 
 // identity tells one host file from another.
 type identity struct {
@@ -71,6 +71,8 @@ type node struct {
 	// The rest is guarded by nodeTable.mu.
 	location
 	lookups uint64
+	// refs counts the nodes that have this one as their parent, and one more while it has lookups.
+	refs int
 	// fd is an O_PATH descriptor, or -1 while it is evicted.
 	fd int
 	// pins counts the users of fd. Without any, it is in nodeTable.idle.
@@ -100,6 +102,8 @@ type nodeTable struct {
 	lastID  uint64
 	idle    list.List // of *node, least recently used first
 	maxIdle int
+	// size counts the nodes that have refs.
+	size, maxSize int
 	// sweeping is set while a sweep is due.
 	sweeping bool
 }
@@ -112,6 +116,7 @@ func newNodeTable(maxIdle int) *nodeTable {
 		written: map[inode]int{},
 		lastID:  fuse.FUSE_ROOT_ID,
 		maxIdle: maxIdle,
+		maxSize: maxNodes,
 	}
 }
 
@@ -179,7 +184,7 @@ func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t)
 	}
 	n := t.byKey[key]
 	if n == nil || n.export.removed || n.held != isHeld {
-		if len(t.byID) >= maxNodes {
+		if t.size >= t.maxSize {
 			closeFD(fd)
 			return nil, unix.ENOMEM
 		}
@@ -190,7 +195,7 @@ func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t)
 		closeFD(fd) // it would keep this export's mount
 		return n, nil
 	}
-	if n.location = at; n.fd >= 0 && n.kind != unix.S_IFDIR && e.rules.Load() != nil {
+	if t.place(n, at); n.fd >= 0 && n.kind != unix.S_IFDIR && e.rules.Load() != nil {
 		// Rules go by the descriptor's path, and the old one may be for a name that has gone.
 		_ = unix.Dup3(fd, n.fd, unix.O_CLOEXEC)
 	}
@@ -202,6 +207,33 @@ func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t)
 func (t *nodeTable) count(n *node) {
 	if n.lookups++; n.lookups == 1 {
 		t.byID[n.id], t.byKey[n.key] = n, n
+		t.ref(n)
+	}
+}
+
+// place sets the location of a node that has refs. mu must be held, as for ref and unref.
+func (t *nodeTable) place(n *node, at location) {
+	t.ref(at.parent)
+	defer t.unref(n.parent)
+	n.location = at
+}
+
+func (t *nodeTable) ref(n *node) {
+	if n.refs++; n.refs == 1 {
+		t.size++
+	}
+}
+
+// unref lets go of a node, and of the directories above it that nothing else needs.
+func (t *nodeTable) unref(n *node) {
+	for n != nil {
+		if n.refs--; n.refs > 0 {
+			return
+		}
+		t.size--
+		parent := n.parent
+		n.location = location{}
+		n = parent
 	}
 }
 
@@ -215,7 +247,7 @@ func (t *nodeTable) moved(to location, dir int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if n := t.byKey[keyOf(to.parent.export, &st)]; n != nil && n.export == to.parent.export {
-		n.location = to
+		t.place(n, to)
 	}
 }
 
@@ -272,6 +304,7 @@ func (t *nodeTable) forgetLocked(n *node, lookups uint64) {
 	if t.byKey[n.key] == n {
 		delete(t.byKey, n.key)
 	}
+	t.unref(n)
 	if n.pins == 0 {
 		t.evict(n)
 	}

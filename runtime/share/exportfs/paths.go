@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
@@ -83,30 +84,27 @@ func walk(dir int, prefix string, visit visitor) error {
 	if len(prefix) > unix.PathMax/4 {
 		return unix.ENAMETOOLONG // each level takes a descriptor
 	}
-	names, err := listNames(dir)
-	for i := 0; err == nil && i < len(names); i++ {
-		fd, st, openErr := openChild(dir, names[i])
-		if isAbsent(openErr) {
-			continue
-		} else if openErr != nil {
-			return openErr
+	return eachEntry(dir, func(entry fuse.DirEntry) error {
+		fd, st, err := openChild(dir, entry.Name)
+		if isAbsent(err) {
+			return nil
+		} else if err != nil {
+			return err
 		}
-		if err = visit(prefix+"/"+names[i], dir, names[i], &st); err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR {
-			err = walk(fd, prefix+"/"+names[i], visit)
+		defer closeFD(fd)
+		if err := visit(prefix+"/"+entry.Name, dir, entry.Name, &st); err != nil || st.Mode&unix.S_IFMT != unix.S_IFDIR {
+			return err
 		}
-		closeFD(fd)
-	}
-	return err
+		return walk(fd, prefix+"/"+entry.Name, visit)
+	})
 }
 
-func listNames(dir int) ([]string, error) {
-	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, err
-	}
-	listing := os.NewFile(uintptr(fd), "")
-	defer listing.Close()
-	return listing.Readdirnames(0)
+func listNames(dir int) (names []string, err error) {
+	err = eachEntry(dir, func(entry fuse.DirEntry) error {
+		names = append(names, entry.Name)
+		return nil
+	})
+	return names, err
 }
 
 // contents are those of a regular file. Any other has none.

@@ -99,12 +99,12 @@ func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) f
 			return fs.unlink(s, unix.AT_REMOVEDIR)
 		}
 		// To the guest it is empty if all that the host has in it is hidden.
-		names, err := listNames(fd)
-		for _, name := range names {
-			if states[name] != held.Removed {
-				err = unix.ENOTEMPTY
+		err = eachEntry(fd, func(entry fuse.DirEntry) error {
+			if states[entry.Name] != held.Removed {
+				return unix.ENOTEMPTY
 			}
-		}
+			return nil
+		})
 		for _, state := range states {
 			if state == held.Written {
 				err = unix.ENOTEMPTY

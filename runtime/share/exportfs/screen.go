@@ -44,6 +44,8 @@ const (
 	maxRememberedMarks = 1024
 	largeFile          = 256 << 10
 	maxLargeFiles      = 4
+	// hugeFile is the size past which a file takes the place of all the others.
+	hugeFile = 4 << 20
 )
 
 func (fs *fileSystem) newScreener(e *export) *screener {
@@ -138,6 +140,10 @@ func (s screen) load(fd int, st *unix.Statx_t) (credentials.View, error) {
 		return credentials.Oversized(s.rule), nil
 	}
 	x, key := s.export.screener, version{identityOf(st), stampOf(st), s.file}
+	if st.Size > largeFile {
+		s.fs.loading.Lock()
+		defer s.fs.loading.Unlock()
+	}
 	if view, ok := x.large.Get(key); ok {
 		return view, nil
 	}
@@ -147,6 +153,9 @@ func (s screen) load(fd int, st *unix.Statx_t) (credentials.View, error) {
 	}
 	view := x.View(s.file, s.rule, text, func() credentials.Marks { return x.marksOf(fd, st) })
 	if st.Size > largeFile && isSettled(st) {
+		if st.Size > hugeFile {
+			x.large.Purge()
+		}
 		x.large.Add(key, view)
 	}
 	return view, nil
