@@ -26,9 +26,15 @@ func judgeFile(p *plan.Plan, project, path string) (plan.Verdict, error) {
 	for _, other := range append(slices.Clip(p.Mounts), m) {
 		host = append(host, other.Source)
 	}
-	volume := credentials.NewVolume(host, m.Source, m.Destination, files.Reveal)
-	volume.FindLinks(credentials.QuickSearch)
-	view, err := volume.Inspect(strings.TrimPrefix(onHost, m.Source))
+	var links credentials.Links
+	var volumes []*credentials.Volume
+	for _, other := range append(slices.Clip(p.Mounts), m) {
+		volumes = append(volumes, links.NewVolume(host, other.Source, other.Destination, files.Reveal))
+	}
+	for _, volume := range volumes {
+		volume.FindLinks(credentials.FullSearch)
+	}
+	view, err := volumes[len(volumes)-1].Inspect(strings.TrimPrefix(onHost, m.Source))
 	if err != nil || !view.Hides() {
 		return verdict, err
 	}

@@ -3,6 +3,7 @@ package credentials
 import (
 	"io"
 	"os"
+	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -37,23 +38,12 @@ func (m Mounted) Read(path string) string {
 	return target
 }
 
-// ReadDir implements [Host].
-func (m Mounted) ReadDir(dir string, limit int) []os.DirEntry {
+// OpenDir implements [Host].
+func (m Mounted) OpenDir(dir string) (*os.File, error) {
 	if !m.has(dir) {
-		return nil
+		return nil, os.ErrNotExist
 	}
-	return ReadDir(dir, limit)
-}
-
-// ReadDir returns up to limit entries of a directory, and none if it cannot be read.
-func ReadDir(dir string, limit int) []os.DirEntry {
-	opened, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return nil
-	}
-	defer opened.Close()
-	entries, _ := opened.ReadDir(limit) // an empty one is an error
-	return entries
+	return os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 }
 
 // Open implements [Host].
@@ -67,10 +57,17 @@ func (m Mounted) Open(path string) (*os.File, error) {
 
 // Inspect returns what a guest would get of a file now. One that is absent hides nothing.
 func (v *Volume) Inspect(file string) (View, error) {
-	if resolved := writeback.Resolve(v.indexes.host, v.top+file); resolved != v.top+file && policy.Within(v.top, resolved) {
+	if resolved := writeback.Resolve(v.indexes.host, v.top+file); resolved != v.top+file {
 		v.NoteLink(file)
+		if !policy.Within(v.top, resolved) {
+			return v.links.NewVolume(v.indexes.host, path.Dir(resolved), "", v.revealedNames).inspect("/" + path.Base(resolved))
+		}
 		file = resolved[len(v.top):]
 	}
+	return v.inspect(file)
+}
+
+func (v *Volume) inspect(file string) (View, error) {
 	rule := v.Rule(file)
 	if rule.IsZero() {
 		return View{}, nil

@@ -2,112 +2,277 @@ package credentials
 
 import (
 	"io/fs"
-	"maps"
+	"os"
 	"path"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
 
-// A symbolic link with a name such as .env passes its rule on to the file that it leads to.
+// A symbolic link with a name such as .env passes its rule on to the file that it leads to. One
+// with a name such as .aws passes on the rules of the files below it.
 
-// links is never changed once a volume has it. Its paths are folded.
-type links struct {
-	// targets has the rule of each file that has one from a link.
-	targets map[string]Rule
-	// steps has the target of each link on the way to one.
-	steps map[string]string
+// Links is what is known of such links in all of a sandbox's volumes, since one can lead from a volume into another. Its
+// paths are the host's, and its keys are folded. It forgets nothing. The zero value is empty, and it is safe for concurrent use.
+type Links struct {
+	// size counts the bytes of the entries, so it changes whenever a rule does.
+	size atomic.Int64
+	// mounts has the host's path of each volume, by its path in the container.
+	mounts sync.Map
+
+	mu sync.RWMutex // guards the rest
+	// files has the rule of each file that has one from a link.
+	files map[string]Rule
+	// aliases has the names of the links that lead to each directory.
+	aliases map[string][]string
+	// steps has the files and directories to which each link is on the way.
+	steps map[string][]string
 }
 
-const (
-	maxLinks = 1024
-	// QuickSearch is a number of directory entries that does not slow a start noticeably.
-	QuickSearch = 10_000
-	// FullSearch is one that covers a large monorepo.
-	FullSearch = 500_000
-	// directoryCost is how many entries take as long to list as a directory takes to open.
-	directoryCost = 20
-)
+// maxLinkBytes is room for some 30,000 links.
+const maxLinkBytes, linkCost = 16 << 20, 256
 
-// FindLinks searches the volume for such links, nearest to its top first, until it has seen a number of entries.
-func (v *Volume) FindLinks(budget int) {
-	if v == nil {
+// IsFull reports whether a link may have been left out.
+func (l *Links) IsFull() bool { return l.size.Load() >= maxLinkBytes }
+
+// add records a link that gives a file a rule, or a directory another name.
+func (l *Links) add(steps []string, target string, rule Rule, alias string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.IsFull() {
 		return
 	}
-	for dirs := []string{""}; len(dirs) > 0 && budget > 0; dirs = dirs[1:] {
-		entries := v.indexes.host.ReadDir(v.top+dirs[0], budget)
-		budget -= directoryCost + len(entries)
-		for _, entry := range entries {
-			switch file := dirs[0] + "/" + entry.Name(); {
-			case entry.Type() == fs.ModeSymlink:
-				v.NoteLink(file)
-			case entry.IsDir() && entry.Name() != ".git" && !policy.InDependencies(file+"/"):
-				dirs = append(dirs, file)
-			}
+	if l.files == nil {
+		l.files, l.aliases, l.steps = map[string]Rule{}, map[string][]string{}, map[string][]string{}
+	}
+	key, added := fold(target), 0
+	if known := l.files[key]; alias == "" && known.and(rule) != known {
+		l.files[key], added = known.and(rule), linkCost+len(key)
+	} else if alias != "" && !slices.Contains(l.aliases[key], alias) {
+		l.aliases[key], added = append(l.aliases[key], alias), linkCost+len(key)
+	}
+	for _, step := range steps {
+		if step = fold(step); !slices.Contains(l.steps[step], target) {
+			l.steps[step], added = append(l.steps[step], target), added+len(step)+len(target)
 		}
 	}
+	l.size.Add(int64(added))
 }
 
-// NoteLink takes the path of a symbolic link on the host.
-func (v *Volume) NoteLink(file string) {
-	rule := v.Rule(file)
-	if rule.Writes != Staged {
-		return
+// and returns the rule of a file that links give two.
+func (r Rule) and(other Rule) Rule {
+	switch {
+	case r.IsGuarded() && other.IsGuarded() && r != other:
+		return Sealed // the guest could otherwise choose a format in which nothing is found
+	case other.replaces(r):
+		return other
 	}
-	resolved, steps := writeback.ResolveSteps(v.indexes.host, v.top+file)
-	target, ok := strings.CutPrefix(resolved, v.top)
-	if !ok || !strings.HasPrefix(target, "/") || !rule.replaces(RuleFor(v.top, target)) || v.indexes.host.Kind(resolved) != writeback.File {
-		return
-	}
-	v.noting.Lock()
-	defer v.noting.Unlock()
-	known, key := v.links.Load(), fold(target)
-	if other, ok := known.targets[key]; ok && other != rule {
-		rule = Sealed // the guest could otherwise choose a format in which nothing is found
-	}
-	if known.targets[key] == rule && known.steps[fold(file)] == target || len(known.steps) >= maxLinks {
-		return
-	}
-	next := &links{maps.Clone(known.targets), maps.Clone(known.steps)}
-	next.targets[key] = rule
-	for _, step := range steps {
-		next.steps[fold(strings.TrimPrefix(step, v.top))] = target
-	}
-	v.links.Store(next)
-	v.indexes.cache.Purge()
+	return r
 }
 
 // replaces reports whether a link's rule hides more than that of its target.
 func (r Rule) replaces(own Rule) bool {
-	return !own.IsGuarded() || own.Format == Suspect && r.Format.IsMasked()
+	if r.IsGuarded() {
+		return !own.IsGuarded() || own.Format == Suspect && r.Format.IsMasked()
+	}
+	return !r.IsZero() && own.IsZero() || r == hintRule && own == anyJSONRule
 }
 
-// linkedRule returns the rule that a file has from a link, if it has one.
+// ruleOf returns the rule that links give a file.
+func (l *Links) ruleOf(file string) Rule {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	file = fold(file)
+	rule := l.files[file]
+	for dir := file; len(l.aliases) > 0 && dir != ""; {
+		dir = dir[:max(strings.LastIndex(dir, "/"), 0)]
+		for _, alias := range l.aliases[dir] {
+			rule = rule.and(RuleFor("", "/"+alias+file[len(dir):]))
+		}
+	}
+	return rule
+}
+
+// hasAliasAbove reports whether a path is in a directory that a link leads to.
+func (l *Links) hasAliasAbove(file string) bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	for dir := fold(file); len(l.aliases) > 0 && dir != ""; dir = dir[:max(strings.LastIndex(dir, "/"), 0)] {
+		if l.aliases[dir] != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// linkedRule returns the rule that a file has from a link, if that hides more than its own.
 func (v *Volume) linkedRule(file string) (rule Rule, ok bool) {
-	if targets := v.links.Load().targets; len(targets) > 0 {
-		rule, ok = targets[fold(file)]
+	if v.links.size.Load() == 0 {
+		return Rule{}, false
 	}
-	return rule, ok
+	rule = v.links.ruleOf(v.top + file)
+	return rule, !rule.IsZero() && rule.replaces(RuleFor(v.top, file))
 }
 
-// TargetOf returns the file that would lose its rule without a link.
-func (v *Volume) TargetOf(link string) (target string, ok bool) {
-	if v != nil {
-		target, ok = v.links.Load().steps[fold(link)]
+// aliasOf returns the end of a link's path, if that would give rules to the files in a directory.
+func (v *Volume) aliasOf(link string) string {
+	if policy.InDependencies(link) || v.isRevealedFile(link) {
+		return ""
 	}
-	return target, ok
+	name := fold(path.Base(link))
+	isParent := func(known string) bool { return strings.HasSuffix(fold(link)+"/", known) }
+	if i := slices.IndexFunc(credentialDirs, isParent); i >= 0 {
+		return strings.Trim(credentialDirs[i], "/")
+	}
+	for known := range byDirectoryAndName {
+		if name == path.Dir(known) || name == ".git" {
+			return name
+		}
+	}
+	return ""
 }
 
-// LinkedBelow returns the files that would lose their rules if a directory were renamed.
-func (v *Volume) LinkedBelow(dir string) (targets []string) {
+// NoteLink takes the path of a symbolic link on the host. Its target need not exist yet.
+func (v *Volume) NoteLink(link string) {
+	if v == nil {
+		return
+	}
+	rule, alias := v.Rule(link), v.aliasOf(link)
+	if rule.IsZero() && alias == "" {
+		return
+	}
+	target, steps := writeback.ResolveSteps(v.indexes.host, v.top+link)
+	v.noteTarget(steps, target, rule, alias)
+	if len(steps) == 0 || v.indexes.host.Kind(target) != writeback.Absent {
+		return
+	}
+	// The link may be written for the container, where the volumes have other paths.
+	inGuest := v.indexes.host.Read(v.top + link)
+	if !path.IsAbs(inGuest) {
+		inGuest = path.Join(v.destination, path.Dir(link), inGuest)
+	}
+	for dir := path.Clean(inGuest); dir != "/" && dir != "."; dir = path.Dir(dir) {
+		if top, ok := v.links.mounts.Load(dir); ok {
+			target, more := writeback.ResolveSteps(v.indexes.host, top.(string)+strings.TrimPrefix(path.Clean(inGuest), dir))
+			v.noteTarget(append(more, v.top+link), target, rule, alias)
+			return
+		}
+	}
+}
+
+func (v *Volume) noteTarget(steps []string, target string, rule Rule, alias string) {
+	kind := v.indexes.host.Kind(target)
+	if alias != "" && kind != writeback.File && len(steps) > 0 {
+		v.links.add(steps, target, Rule{}, alias)
+	}
+	top := path.Dir(target)
+	if policy.Within(v.top, top) {
+		top = v.top
+	}
+	if kind != writeback.Dir && (top != v.top && rule.IsGuarded() || rule.replaces(RuleFor(top, strings.TrimPrefix(target, top)))) {
+		v.links.add(steps, target, rule, "")
+	}
+}
+
+// The budgets of a search, in directory entries.
+const (
+	// QuickSearch does not slow a start noticeably.
+	QuickSearch = 10_000
+	// FullSearch has no end but the volume's.
+	FullSearch = 1 << 62
+	// directoryCost is how many entries take as long to list as a directory takes to open.
+	directoryCost = 20
+)
+
+// OpenDir opens a directory for listing.
+type OpenDir func(dir string) (*os.File, error)
+
+// search visits what is below a directory and is no directory itself, nearest to the top first. It leaves
+// out dependencies, git's objects and what cannot be read, and reports whether the budget was enough.
+func search(open OpenDir, top string, budget int64, visit func(file string, kind fs.FileMode)) bool {
+	const batch = 512
+	for dirs := []string{""}; len(dirs) > 0; dirs = dirs[1:] {
+		if budget -= directoryCost; budget <= 0 {
+			return false
+		}
+		dir, err := open(top + dirs[0])
+		for err == nil && budget > 0 {
+			var entries []os.DirEntry
+			entries, err = dir.ReadDir(batch)
+			budget -= int64(len(entries))
+			for _, entry := range entries {
+				if file := dirs[0] + "/" + entry.Name(); !entry.IsDir() {
+					visit(file, entry.Type())
+				} else if !policy.InDependencies(file+"/") && (entry.Name() != "objects" || !inGitDir(file)) {
+					dirs = append(dirs, file)
+				}
+			}
+		}
+		dir.Close()
+	}
+	return budget > 0
+}
+
+// ListLinks returns the links to give to [Volume.NoteLink], and whether they are all. It reads only through open, which takes paths in the volume.
+func (v *Volume) ListLinks(open OpenDir, budget int64) (links []string, complete bool) {
+	complete = search(open, "", budget, func(file string, kind fs.FileMode) {
+		if kind == fs.ModeSymlink && (!v.Rule(file).IsZero() || v.aliasOf(file) != "") {
+			links = append(links, file)
+		}
+	})
+	return links, complete
+}
+
+// FindLinks searches the volume for links, and reports whether the budget was enough.
+func (v *Volume) FindLinks(budget int64) bool {
+	links, complete := v.ListLinks(func(dir string) (*os.File, error) { return v.indexes.host.OpenDir(v.top + dir) }, budget)
+	for _, link := range links {
+		v.NoteLink(link)
+	}
+	return complete
+}
+
+// TargetsOf returns the host's paths of the files that could lose their rules without a link.
+func (v *Volume) TargetsOf(link string) []string {
+	if v == nil || v.links.size.Load() == 0 {
+		return nil
+	}
+	v.links.mu.RLock()
+	targets := slices.Clone(v.links.steps[fold(v.top+link)])
+	v.links.mu.RUnlock()
+	return v.filesIn(targets)
+}
+
+// LinkedBelow returns the host's paths of the files that could lose their rules if a directory were renamed.
+func (v *Volume) LinkedBelow(dir string) (found []string) {
 	if v == nil {
 		return nil
 	}
-	for step, target := range v.links.Load().steps {
-		if dir := path.Clean(fold(dir)); policy.Within(dir, step) || policy.Within(dir, fold(target)) {
-			targets = append(targets, target)
+	dir = fold(v.top+dir) + "/"
+	v.links.mu.RLock()
+	for step, targets := range v.links.steps {
+		for _, target := range targets {
+			if strings.HasPrefix(step, dir) || strings.HasPrefix(fold(target)+"/", dir) {
+				found = append(found, target)
+			}
 		}
+	}
+	v.links.mu.RUnlock()
+	return v.filesIn(found)
+}
+
+// filesIn adds to some targets the files with a rule in those that are directories.
+func (v *Volume) filesIn(targets []string) []string {
+	for _, target := range targets {
+		search(v.indexes.host.OpenDir, target, FullSearch, func(file string, _ fs.FileMode) {
+			if !v.links.ruleOf(target + file).IsZero() {
+				targets = append(targets, target+file)
+			}
+		})
 	}
 	return targets
 }

@@ -140,7 +140,10 @@ func NewReview(rule Rule, onHost, edited string) (Review, error) {
 	if rule.IsZero() {
 		return Review{Before: onHost, Applied: edited}, nil
 	}
-	v := newView(rule, onHost, func(s secret) bool { return strings.Contains(edited, s.value) })
+	// Another variable can have the same value, as a database's name and password often do.
+	v := newView(rule, onHost, func(s secret) bool {
+		return strings.Contains(edited, s.value) && (s.blank || !strings.Contains(edited, s.placeholder))
+	})
 	if v.Denied != "" && onHost != edited {
 		return Review{Applied: edited, Lost: []string{"the whole file"}}, nil
 	}

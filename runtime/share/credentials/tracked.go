@@ -21,8 +21,7 @@ import (
 type Host interface {
 	writeback.Resolver
 	writeback.Opener
-	// ReadDir returns up to limit entries, and none of what it cannot read.
-	ReadDir(dir string, limit int) []os.DirEntry
+	OpenDir(dir string) (*os.File, error)
 }
 
 // indexes says which files git tracks. The guest can write an index, so a file counts only if the index has
@@ -33,10 +32,13 @@ type indexes struct {
 	cache *lru.Cache[string, *gitIndex]
 	// hasRule takes a path in the volume.
 	hasRule func(file string) bool
+	links   *Links
 }
 
 // gitIndex holds the object ids of the entries that have a rule.
 type gitIndex struct {
+	// links is the size that the volume's had, since a new link gives another file a rule.
+	links    int64
 	size     int64
 	modified time.Time
 	byPath   map[string]string
@@ -72,9 +74,9 @@ const (
 	indexSettles = 50 * time.Millisecond
 )
 
-func newIndexes(host Host, top string, hasRule func(string) bool) *indexes {
+func newIndexes(host Host, top string, hasRule func(string) bool, links *Links) *indexes {
 	cache, _ := lru.New[string, *gitIndex](maxIndexes) // fails only for a size below 1
-	return &indexes{host, top, cache, hasRule}
+	return &indexes{host, top, cache, hasRule, links}
 }
 
 func (x *indexes) tracks(file, text string) bool {
@@ -145,10 +147,11 @@ func (x *indexes) read(dir string) *gitIndex {
 	if err != nil {
 		return nil
 	}
-	if known, ok := x.cache.Get(dir); ok && known.size == info.Size() && known.modified.Equal(info.ModTime()) {
+	links := x.links.size.Load()
+	if known, ok := x.cache.Get(dir); ok && known.links == links && known.size == info.Size() && known.modified.Equal(info.ModTime()) {
 		return known
 	}
-	index := &gitIndex{size: info.Size(), modified: info.ModTime(), byPath: map[string]string{}, byName: map[string][]string{}, paths: map[string]bool{}}
+	index := &gitIndex{links: links, size: info.Size(), modified: info.ModTime(), byPath: map[string]string{}, byName: map[string][]string{}, paths: map[string]bool{}}
 	writeback.VisitIndex(x.host, gitDir, io.NewSectionReader(file, 0, min(info.Size(), maxIndexBytes)), func(entry, id string) {
 		if !index.isFull() && len(entry) < unix.PathMax && x.hasRule(dir[len(x.top):]+path.Clean("/"+entry)) {
 			index.add(entry, id)

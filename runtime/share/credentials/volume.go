@@ -5,8 +5,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
-	"sync/atomic"
 
 	"github.com/agentvm/agentvm/policy"
 )
@@ -19,21 +17,24 @@ type Volume struct {
 	revealedNames []string
 	revealedFiles *policy.PathSet
 	indexes       *indexes
-	links         atomic.Pointer[links]
-	// noting is held while links is replaced.
-	noting sync.Mutex
+	links         *Links
 }
 
-// NewVolume takes the values of filesystem.reveal.
+// NewVolume returns one that knows only its own links. It takes the values of filesystem.reveal.
 func NewVolume(host Host, top, destination string, reveal []string) *Volume {
+	return new(Links).NewVolume(host, top, destination, reveal)
+}
+
+// NewVolume returns one whose links can lead into the others that l has made.
+func (l *Links) NewVolume(host Host, top, destination string, reveal []string) *Volume {
 	var patterns []string
 	for _, entry := range reveal {
 		patterns = append(patterns, policy.RevealPattern(entry, destination))
 	}
 	top = strings.TrimSuffix(top, "/")
-	v := &Volume{top: top, destination: destination, revealedNames: reveal, revealedFiles: policy.PathSetOf(patterns)}
-	v.indexes = newIndexes(host, top, func(file string) bool { return !v.Rule(file).IsZero() })
-	v.links.Store(&links{map[string]Rule{}, map[string]string{}})
+	v := &Volume{top: top, destination: destination, revealedNames: reveal, revealedFiles: policy.PathSetOf(patterns), links: l}
+	v.indexes = newIndexes(host, top, func(file string) bool { return !v.Rule(file).IsZero() }, l)
+	l.mounts.Store(destination, top)
 	return v
 }
 
@@ -46,12 +47,17 @@ func (v *Volume) Rule(file string) Rule {
 	if !linked {
 		rule = RuleFor(v.top, file)
 	}
-	if !rule.IsZero() && !v.revealedFiles.IsEmpty() {
-		if _, revealed := v.revealedFiles.Find(v.destination, v.destination+file); revealed {
-			return Rule{}
-		}
+	if !rule.IsZero() && v.isRevealedFile(file) {
+		return Rule{}
 	}
 	return rule
+}
+
+func (v *Volume) isRevealedFile(file string) (revealed bool) {
+	if !v.revealedFiles.IsEmpty() {
+		_, revealed = v.revealedFiles.Find(v.destination, v.destination+file)
+	}
+	return revealed
 }
 
 // MoveMatters reports whether renaming a directory can change the rule of any file in it.
@@ -64,7 +70,7 @@ func (v *Volume) MoveMatters(from, to string) bool {
 	switch {
 	case !v.revealedFiles.IsEmpty() && !v.revealedFiles.Alike(v.destination, v.destination+from, v.destination+to):
 		return true
-	case inGitDir(fold(v.top+from)) || inGitDir(fold(v.top+to)):
+	case inGitDir(fold(v.top+from)) || inGitDir(fold(v.top+to)), v.links.hasAliasAbove(v.top+from) || v.links.hasAliasAbove(v.top+to):
 		return true
 	case inDependency(from) || inDependency(to):
 		return inDependency(from) != inDependency(to)

@@ -33,10 +33,10 @@ func (r *pendingRead) Readv(pages [][]byte) (n int, status fuse.Status) {
 		return 0, fuse.EBADF
 	}
 	status = fuse.ToStatus(h.use(func(fd int) (err error) {
-		if h.screen.rule.IsZero() {
+		if judge := h.currentScreen(); judge.rule.IsZero() {
 			n, err = unix.Preadv(fd, pages, r.offset)
 		} else {
-			n, err = h.screen.read(fd, pages, r.offset)
+			n, err = judge.read(fd, pages, r.offset)
 		}
 		return err
 	}))
@@ -104,7 +104,7 @@ func (fs *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn)
 	if h == nil {
 		return 0, fuse.EBADF
 	}
-	if !h.screen.rule.IsZero() || !fs.handles.screenOf(in.FhOut).rule.IsZero() {
+	if !fs.handles.screenOf(in.FhIn).rule.IsZero() || !fs.handles.screenOf(in.FhOut).rule.IsZero() {
 		return 0, fuse.ENOTSUP // the guest's kernel then reads and writes
 	}
 	// A copy of the descriptor, since the two handles can be one.

@@ -67,6 +67,7 @@ type fileSystem struct {
 	inodes  inodeNumbers
 	retries retries
 	walkers walkers
+	links   linkFinder
 	// layout is held from a check of a path to the change that it allows, and for writing
 	// while an entry changes, which can change how another path is judged.
 	layout sync.RWMutex

@@ -63,7 +63,7 @@ func (t *handleTable) get(id uint64) *handle {
 // screenOf returns the zero value for a handle that does not exist.
 func (t *handleTable) screenOf(id uint64) screen {
 	if h := t.get(id); h != nil {
-		return h.screen
+		return h.currentScreen()
 	}
 	return screen{}
 }
@@ -125,7 +125,7 @@ func (fs *fileSystem) growHandle(id uint64, offset, length int64, f func(fd int)
 		return fuse.EBADF
 	}
 	return fuse.ToStatus(h.use(func(fd int) error {
-		if err := h.screen.admitWrite(fd); err != nil {
+		if err := h.currentScreen().admitWrite(fd); err != nil {
 			return err
 		}
 		return fs.grow(h.node, fd, offset, length, func() error { return f(fd) })

@@ -55,7 +55,7 @@ func (fs *fileSystem) newScreener(e *export) *screener {
 	// These fail only for a size below 1.
 	marks, _ := lru.New[inode, credentials.Marks](maxRememberedMarks)
 	large, _ := lru.New[version, credentials.View](maxLargeFiles)
-	return &screener{Volume: credentials.NewVolume(hostView{fs}, e.HostPath, e.Destination, e.Reveal), marks: marks, large: large}
+	return &screener{Volume: fs.links.known.NewVolume(hostView{fs}, e.HostPath, e.Destination, e.Reveal), marks: marks, large: large}
 }
 
 // Open implements [credentials.Host].
@@ -69,10 +69,12 @@ func (v hostView) Open(file string) (opened *os.File, err error) {
 	return opened, err
 }
 
-// ReadDir implements [credentials.Host].
-func (v hostView) ReadDir(dir string, limit int) (entries []os.DirEntry) {
-	v.with(dir, func(fd int) { entries = credentials.ReadDir(paths.OfFD(fd), limit) })
-	return entries
+// OpenDir implements [credentials.Host].
+func (v hostView) OpenDir(dir string) (*os.File, error) {
+	if e, inside := v.find(dir); e != nil {
+		return openDirBeneath(e.root.fd, inside)
+	}
+	return nil, unix.ENOENT
 }
 
 func isRegular(st *unix.Statx_t) bool { return st.Mode&unix.S_IFMT == unix.S_IFREG }
@@ -110,6 +112,23 @@ func (n *node) screen(fd int) (screen, error) {
 	}
 	at, err := n.export.locate(n, fd)
 	return n.export.rules.Load().screenAt(at.path), err
+}
+
+// currentScreen returns that for a read or a write. That is the one that the file was opened with, unless
+// the host has since given it a name such as .env, or a link has come to lead to it.
+func (h *handle) currentScreen() screen {
+	judge := h.screen
+	if judge.rule.IsGuarded() || !h.node.export.HideCredentials {
+		return judge
+	}
+	if conn, err := h.file.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { // a handle that is closed is not used
+			if now, err := h.node.screen(int(fd)); err == nil && now.rule.IsGuarded() {
+				judge = now
+			}
+		})
+	}
+	return judge
 }
 
 // readText returns up to limit bytes. It opens the file again if the descriptor is not for reading.

@@ -80,13 +80,14 @@ func (s spot) checkCredential(verb string) error {
 	if s.state != held.Untouched {
 		return nil
 	}
-	if target, ok := s.export.screener.TargetOf(s.path); ok && s.hidesAt(target) && (hostView{s.fs}).Kind(s.export.HostPath+s.path) == writeback.Link {
-		return s.refuse(unix.EACCES, verb, s.path, policy.KeyHideCredentials.Path, "without the link, the credentials in "+s.export.Destination+target+" would not be hidden")
+	if slices.ContainsFunc(s.export.screener.TargetsOf(s.path), s.hidesAt) && (hostView{s.fs}).Kind(s.export.HostPath+s.path) == writeback.Link {
+		return s.refuse(unix.EACCES, verb, s.path, policy.KeyHideCredentials.Path, "without the link, the credentials that it leads to would not be hidden")
 	}
 	return s.screen().check(verb, s.onHost())
 }
 
-func (r *rules) hidesAt(file string) bool { return hostView{r.fs}.Hides(r.export.HostPath+file, "") }
+// hidesAt takes a path on the host.
+func (r *rules) hidesAt(file string) bool { return hostView{r.fs}.Hides(file, "") }
 
 // mustCopy reports whether a file must go from one spot to another as a copy. Its inode could otherwise
 // take a credential to a name that is not judged, or bring the guest's open handles to one that is.

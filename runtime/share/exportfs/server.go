@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/audit"
-	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/wire"
 )
@@ -50,7 +49,7 @@ func NewServer(descriptors int, reporter *audit.Reporter) *Server {
 		reporter: reporter, pools: map[string]*quota{},
 	}
 	fs.listExports()
-	return &Server{fs: fs, protocol: fuse.NewProtocolServer(fs, &fuse.MountOptions{
+	return &Server{fs: fs, protocol: fuse.NewProtocolServer(linkChecked{fs}, &fuse.MountOptions{
 		MaxWrite:             maxTransfer,
 		MaxBackground:        64,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_NO_OPEN_SUPPORT,
@@ -90,7 +89,7 @@ func (s *Server) Export(name string, root, heldDir *os.File, options Options) er
 		return err
 	}
 	e := s.fs.nodes.export(name)
-	e.screener.FindLinks(credentials.QuickSearch)
+	s.fs.findLinksAtStart(e)
 	if err = e.rules.Load().scrubHeld(); err != nil {
 		s.withdraw(name)
 	}

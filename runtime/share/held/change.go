@@ -155,6 +155,9 @@ func (c Change) review(volume func() *credentials.Volume) (credentials.Review, e
 		rule = credentials.Rule{}
 	} else if !rule.Format.IsMasked() {
 		rule = volume().Rule(c.Path) // it may have one from a link
+		if rule.IsZero() {
+			rule = credentials.GuessRule(c.Old.Data, c.New.Data) // or from a link in another volume
+		}
 	}
 	if c.New.Mode&unix.S_IFMT == unix.S_IFREG {
 		return credentials.NewReview(rule, c.Old.Data, c.New.Data)

@@ -1,0 +1,136 @@
+package exportfs
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"testing"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+)
+
+func (g *guest) symlinkOnHost(name, target string) {
+	g.t.Helper()
+	must(g.t, os.MkdirAll(path.Dir(g.path(name)), 0o755))
+	must(g.t, os.Symlink(target, g.path(name)))
+}
+
+// tryRead returns what the guest gets of a file, as a kernel that tries again after ESTALE. It is empty for one that is denied.
+func (g *guest) tryRead(dir uint64, name string) string {
+	g.t.Helper()
+	_, _ = g.send(opOpen, g.walk(dir, name), u32(0, 0))
+	file := g.walk(dir, name)
+	opened, errno := g.send(opOpen, file, u32(0, 0))
+	if errno == unix.EACCES {
+		return ""
+	} else if errno != 0 {
+		g.t.Fatalf("open %s: %v", name, errno)
+	}
+	return string(g.expect(0, opRead, file, transfer(le.Uint64(opened), 0, 4096)))
+}
+
+func TestANewLinkHidesItsTargetBeforeTheGuestComesAcrossIt(t *testing.T) {
+	for _, c := range []struct{ link, target, file, text, want string }{
+		{"a/b/.env", "../../config/local", "config/local", hiddenEnv, maskedEnv},
+		{"deploy.pem", "blob", "blob", hiddenKey, ""},
+		{"token.txt", "blob", "blob", hiddenKey, ""},
+		{".netrc", "blob", "blob", "machine a.test login me password " + hiddenValue + "\n", ""},
+		{"b.p12", "blob", "blob", "\x30\x82\x00" + hiddenValue, ""},
+		{".ssh", "keys", "keys/work", hiddenKey, ""},
+		{"in-guest.env", "/src/blob", "blob", hiddenEnv, maskedEnv},
+		{"notes", "blob", "blob", hiddenEnv, hiddenEnv},
+	} {
+		t.Run(c.link, func(t *testing.T) {
+			g := newGuest(t)
+			top := g.screened()
+			g.put("app/"+c.file, c.text)
+			g.symlinkOnHost("app/"+c.link, c.target)
+			if got := g.tryRead(top, c.file); got != c.want {
+				t.Errorf("the guest reads %q, want %q", got, c.want)
+			}
+			if dir := path.Dir(c.link); dir != "." {
+				top = g.walk(top, dir)
+			}
+			if _, errno := g.send(opUnlink, top, text(path.Base(c.link))); (errno == 0) != (c.want == c.text) {
+				t.Errorf("removing the link: %v", errno)
+			}
+		})
+	}
+}
+
+func TestATargetCannotBeMovedAwayFromALinkThatIsNotKnownYet(t *testing.T) {
+	for name, request := range map[string]func(g *guest, top, dir uint64){
+		"rename":    func(g *guest, top, dir uint64) { _, _ = g.send(opRename, dir, u64(top), text("local"), text("out")) },
+		"hard link": func(g *guest, top, dir uint64) { _, _ = g.send(opLink, top, u64(g.walk(dir, "local")), text("out")) },
+		"its directory": func(g *guest, top, _ uint64) {
+			g.expect(unix.EXDEV, opRename, top, u64(top), text("config"), text("out"))
+		},
+		"the link's": func(g *guest, top, _ uint64) { g.expect(unix.EXDEV, opRename, top, u64(top), text("web"), text("out")) },
+		"remove":     func(g *guest, _, dir uint64) { _, _ = g.send(opUnlink, dir, text("local")) },
+		"truncate": func(g *guest, _, dir uint64) {
+			_, _ = g.send(opSetattr, g.walk(dir, "local"), setattr(fuse.FATTR_SIZE, 0))
+		},
+		"rename over it": func(g *guest, top, dir uint64) { _, _ = g.send(opRename, top, u64(dir), text("plain"), text("local")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			g := newGuest(t)
+			top := g.screened()
+			g.put("app/plain", "plain")
+			g.put("app/config/local", hiddenEnv)
+			g.symlinkOnHost("app/web/.env", "../config/local")
+			request(g, top, g.walk(top, "config"))
+			g.expectOnHost("app/web/.env", hiddenEnv)
+			if out, _ := os.ReadFile(g.path("app/out")); strings.Contains(string(out), hiddenValue) {
+				t.Errorf("the guest has %q", out)
+			}
+		})
+	}
+}
+
+func TestALinkBeyondTheSearchAtTheStartCounts(t *testing.T) {
+	g := newGuest(t)
+	for i := range 600 {
+		must(t, os.MkdirAll(g.path(fmt.Sprint("app/pkg", i)), 0o755))
+	}
+	g.put("app/local", hiddenEnv)
+	g.put("app/settings.py", hiddenEnv)
+	g.symlinkOnHost("app/pkg7/a/b/.env", "../../../local")
+	g.symlinkOnHost("app/pkg7/a/b/.envrc", "../../../settings.py")
+	top := g.screened()
+	for _, name := range []string{"local", "settings.py"} {
+		if got := g.tryRead(top, name); got != maskedEnv {
+			t.Errorf("%s reads %q", name, got)
+		}
+	}
+}
+
+func TestALinkLeadsIntoAnotherVolume(t *testing.T) {
+	g := newGuest(t)
+	g.put("shared/dev", hiddenEnv)
+	g.symlinkOnHost("app/.env.local", "../shared/dev")
+	g.screened()
+	root, err := os.Open(g.path("shared"))
+	must(t, err)
+	defer root.Close()
+	must(t, g.server.Export("shared", root, nil, Options{Destination: "/shared", HostPath: g.path("shared"), HideCredentials: true, ReadOnly: true}))
+	defer g.server.Withdraw("shared")
+	if got := g.tryRead(g.walk(fuse.FUSE_ROOT_ID, "shared"), "dev"); got != maskedEnv {
+		t.Errorf("the guest reads %q", got)
+	}
+}
+
+func TestAnOpenFileIsHiddenOnceTheHostRenamesIt(t *testing.T) {
+	g := newGuest(t)
+	top := g.screened()
+	file, handle := g.create(top, "notes")
+	plain, out := g.create(top, "plain")
+	must(t, os.Rename(g.path("app/notes"), g.path("app/new.env")))
+	g.put("app/new.env", hiddenEnv)
+	if got := g.expect(0, opRead, file, transfer(handle, 0, 4096)); string(got) != maskedEnv {
+		t.Errorf("the guest reads %q", got)
+	}
+	g.expect(unix.ENOTSUP, opCopyFileRange, file, u64(handle, 0, plain, out, 0, 4096, 0))
+	g.expect(unix.EACCES, opWrite, file, transfer(handle, 0, 1), []byte("x"))
+}
