@@ -177,7 +177,7 @@ func TestGuestCannotMakeHostGitRunAnything(t *testing.T) {
 }
 
 const ordinaryGit = `set -e
-git config user.name 'A. Gent'; git remote add origin "$ORIGIN"; git push -qu origin main
+git config user.name 'A. Gent'; git push -qu origin main
 git checkout -qb topic; echo two >> file; git commit -qam two
 echo dirty >> file; git stash -q; git checkout -q main; echo other > other; git add other; git commit -qm other
 git checkout -q topic; git rebase -q main; git stash pop -q; git commit -qam three
@@ -186,10 +186,13 @@ git branch -m feature; git tag v1; git gc -q; git push -qu origin feature
 git worktree add -q trees/fix -b fix; (cd trees/fix; echo fix > fix; git add fix; git commit -qm fix)
 git worktree add -q gone; git worktree remove gone
 git init -q fresh; (cd fresh; git commit -q --allow-empty -m empty)
-git clone -q "$ORIGIN" -b main cloned; git clone -q . local; mv local moved
-git submodule -q add "$ORIGIN" module; git commit -qm module
 git checkout -q editors 2> /dev/null; cat .vscode/tasks.json .envrc; git diff --stat; git checkout -q feature; cat .envrc; ls -A
 git status --short; git log --format=%s; git fsck --no-dangling`
+
+// gitWithNewRemotes needs a review, after which it has the same result as under runc.
+const gitWithNewRemotes = `set -e
+git clone -q "$ORIGIN" -b main cloned; git clone -q . local; mv local moved; cp -r fresh copied
+git submodule -q add "$ORIGIN" module; git commit -qm module; git status --short`
 
 func TestOrdinaryGitWorks(t *testing.T) {
 	importGit(t)
@@ -200,13 +203,20 @@ func TestOrdinaryGitWorks(t *testing.T) {
 			"git checkout -qb editors; mkdir .vscode; echo tasks > .vscode/tasks.json; echo new > .envrc; git add -A; git commit -qm editors; git checkout -q main")
 		origin := t.TempDir()
 		onHost(t, origin, "git init -q --bare -b main").ok()
-		r := nerdctl(t, runArgs(runtime, "-v", dir+":"+dir, "-v", origin+":"+origin, "-w", dir, "-e", "ORIGIN="+origin, withGit, "sh", "-c", ordinaryGit)...).ok()
-		seen[runtime] = strings.NewReplacer(dir, "", origin, "").Replace(onHost(t, dir,
-			"for d in . trees/fix fresh cloned moved module; do (cd $d; git status -sb; git log --format=%s; git config --local -l | grep -v worktree; git fsck --no-dangling); done").ok().stdout)
-		if runtime == agentvm {
-			// A new submodule's core.worktree says where git writes. It works without.
-			expectHeld(t, dir, ".git/modules/module/config")
+		onHost(t, dir, "git remote add origin "+origin).ok()
+		inSandbox := func(script string) result {
+			return nerdctl(t, runArgs(runtime, "-v", dir+":"+dir, "-v", origin+":"+origin, "-w", dir, "-e", "ORIGIN="+origin, withGit, "sh", "-c", script)...).ok()
 		}
+		look := func(repositories string) {
+			seen[runtime] += strings.NewReplacer(dir, "", origin, "").Replace(onHost(t, dir,
+				"for d in "+repositories+"; do (cd $d; git status -sb; git log --format=%s; git config --local -l; git fsck --no-dangling); done").ok().stdout)
+		}
+		r := inSandbox(ordinaryGit)
+		expectHeld(t, dir)
+		look(". trees/fix fresh")
+		r.stdout += inSandbox(gitWithNewRemotes).stdout
+		cli(t, "review", "--apply", "all", dir).ok()
+		look(". cloned moved copied module")
 		return r
 	})
 	if seen[agentvm] != seen[runc] {

@@ -10,11 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/aymanbagabas/go-udiff"
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/layers"
@@ -34,7 +31,10 @@ func reviewCommand() *cobra.Command {
 		Long: `Show the changes that sandboxes have made to files your machine would run, and apply or drop them.
 
 On a terminal it asks about each. An ID stands for a change as it was shown, so it is
-safe while the sandbox runs. A path, or "all", takes whatever is held by then.`,
+safe while the sandbox runs. A path, or "all", takes whatever is held by then.
+
+Commits that change such a file are held too, as one change to the repository. They
+are applied with the file if they bring no other version of it.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: r.run,
 	}
@@ -50,10 +50,8 @@ func (r *reviewer) run(cmd *cobra.Command, args []string) error {
 	switch {
 	case err != nil:
 		return err
-	case len(r.apply) > 0:
-		return settle(cmd, changes, r.apply, "Applied", r.applyNamed)
-	case len(r.drop) > 0:
-		return settle(cmd, changes, r.drop, "Dropped", held.Change.Drop)
+	case len(r.apply)+len(r.drop) > 0:
+		return r.settleNamed(cmd, changes)
 	case wantsJSON(cmd) || len(changes) == 0:
 		shown := []shownChange{}
 		for _, c := range changes {
@@ -61,36 +59,103 @@ func (r *reviewer) run(cmd *cobra.Command, args []string) error {
 		}
 		return show(cmd, shown, row("Nothing is held."))
 	}
-	answers := bufio.NewReader(cmd.InOrStdin())
+	return askAbout(cmd, changes)
+}
+
+// askAbout shows each change, and on a terminal asks what to do with it.
+func askAbout(cmd *cobra.Command, changes []held.Change) error {
+	var done settled
+	answers, asks := bufio.NewReader(cmd.InOrStdin()), isTerminal(cmd.InOrStdin()) && isTerminal(cmd.OutOrStdout())
 	for _, c := range changes {
+		if asks && len(done.paths) > 0 && c.IsReviewed() {
+			done.apply(c)
+			continue
+		}
 		if _, err := io.WriteString(cmd.OutOrStdout(), escapeLines(showChange(c).String())); err != nil {
 			return err
 		}
-		if !isTerminal(cmd.InOrStdin()) || !isTerminal(cmd.OutOrStdout()) {
+		if !asks {
 			continue
 		}
 		fmt.Fprint(cmd.OutOrStdout(), "Apply, drop or keep it? [a/d/K] ")
 		answer, _ := answers.ReadString('\n') // no answer keeps it
 		switch strings.ToLower(strings.TrimSpace(answer)) {
 		case "a", "apply":
-			err = errors.Join(err, describe(c, c.Apply()))
+			done.apply(c)
 		case "d", "drop":
-			err = errors.Join(err, describe(c, c.Drop()))
+			done.drop(c)
 		}
 	}
-	return err
+	return done.show(cmd)
 }
 
-// applyNamed loses a credential only for an ID, which shows that the user has seen the change.
-func (r *reviewer) applyNamed(c held.Change) error {
-	if len(c.Review.Lost) > 0 && !slices.Contains(r.apply, c.ID) {
-		return fmt.Errorf("it %s; to apply it even so, run `agentvm review --apply %s`", losses(c), c.ID)
+// settleNamed does nothing unless each name is a change's. A repository's commits follow the files that they waited for.
+func (r *reviewer) settleNamed(cmd *cobra.Command, changes []held.Change) error {
+	names := slices.Concat(r.apply, r.drop)
+	for _, name := range names {
+		if name != "all" && !slices.ContainsFunc(changes, func(c held.Change) bool { return isNamed(c, name) }) {
+			return fmt.Errorf("no held change is %q; it may have changed since it was shown", name)
+		}
 	}
-	return c.Apply()
+	var done settled
+	for _, c := range changes {
+		switch {
+		case !slices.ContainsFunc(names, func(name string) bool { return isNamed(c, name) }):
+			if len(r.apply) > 0 && c.IsReviewed() {
+				done.apply(c)
+			}
+		case len(r.drop) > 0:
+			done.drop(c)
+		case c.Risk() != "" && !slices.Contains(names, c.ID): // an ID shows that the user has seen the change
+			done.add(c, "", fmt.Errorf("it %s; to apply it even so, run `agentvm review --apply %s`", c.Risk(), c.ID))
+		default:
+			done.apply(c)
+		}
+	}
+	return done.show(cmd)
 }
 
-func losses(c held.Change) string {
-	return "would lose the real value of " + strings.Join(c.Review.Lost, ", ")
+func isNamed(c held.Change, name string) bool {
+	path, _ := filepath.Abs(name) // it then matches nothing
+	return name == "all" || name == c.ID || filepath.Join(layers.Resolve(filepath.Dir(path)), filepath.Base(path)) == pathOf(c)
+}
+
+// settled is what a review has done.
+type settled struct {
+	paths []string
+	rows  [][]string
+	err   error
+}
+
+func (s *settled) add(c held.Change, done string, err error) {
+	if err != nil {
+		s.err = errors.Join(s.err, fmt.Errorf("%s: %w", pathOf(c), err))
+		return
+	}
+	s.paths, s.rows = append(s.paths, pathOf(c)), append(s.rows, row(done+" "+pathOf(c)))
+}
+
+func (s *settled) apply(c held.Change) {
+	err := c.Apply()
+	if s.add(c, "Applied", err); err == nil && c.Repository != nil && c.Repository.MovedOn {
+		for _, tip := range c.Repository.Tips {
+			s.rows = append(s.rows, row("The sandbox's "+tip.Ref+" is now the branch "+tip.BranchName()))
+		}
+	}
+}
+
+func (s *settled) drop(c held.Change) {
+	err := c.Drop()
+	if s.add(c, "Dropped", err); err == nil && c.Repository != nil {
+		for _, tip := range c.Repository.Tips {
+			s.rows = append(s.rows, row(fmt.Sprintf("The sandbox's %s was at %.12s, which git keeps for two weeks", tip.Ref, tip.ID)))
+		}
+	}
+}
+
+func (s *settled) show(cmd *cobra.Command) error {
+	err := show(cmd, append([]string{}, s.paths...), s.rows...)
+	return errors.Join(err, s.err)
 }
 
 // find returns the changes in the projects at, above and below a directory.
@@ -124,88 +189,7 @@ func (r *reviewer) find(cmd *cobra.Command, dir string) (changes []held.Change, 
 		}
 		changes = append(changes, found...)
 	}
-	return changes, nil
+	return held.RepositoriesLast(changes), nil
 }
 
 func pathOf(c held.Change) string { return c.Project.Path + c.Path }
-
-func describe(c held.Change, err error) error {
-	if err != nil {
-		return fmt.Errorf("%s: %w", pathOf(c), err)
-	}
-	return nil
-}
-
-// settle does nothing unless each name is a change's.
-func settle(cmd *cobra.Command, changes []held.Change, names []string, done string, act func(held.Change) error) (err error) {
-	is := func(c held.Change, name string) bool {
-		path, _ := filepath.Abs(name)
-		return name == "all" || name == c.ID || filepath.Join(layers.Resolve(filepath.Dir(path)), filepath.Base(path)) == pathOf(c)
-	}
-	for _, name := range names {
-		if name != "all" && !slices.ContainsFunc(changes, func(c held.Change) bool { return is(c, name) }) {
-			return fmt.Errorf("no held change is %q; it may have changed since it was shown", name)
-		}
-	}
-	paths, rows := []string{}, [][]string(nil)
-	for _, c := range changes {
-		if !slices.ContainsFunc(names, func(name string) bool { return is(c, name) }) {
-			continue
-		}
-		if problem := describe(c, act(c)); problem != nil {
-			err = errors.Join(err, problem)
-		} else {
-			paths, rows = append(paths, pathOf(c)), append(rows, row(done+" "+pathOf(c)))
-		}
-	}
-	return errors.Join(show(cmd, paths, rows...), err)
-}
-
-type shownChange struct {
-	ID      string      `json:"id"`
-	Path    string      `json:"path"`
-	Tier    policy.Tier `json:"tier"`
-	Summary string      `json:"summary"`
-	Diff    string      `json:"diff,omitempty"`
-}
-
-// maxDiffed is far more than anyone reads, and bounds the time that a diff takes.
-const maxDiffed = 1 << 20
-
-func showChange(c held.Change) shownChange {
-	s := shownChange{ID: c.ID, Path: pathOf(c), Tier: c.Project.Tier, Summary: kindOf(c.Old) + " -> " + kindOf(c.New)}
-	isText := func(v held.Version) bool {
-		return len(v.Data) <= maxDiffed && utf8.ValidString(v.Data) && !strings.Contains(v.Data, "\x00")
-	}
-	switch {
-	case errors.Is(c.Problem, fs.ErrPermission):
-		s.Summary = "it takes sudo to read"
-	case c.Problem != nil:
-		s.Summary = c.Problem.Error()
-	case isText(c.Old) && isText(c.New):
-		s.Diff = udiff.Unified("on the host", "in the sandbox", c.Review.Before, c.New.Data)
-	default:
-		s.Summary += fmt.Sprintf("; NOT SHOWN, since it is binary or large: %d -> %d bytes", len(c.Old.Data), len(c.New.Data))
-	}
-	if len(c.Review.Lost) > 0 {
-		s.Summary += "; it " + losses(c)
-	}
-	return s
-}
-
-func kindOf(v held.Version) string {
-	switch v.Mode & unix.S_IFMT {
-	case 0:
-		return "nothing"
-	case unix.S_IFLNK:
-		return "a link"
-	case unix.S_IFDIR:
-		return "a directory"
-	}
-	return fmt.Sprintf("a file of mode %03o", v.Mode&0o777)
-}
-
-func (s shownChange) String() string {
-	// Tabs are shown as spaces, and every other control character as its escape.
-	return fmt.Sprintf("%s  %s  (%s; %s tier)\n%s\n", s.ID, escape(s.Path), s.Summary, s.Tier, strings.ReplaceAll(s.Diff, "\t", "    "))
-}

@@ -95,11 +95,11 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, request *fuse.SetAttrIn, out *f
 func (fs *fileSystem) setAttr(n *node, fd int, in *fuse.SetAttrIn) error {
 	fs.layout.RLock()
 	defer fs.layout.RUnlock()
-	// An owner or a time makes nothing run. A mode does, if it wakes a hook.
+	// An owner or a time makes nothing run. A mode does, if it wakes a hook or keeps git from reading a .gitignore.
 	_, matters := in.GetSize()
 	if mode, ok := in.GetMode(); ok && n.kind == unix.S_IFREG {
 		st, err := statFD(fd)
-		matters = matters || err != nil || (uint32(st.Mode)^mode)&0o111 != 0
+		matters = matters || err != nil || ((uint32(st.Mode)^mode)&0o111 != 0 || mode&0o400 == 0) && !n.isImmutable(fd)
 	}
 	if err := n.admitChange(fd, "change", matters); err != nil {
 		return err

@@ -28,6 +28,9 @@ func (fs *fileSystem) lookup(in *fuse.InHeader, name string, out *fuse.EntryOut)
 		return fs.lookupExport(name, out)
 	}
 	return fs.withNode(in.NodeId, func(dir *node, fd int) error {
+		if name == "HEAD" {
+			dir.noticeGit(fd)
+		}
 		s, err := spotAt(dir, fd, name)
 		if err != nil {
 			return err

@@ -55,6 +55,9 @@ type export struct {
 	holding          sync.Mutex
 	quota, heldQuota *quota
 	screener         *screener
+	state            heldState
+	// reported has the paths of the changes that are on record as held.
+	reported sync.Map
 	// rootPath and heldPath are what the kernel calls the two trees.
 	rootPath, heldPath string
 }
@@ -66,6 +69,8 @@ type fileSystem struct {
 	handles *handleTable
 	inodes  inodeNumbers
 	retries retries
+	// session is held for writing while a session or an export starts or ends, and for reading by all else.
+	session sync.RWMutex
 	walkers walkers
 	links   linkFinder
 	// layout is held from a check of a path to the change that it allows, and for writing
@@ -88,7 +93,10 @@ func (fs *fileSystem) lockLayout(e *export) func() {
 		return func() {}
 	}
 	fs.layout.Lock()
-	return fs.layout.Unlock
+	return func() {
+		fs.layout.Unlock()
+		fs.judgeStateSoon(e)
+	}
 }
 
 // withNode calls f with the O_PATH descriptor of a node.

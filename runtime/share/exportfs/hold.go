@@ -19,6 +19,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
+	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
 
 // heldEntryCost makes what is held for a project at most some 16,000 files.
@@ -39,6 +40,7 @@ func (fs *fileSystem) takeHeld(e *export) (err error) {
 			if st, err := statAt(e.held.FD(), held.Name(file)); err == nil {
 				used += heldEntryCost + q.usage(&st)
 			}
+			used += e.held.NoteSize(file)
 		})
 		if last = time.Now(); err == nil {
 			q.used.Store(used + fs.nodes.unnamedBytes(e))
@@ -63,8 +65,12 @@ func (s *spot) destine(verb string, kind uint16) (dir int, name string, err erro
 	if _, err := s.stat(); !isAbsent(err) {
 		return -1, "", cmp.Or(err, error(unix.EEXIST))
 	}
-	if s.state == held.Untouched && s.classify(kind).IsPlain() && !s.stagesNew(kind) {
+	class := s.classify(kind)
+	if s.state == held.Untouched && class.IsPlain() && !s.stagesNew(kind) {
 		return s.dir, s.name, s.checkRepository(verb)
+	}
+	if class.Write == writeback.Refuse && class.Harmless == nil {
+		return -1, "", s.refuseClass(verb, s.path, class)
 	}
 	if kind != unix.S_IFREG && kind != unix.S_IFLNK {
 		return -1, "", unix.EPERM
@@ -76,9 +82,20 @@ func (s *spot) destine(verb string, kind uint16) (dir int, name string, err erro
 // prepareHeld makes room for a held file of some size.
 func (r *rules) prepareHeld(file string, size int64) error {
 	if !r.export.heldQuota.take(heldEntryCost + size) {
-		return r.refuse(unix.EDQUOT, "write", file, "", "too much is held; run `agentvm review`")
+		return r.refuseHeld(file)
 	}
-	return r.export.held.Prepare(file)
+	if err := r.export.held.Prepare(file); err != nil {
+		return err
+	}
+	return r.beginState(file)
+}
+
+func (r *rules) refuseHeld(file string) error {
+	return r.refuse(unix.EDQUOT, "write", file, "", "too much is held; run `agentvm review`")
+}
+
+func (r *rules) refuseClass(verb, file string, class writeback.Class) error {
+	return r.refuse(unix.EPERM, verb, file, class.By, class.Reason)
 }
 
 // copyUp gives the guest its own version of the host's file, unless it has one. The guest's
@@ -128,6 +145,7 @@ func (r *rules) creditHeld(file string) {
 func (r *rules) clearHeld(file string) error {
 	r.noteRestored(file)
 	r.creditHeld(file)
+	r.export.heldQuota.add(-r.export.held.NoteSize(file))
 	return r.export.held.Clear(file)
 }
 
@@ -181,7 +199,8 @@ func (r *rules) copyEntry(fromDir int, from string, toDir int, to string, edit *
 func (r *rules) settle(file string) {
 	tree, name := r.export.held, path.Base(file)
 	st, err := statAt(tree.FD(), held.Name(file))
-	if err != nil || r.guard == nil || r.fs.nodes.hasWriters(&st) {
+	isRemoval := isAbsent(err) && tree.HasNote(file)
+	if err != nil && !isRemoval || r.guard == nil || r.fs.nodes.hasWriters(&st) {
 		return
 	}
 	dir, err := r.export.openBeneath(path.Dir(file))
@@ -189,24 +208,50 @@ func (r *rules) settle(file string) {
 		return
 	}
 	defer closeFD(dir)
-	s := spot{rules: r, location: location{name: name}, dir: dir, path: file}
-	class := s.classify(st.Mode)
-	edit, err := s.merge(&st)
+	s := spot{rules: r, location: location{parent: r.export.root, name: name}, dir: dir, path: file, state: tree.State(file)}
+	if isRemoval {
+		_ = s.remove() // it then stays held
+	} else {
+		s.settleWritten(&st)
+	}
+}
+
+func (s spot) settleWritten(st *unix.Statx_t) {
+	tree, class := s.export.held, s.classify(st.Mode)
+	edit, err := s.merge(st)
 	if err != nil {
-		r.noteKept(file, err.Error())
+		s.noteKept(s.path, err.Error())
 		return
 	}
-	if edit != nil && s.isUnchanged(edit, &st) || edit == nil && isSame(dir, name, tree.FD(), held.Name(file)) {
-		_ = r.clearHeld(file) // it then stays held
-		return
+	// What cannot be cleared stays held.
+	switch {
+	case class.Write == writeback.Discard:
+		_ = s.fs.unlink(s, 0) // the host's is out of date, if it has one
+		_ = s.clearHeld(s.path)
+	case edit != nil && s.isUnchanged(edit, st) || edit == nil && isSame(s.dir, s.name, tree.FD(), held.Name(s.path)):
+		_ = s.clearHeld(s.path)
+	case s.mayLand(class, st, edit) && s.giveToHost(st, edit) == nil:
+		s.afterLanding(class)
+	case class.Write == writeback.Refuse:
+		_ = s.refuseClass("write", s.path, class) // the guest has closed the file, and can be told nothing
+		_ = s.clearHeld(s.path)
+	default:
+		s.keepHeld("write", class)
 	}
-	_, protected := r.find(r.protect, file)
-	if r.admitsEdit(class, &s, tree.FD(), held.Name(file), &st, edit) && !protected && !r.isDenied(file) && s.mayReplace() && r.guard.AfterMaking(file) == nil {
-		if s.giveToHost(&st, edit) == nil {
-			return
-		}
+}
+
+// mayLand reports whether the host may have the held file at the spot.
+func (s spot) mayLand(class writeback.Class, st *unix.Statx_t, edit *credentials.Edit) bool {
+	_, protected := s.find(s.protect, s.path)
+	return !protected && !s.isDenied(s.path) && s.mayReplace() && !s.hasMovedOn(class) &&
+		s.admitsEdit(class, &s, s.export.held.FD(), held.Name(s.path), st, edit) && s.unjudgedInRepository() == nil
+}
+
+// afterLanding judges the state that may have waited for a file.
+func (s spot) afterLanding(class writeback.Class) {
+	if class.State != nil && s.name != "index" {
+		s.judgeState(false)
 	}
-	r.noteHeld("write", file, class.By)
 }
 
 // mayReplace reports whether the host's file at the spot, if it is a link, may go. Any other has the class of what replaces it.
@@ -233,6 +278,10 @@ func (s spot) giveToHost(st *unix.Statx_t, edit *credentials.Edit) error {
 }
 
 func (r *rules) noteHeld(verb, file, by string) {
+	// State is judged again and again without a request of the guest's.
+	if _, was := r.export.reported.Swap(file, by); was && r.export.state.isJudging {
+		return
+	}
 	r.fs.report(r.export, file, audit.Decision{Verdict: audit.Held, Request: verb, Rule: by})
 }
 
@@ -259,7 +308,7 @@ func isSame(dirA int, nameA string, dirB int, nameB string) bool {
 // settleNode settles a held node, if it still has a name. fs.layout must not be held.
 func (fs *fileSystem) settleNode(n *node, fd int) {
 	r := n.export.rules.Load()
-	if r == nil || !n.held {
+	if fs.judgeStateSoon(n.export); r == nil || !n.held {
 		return
 	}
 	fs.layout.Lock()
@@ -267,6 +316,16 @@ func (fs *fileSystem) settleNode(n *node, fd int) {
 	if at, err := n.export.locate(n, fd); err == nil && !at.unlinked {
 		r.settle(at.path)
 	}
+}
+
+// isImmutable reports whether a node is a file such as a git object, whose contents cannot change and whose mode means nothing.
+func (n *node) isImmutable(fd int) bool {
+	r := n.export.rules.Load()
+	if r == nil {
+		return false
+	}
+	at, err := n.export.locate(n, fd)
+	return err == nil && r.guard.Classify(at.path, kindOf(n.kind)).Write == writeback.Refuse
 }
 
 // admitChange fails unless a node may be changed as it is. With contents set, that is a change that can be held.
@@ -282,8 +341,10 @@ func (n *node) admitChange(fd int, verb string, contents bool) error {
 	if err != nil || !contents || n.held && !at.unlinked || r.guard == nil {
 		return err
 	}
-	if !n.held && r.guard.Classify(at.path, kindOf(n.kind)).IsPlain() {
+	if class := r.guard.Classify(at.path, kindOf(n.kind)); !n.held && class.IsPlain() {
 		return nil
+	} else if !n.held && class.Write == writeback.Refuse {
+		return r.refuseClass(verb, at.path, class)
 	}
 	// What is held and has no name any more is the guest's own, if that has it open.
 	if n.held && r.fs.nodes.isWritten(n) {

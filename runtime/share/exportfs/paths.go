@@ -1,7 +1,6 @@
 package exportfs
 
 import (
-	"errors"
 	"io"
 	"os"
 	"strings"
@@ -9,7 +8,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
@@ -154,61 +152,4 @@ func kindOf(mode uint16) writeback.Kind {
 		return writeback.Link
 	}
 	return writeback.File
-}
-
-// hostView shows a guard the exports by their paths on the host, since a worktree's settings are in another.
-type hostView struct{ fs *fileSystem }
-
-// maxSettings bounds a file that a guard reads.
-const maxSettings = 4 << 20
-
-func (v hostView) find(file string) (found *export, inside string) {
-	for _, e := range *v.fs.onHost.Load() {
-		if policy.Within(e.HostPath, file) && (found == nil || len(e.HostPath) > len(found.HostPath)) {
-			found, inside = e, strings.TrimPrefix(file, e.HostPath)
-		}
-	}
-	return found, inside
-}
-
-// with calls f with an O_PATH descriptor, if it gets one. It reports whether there may be such a file.
-func (v hostView) with(file string, f func(fd int)) bool {
-	e, inside := v.find(file)
-	if e == nil {
-		return false
-	}
-	fd, err := e.openBeneath(inside)
-	if err == nil {
-		defer closeFD(fd)
-		f(fd)
-	}
-	return !isAbsent(err) && !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP)
-}
-
-func (v hostView) Kind(file string) writeback.Kind {
-	var st unix.Statx_t
-	if !v.with(file, func(fd int) { st, _ = statFD(fd) }) {
-		return writeback.Absent
-	}
-	return kindOf(st.Mode)
-}
-
-func (v hostView) Read(file string) (text string) {
-	v.with(file, func(fd int) {
-		st, err := statFD(fd)
-		switch {
-		case err != nil:
-		case st.Mode&unix.S_IFMT == unix.S_IFLNK:
-			text, _ = readlink(fd, "")
-		case st.Mode&unix.S_IFMT == unix.S_IFREG && st.Size <= maxSettings:
-			data, _ := os.ReadFile(paths.OfFD(fd))
-			text = string(data)
-		}
-	})
-	return text
-}
-
-func (v hostView) List(dir string) (names []string) {
-	v.with(dir, func(fd int) { names, _ = listNames(fd) })
-	return names
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/share/held"
+	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
 
 func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
@@ -47,15 +48,18 @@ func (s spot) remove() error {
 	}
 	if err == nil {
 		class := s.classify(st.Mode)
-		if st.Mode&unix.S_IFMT == unix.S_IFDIR || !releases(class, s.dir, s.name) {
-			return s.hide(class.By)
-		}
-		if s.onHost().IsPrecious() {
-			s.export.screener.kept.Store(s.path, true)
-			return s.hide(policy.KeyHideCredentials.Path)
-		}
-		if err := s.fs.unlink(s, 0); err != nil {
-			return err
+		switch removal := class.OnRemoval(); {
+		case removal == writeback.Refuse:
+			return s.refuseClass("remove", s.path, class)
+		case removal == writeback.Discard:
+		case st.Mode&unix.S_IFMT == unix.S_IFDIR || s.hasMovedOn(class) || !releases(class, s.dir, s.name):
+			return s.hide(class)
+		case s.onHost().IsPrecious():
+			return s.hide(writeback.Class{By: policy.KeyHideCredentials.Path})
+		default:
+			if err := s.fs.unlink(s, 0); err != nil {
+				return err
+			}
 		}
 	}
 	if s.state == held.Untouched {
@@ -64,7 +68,7 @@ func (s spot) remove() error {
 	return s.clearHeld(s.path)
 }
 
-func (s spot) hide(by string) error {
+func (s spot) hide(class writeback.Class) error {
 	if s.export.held == nil {
 		return unix.EPERM
 	}
@@ -72,8 +76,8 @@ func (s spot) hide(by string) error {
 	defer s.export.holding.Unlock()
 	s.creditHeld(s.path)
 	err := s.export.held.MarkRemoved(s.path)
-	if err == nil && by != "" {
-		s.noteHeld("remove", s.path, by)
+	if err == nil {
+		s.keepHeld("remove", class)
 	}
 	return err
 }
@@ -115,6 +119,6 @@ func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) f
 		}
 		// The guest's kernel takes its node for dead, also if the directory comes back.
 		fs.nodes.disown(s.export, &st)
-		return s.hide("")
+		return s.hide(writeback.Class{})
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/share/held"
+	"github.com/agentvm/agentvm/runtime/share/writeback"
 )
 
 // errCopy makes mv, and the libraries that do as it does, copy and remove. Each file is then judged by itself.
@@ -121,7 +122,8 @@ func exchange(a, b spot, stA, stB *unix.Statx_t, flags uint32) error {
 			return unix.EINVAL
 		}
 	}
-	if (stA.Mode&unix.S_IFMT == unix.S_IFDIR || stB.Mode&unix.S_IFMT == unix.S_IFDIR) && a.guard.MoveMatters(a.path, b.path) {
+	if (stA.Mode&unix.S_IFMT == unix.S_IFDIR || stB.Mode&unix.S_IFMT == unix.S_IFDIR) &&
+		(a.guard.MoveMatters(a.path, b.path) || a.guard.MoveExposes(a.path, b.path) || a.guard.MoveExposes(b.path, a.path)) {
 		return unix.EINVAL
 	}
 	defer a.guard.Forget()
@@ -131,7 +133,7 @@ func exchange(a, b spot, stA, stB *unix.Statx_t, flags uint32) error {
 func renameDir(from, to spot, flags uint32) error {
 	tree := from.export.held
 	switch {
-	case to.state != held.Untouched, from.keepsRepository():
+	case to.state != held.Untouched, from.keepsRepository(), from.guard.MoveExposes(from.path, to.path):
 		return errCopy
 	case tree.HasBelow(to.path):
 		return unix.ENOTEMPTY
@@ -142,6 +144,9 @@ func renameDir(from, to spot, flags uint32) error {
 		after := from.guard.AfterMove(from.path, to.path)
 		if err := from.walk(func(file string, dir int, name string, st *unix.Statx_t) error {
 			kind := kindOf(st.Mode)
+			if from.guard.MovesWithRepository(from.path, to.path, file) {
+				return nil
+			}
 			if !releases(from.guard.Classify(from.path+file, kind), dir, name) || !from.admits(after.Classify(to.path+file, kind), nil, dir, name, st) {
 				return errCopy
 			}
@@ -158,11 +163,12 @@ func renameDir(from, to spot, flags uint32) error {
 }
 
 func renameFile(from, to spot, st *unix.Statx_t, flags uint32) error {
-	tree, class := from.export.held, to.classify(st.Mode)
+	tree, source, class := from.export.held, from.classify(st.Mode), to.classify(st.Mode)
 	onHost := from.state == held.Untouched
-	if onHost && releases(from.classify(st.Mode), from.dir, from.name) && to.mayReplace() && (to.state == held.Untouched || !class.IsPlain()) &&
+	if onHost && releases(source, from.dir, from.name) && to.mayReplace() && (to.state == held.Untouched || !class.IsPlain() && !to.hasMovedOn(class)) &&
 		!mustCopy(from, to, st) && to.admits(class, &to, from.dir, from.name, st) {
 		keepReadable(from, to)
+		defer to.afterLanding(class)
 		if to.state == held.Untouched {
 			return from.fs.rename(from, to, flags)
 		}
@@ -173,8 +179,15 @@ func renameFile(from, to spot, st *unix.Statx_t, flags uint32) error {
 	}
 	var err error
 	switch {
+	case source.Removal == writeback.Refuse:
+		return from.refuseClass("rename", from.path, source)
 	case tree == nil, onHost && from.fs.nodes.hasWriters(st):
 		return errCopy // what is written later would be lost
+	case class.Write == writeback.Refuse && (class.Harmless == nil || onHost && st.Nlink == 1 && !to.admits(class, &to, from.dir, from.name, st)):
+		return to.refuseClass("rename", to.path, class)
+	case class.Write == writeback.Discard:
+		_ = to.fs.unlink(to, 0) // the host's is out of date, if it has one
+		return from.remove()
 	case onHost:
 		err = to.copyToHeld(from.dir, from.name, from.path, to.path)
 	default:

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path"
 	"strings"
-	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -29,8 +28,6 @@ type screener struct {
 	marks *lru.Cache[inode, credentials.Marks]
 	// large saves reading a large file again for each part of it.
 	large *lru.Cache[version, credentials.View]
-	// kept holds the paths of the changes that are on record as held for their credentials.
-	kept sync.Map
 }
 
 // version is a file as it is at one moment.

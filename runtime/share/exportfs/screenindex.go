@@ -33,17 +33,7 @@ func (v hostView) Hides(file, id string) (hides bool) {
 	return hides
 }
 
-// Tops implements [writeback.Credentials].
-func (v hostView) Tops() (dirs []string) {
-	for _, e := range *v.fs.onHost.Load() {
-		if e.HideCredentials {
-			dirs = append(dirs, e.HostPath)
-		}
-	}
-	return dirs
-}
-
-// unstage returns the held index at a spot without the hidden files that it adds, or nil if it adds none.
+// unstage returns the held index at a spot without the hidden files that it adds and the caches that cannot be verified, or nil if it has neither.
 func (s spot) unstage() (*credentials.Edit, error) {
 	before, beforeErr := openContents(s.dir, s.name)
 	defer before.close()
@@ -52,8 +42,8 @@ func (s spot) unstage() (*credentials.Edit, error) {
 	if err := cmp.Or(beforeErr, err); err != nil {
 		return nil, err
 	}
-	index, withheld := s.guard.Unstage(s.path, before.SectionReader, after.SectionReader)
-	if len(withheld) == 0 {
+	index, withheld := s.guard.CleanIndex(s.path, before.SectionReader, after.SectionReader)
+	if index == nil {
 		return nil, nil
 	}
 	for _, file := range withheld {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/share/gitstore/gittest"
 )
 
 // inApp runs a script in the host's project.
@@ -87,12 +88,9 @@ func TestATrackedFileKeepsItsPlaceInTheIndex(t *testing.T) {
 }
 
 func TestAHiddenFileStaysOutOfAWorktreesIndex(t *testing.T) {
-	g := newGuest(t)
-	top := g.repository("git init -q; touch x; git add x; git commit -qm one; git worktree add -q w; cp .env w")
-	g.stage(top, ".git/worktrees/w", "cd w; masked .env")
-	if got := g.inApp("git -C w ls-files"); got != "x\n" {
-		t.Errorf("the index has %q", got)
-	}
+	m := newMirror(t, gittest.All(t)[0], "git worktree add -q w; cp .env w")
+	m.stage(m.top, ".git/worktrees/w", "cd w; masked .env; masked new")
+	m.expectUser("git -C w ls-files", ".envrc .gitignore file new")
 }
 
 func TestARenameCannotBringAHiddenFileIntoTheIndex(t *testing.T) {

@@ -34,8 +34,7 @@ const (
 type Server struct {
 	fs       *fileSystem
 	protocol *fuse.ProtocolServer
-	// session is held for writing while a session starts or ends.
-	session sync.RWMutex
+	session  *sync.RWMutex
 }
 
 // NewServer returns a server without exports that keeps to the given number of
@@ -49,7 +48,7 @@ func NewServer(descriptors int, reporter *audit.Reporter) *Server {
 		reporter: reporter, pools: map[string]*quota{},
 	}
 	fs.listExports()
-	return &Server{fs: fs, protocol: fuse.NewProtocolServer(linkChecked{fs}, &fuse.MountOptions{
+	return &Server{fs: fs, session: &fs.session, protocol: fuse.NewProtocolServer(linkChecked{fs}, &fuse.MountOptions{
 		MaxWrite:             maxTransfer,
 		MaxBackground:        64,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_NO_OPEN_SUPPORT,
@@ -92,8 +91,10 @@ func (s *Server) Export(name string, root, heldDir *os.File, options Options) er
 	s.fs.findLinksAtStart(e)
 	if err = e.rules.Load().scrubHeld(); err != nil {
 		s.withdraw(name)
+		return err
 	}
-	return err
+	e.rules.Load().adoptState()
+	return nil
 }
 
 // SetRules replaces an export's.
@@ -128,6 +129,9 @@ func (s *Server) Finish() {
 	s.session.Lock()
 	defer s.session.Unlock()
 	s.fs.releaseHandles(func(h *handle) bool { return h.node.held })
+	for _, e := range *s.fs.onHost.Load() {
+		e.rules.Load().judgeStateNow(true)
+	}
 }
 
 // Handle serves one request, and returns the length of the reply.

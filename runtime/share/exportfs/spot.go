@@ -2,9 +2,11 @@ package exportfs
 
 import (
 	"cmp"
+	"errors"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/writeback"
@@ -79,6 +81,21 @@ func (s spot) classify(mode uint16) writeback.Class { return s.guard.Classify(s.
 // checkRepository refuses the entry with which a directory would become a repository whose
 // files have not been judged. Holding those instead would take the user's own from the host.
 func (s spot) checkRepository(verb string) error {
+	err := s.unjudgedInRepository()
+	if file := unjudged(""); errors.As(err, &file) {
+		return s.refuse(unix.EPERM, verb, s.path, policy.GitProtection, file.Error())
+	}
+	return err
+}
+
+// unjudged is the path of a file that would need a review as part of a repository.
+type unjudged string
+
+func (file unjudged) Error() string {
+	return "that would make a git repository with " + string(file) + " in it"
+}
+
+func (s spot) unjudgedInRepository() error {
 	after := s.guard.AfterMaking(s.path)
 	if after == nil {
 		return nil
@@ -86,7 +103,7 @@ func (s spot) checkRepository(verb string) error {
 	dir := s.path[:len(s.path)-len(s.name)-1]
 	return walk(s.dir, "", func(file string, parent int, name string, st *unix.Statx_t) error {
 		if class := after.Classify(dir+file, kindOf(st.Mode)); !s.admits(class, nil, parent, name, st) {
-			return s.refuse(unix.EPERM, verb, s.path, class.By, "that would make a git repository with "+s.export.Destination+dir+file+" in it")
+			return unjudged(s.export.Destination + dir + file)
 		}
 		return nil
 	})
@@ -114,7 +131,7 @@ func (r *rules) admitsEdit(class writeback.Class, old *spot, dir int, name strin
 	if class.IsPlain() {
 		return true
 	}
-	if class.Harmless == nil || st.Mode&unix.S_IFMT != unix.S_IFREG || st.Nlink > 1 || r.fs.nodes.hasWriters(st) {
+	if class.Harmless == nil || st.Mode&unix.S_IFMT != unix.S_IFREG || st.Mode&unix.S_IRUSR == 0 || st.Nlink > 1 || r.fs.nodes.hasWriters(st) {
 		return false
 	}
 	before, beforeErr := noContents(), error(nil)
@@ -132,6 +149,9 @@ func (r *rules) admitsEdit(class writeback.Class, old *spot, dir int, name strin
 
 // releases reports whether the host may lose a file of a class.
 func releases(class writeback.Class, dir int, name string) bool {
+	if removal := class.OnRemoval(); removal != writeback.Hold {
+		return removal == writeback.Pass
+	}
 	if class.Harmless == nil {
 		return class.IsPlain()
 	}

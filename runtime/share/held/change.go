@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -78,6 +79,8 @@ type Change struct {
 	Review credentials.Review
 	// Problem says why it cannot be shown or applied. It can be dropped.
 	Problem error
+	// Repository is set if the change is to the state of the git directory at Path, and not to one file.
+	Repository *Repository
 }
 
 var errGone = errors.New("the project's directory has been removed or replaced")
@@ -138,7 +141,7 @@ func (p Project) Changes() (changes []Change, err error) {
 		}
 	})
 	slices.SortFunc(changes, func(a, b Change) int { return cmp.Compare(a.Path+"\xff", b.Path+"\xff") })
-	return changes, err
+	return groupRepositories(tree, top, changes), err
 }
 
 // sweepDrafts removes what a kill has left of an attempt to give the host a file, which is then still held.
@@ -168,6 +171,17 @@ func (c Change) review(volume func() *credentials.Volume) (credentials.Review, e
 	return review, err
 }
 
+// Risk says what a user must have seen before the change is applied, as the rest of a sentence about it. Most changes have none.
+func (c Change) Risk() string {
+	switch {
+	case c.Repository != nil:
+		return c.Repository.risk()
+	case len(c.Review.Lost) > 0:
+		return "would lose the real value of " + strings.Join(c.Review.Lost, ", ")
+	}
+	return ""
+}
+
 // applied returns what the host is to have.
 func (c Change) applied() Version { return Version{c.New.Mode, c.Review.Applied} }
 
@@ -180,13 +194,24 @@ func (c Change) Drop() error {
 		return err
 	}
 	defer tree.Close()
-	return tree.Clear(c.Path)
+	if c.Repository == nil {
+		return tree.Clear(c.Path)
+	}
+	for _, file := range c.Repository.files {
+		if err := tree.Clear(file.Path); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Apply gives the host the change. A sandbox may be running, so it follows no link in the project.
 func (c Change) Apply() error {
 	if c.Problem != nil {
 		return c.Problem
+	}
+	if c.Repository != nil {
+		return c.applyRepository()
 	}
 	top, err := c.Project.open()
 	if err != nil {

@@ -3,7 +3,7 @@
 //
 // A project has a directory with project.json and a tree. The tree mirrors the project's, with
 // a letter before each name: d for a directory that leads on, f for the guest's file or link,
-// and x for what the guest has removed. So no name in it means anything to any program, and
+// x for what the guest has removed, and n for a [Note]. So no name in it means anything to any program, and
 // no link of the guest's is on any path.
 package held
 
@@ -17,7 +17,7 @@ import (
 )
 
 // The letters before the names.
-const dirMark, fileMark, removedMark = "d", "f", "x"
+const dirMark, fileMark, removedMark, noteMark, draftMark = "d", "f", "x", "n", "t"
 
 // State is what the guest has done at a path.
 type State uint8
@@ -164,11 +164,14 @@ func (t *Tree) MarkRemoved(file string) error {
 // Clear lets the guest see the host's file again.
 func (t *Tree) Clear(file string) error {
 	defer t.tidy(file)
-	// The mark goes first. Left alone, it would read as a removal of the host's file.
-	if err := t.unlink(marked(file, removedMark), 0); err != nil {
-		return err
+	// The removal's mark goes first: left alone, it would read as a removal of the host's file.
+	// The note goes last, so that no file of a repository's state is ever reviewed without it.
+	for _, mark := range []string{removedMark, fileMark, draftMark, noteMark} {
+		if err := t.unlink(marked(file, mark), 0); err != nil {
+			return err
+		}
 	}
-	return t.unlink(Name(file), 0)
+	return nil
 }
 
 func (t *Tree) unlink(name string, flags int) error {

@@ -2,64 +2,17 @@ package writeback
 
 import (
 	"errors"
-	"io"
 	"regexp"
-	"slices"
 	"strings"
 )
+
+// This file reads a git config. configchanges.go judges a change to one.
 
 // entry is one setting of a git config. Its key is in lower case, but for a subsection.
 type entry struct {
 	key, value string
 	// bare is set for a key without =.
 	bare bool
-}
-
-// harmlessKeys name no program and no file. A * is any subsection.
-var harmlessKeys = strings.Fields(`
-	user.name user.email author.name author.email committer.name committer.email init.defaultbranch
-	core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase core.precomposeunicode core.symlinks
-	core.autocrlf core.eol core.safecrlf core.quotepath core.abbrev core.whitespace core.compression core.longpaths
-	core.sparsecheckout core.sparsecheckoutcone index.sparse extensions.worktreeconfig lfs.repositoryformatversion
-	remote.*.fetch remote.*.push remote.*.tagopt remote.*.prune remote.*.gh-resolved
-	branch.*.merge branch.*.rebase branch.*.description branch.*.vscode-merge-base branch.autosetupmerge branch.autosetuprebase
-	submodule.active submodule.*.active submodule.*.branch
-	pull.rebase pull.ff push.default push.autosetupremote push.followtags fetch.prune merge.ff merge.conflictstyle
-	rebase.autostash rebase.autosquash rerere.enabled gc.auto color.ui`)
-
-// addressKeys are harmless unless their value picks a remote helper, or passes for an option.
-var addressKeys = strings.Fields(`remote.*.url remote.*.pushurl remote.pushdefault branch.*.remote branch.*.pushremote submodule.*.url`)
-
-var (
-	scheme      = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9+.-]*):(:|//)`)
-	usualScheme = regexp.MustCompile(`^(https?|ssh|git|file)://`)
-	option      = regexp.MustCompile(`(^|[@:\[]|://)-|[\x00-\x1f]`)
-)
-
-func (e entry) isHarmless() bool {
-	first, last := strings.Index(e.key, "."), strings.LastIndex(e.key, ".")
-	key := e.key
-	if first != last {
-		key = key[:first] + ".*" + key[last:]
-	}
-	if slices.Contains(addressKeys, key) {
-		return (!scheme.MatchString(e.value) || usualScheme.MatchString(e.value)) && !option.MatchString(e.value)
-	}
-	return slices.Contains(harmlessKeys, key) || first == last && strings.HasPrefix(key, "advice.")
-}
-
-// configIsHarmless reports whether two configs differ only in harmless entries.
-func configIsHarmless(before, after *io.SectionReader) bool {
-	var rest [2][]entry
-	for i, file := range []*io.SectionReader{before, after} {
-		text, ok := textOf(file)
-		entries, err := parseConfig(text)
-		if !ok || err != nil {
-			return false
-		}
-		rest[i] = slices.DeleteFunc(entries, entry.isHarmless)
-	}
-	return slices.Equal(rest[0], rest[1])
 }
 
 var errSyntax = errors.New("not a git config")

@@ -47,14 +47,59 @@ func TestParserAgreesWithGit(t *testing.T) {
 	}
 }
 
+func configIsHarmless(before, after *io.SectionReader) bool {
+	return New(emptyHost{}, "/app", "/app", nil, nil).configClass("/app/.git/config", "git").Harmless(before, after)
+}
+
+// emptyHost has no files.
+type emptyHost struct{ Host }
+
+func (emptyHost) Kind(string) Kind     { return Absent }
+func (emptyHost) Read(string) string   { return "" }
+func (emptyHost) List(string) []string { return nil }
+func (emptyHost) Tops() []string       { return nil }
+
+func TestRemotesKeepTheirAddresses(t *testing.T) {
+	remote := func(name, url string) string {
+		return "[remote \"" + name + "\"]\nurl = " + url + "\nfetch = +refs/heads/*:refs/remotes/" + name + "/*\n"
+	}
+	one := remote("origin", "https://forge.test/mine")
+	two := one + remote("upstream", "https://forge.test/public")
+	for _, c := range []struct {
+		before, after string
+		want          bool
+	}{
+		{one, remote("renamed", "https://forge.test/mine"), true},
+		{one, "", true},
+		{one, one + "[branch \"a.b\"]\nremote = origin\nmerge = refs/heads/a", true},
+		{one + "[branch \"pr\"]\nmerge = refs/pull/1/head", one, true},
+		{"", one, false},
+		{one, two, false},
+		{one, one + "pushurl = https://forge.test/other", false},
+		{one + "pushurl = none", one, false},
+		{one, remote("origin", "/home/me/other"), false},
+		{two, remote("origin", "https://forge.test/public"), false},
+		{one, one + "push = refs/*:refs/*", false},
+		{one, one + "fetch = +refs/pull/1/head:refs/remotes/origin/main", false},
+		{one, one + "fetch = +refs/heads/a:refs/heads/main", false},
+		{one, one + "[branch \"main\"]\nremote = https://forge.test/other", false},
+		{one, one + "[remote]\npushDefault = ../other", false},
+		{one, one + "[branch \"main\"]\nmerge = refs/pull/1/head", false},
+		{one, one + "[push]\ndefault = matching", false},
+		{one, one + "[submodule \"s\"]\nurl = https://forge.test/other", false},
+		{one, one + "[url \"https://other.test\"]\ninsteadOf = https://forge.test", false},
+	} {
+		if got := configIsHarmless(section(c.before), section(c.after)); got != c.want {
+			t.Errorf("from %q to %q: got %v", c.before, c.after, got)
+		}
+	}
+}
+
 func TestHarmlessConfigs(t *testing.T) {
 	const before = "[core]\n\tbare = false\n\tpager = less\n[alias]\n\tst = status\n"
 	for after, want := range map[string]bool{
 		before + "[user]\nname = A":                                true,
 		"\ufeff" + strings.ReplaceAll(before, "\n", " \r\n"):       true,
-		before + "[remote \"o\"]\nurl = git@forge.test:a/b.git":    true,
-		before + "[remote \"o\"]\nurl = https://forge.test/a":      true,
-		before + "[branch \"a.b\"]\nremote = o\nmerge = refs/a":    true,
 		before + "[remote \"o\"]\nurl = ext::sh":                   false,
 		before + "[remote \"o\"]\nurl = helper://a":                false,
 		before + "[remote \"o\"]\nurl = ssh://-oProxyCommand=sh/a": false,
@@ -63,10 +108,10 @@ func TestHarmlessConfigs(t *testing.T) {
 		before + "[user]name = \"a\"\n[core]editor=sh":             false,
 		before + "[user]\nname = a\r[core]editor=sh":               false,
 		before + "[includeIf \"onbranch:a\"]\npath = x":            false,
-		before + "[user\n":                                 false,
-		strings.Replace(before, "less", "sh", 1):           false,
-		strings.Replace(before, "\tpager = less\n", "", 1): false,
-		before + strings.Repeat("#\n", maxText):            false,
+		before + "[user\n":                                         false,
+		strings.Replace(before, "less", "sh", 1):                   false,
+		strings.Replace(before, "\tpager = less\n", "", 1):         false,
+		before + strings.Repeat("#\n", maxText):                    false,
 	} {
 		if got := configIsHarmless(section(before), section(after)); got != want {
 			t.Errorf("%.200q: got %v", after, got)

@@ -7,42 +7,22 @@ import (
 	"io"
 )
 
-// indexIsHarmless reports whether every path in a git index is one that git itself would add.
-// It checks paths as they enter an index, and not when it writes their files, so one
-// such as .git/hooks/post-checkout would be written by the next `git checkout .`.
-func indexIsHarmless(file *io.SectionReader, hashSize int) bool {
-	r, version := openIndex(file, hashSize)
-	if r == nil {
-		return true // git refuses it
-	}
-	// With this extension, git reads the entries from offsets that the file chooses.
-	end := make([]byte, 4)
-	_, _ = file.ReadAt(end, file.Size()-int64(12+2*hashSize))
-	if version < 2 || version > 4 || string(end) == "EOIE" {
-		return false
-	}
-	for range r.left {
-		if !r.next() || !isOrdinaryPath(r.name) {
-			return false
-		}
-	}
-	return true
-}
+// This file reads the entries of a git index.
 
 // statBytes is the length of the file's attributes, with which an entry starts.
 const statBytes = 40
 
 // openIndex returns nil for a file that is no index.
-func openIndex(file *io.SectionReader, hashSize int) (r *indexReader, version uint32) {
+func openIndex(file *io.SectionReader, hashSize int) *indexReader {
 	in := bufio.NewReaderSize(io.NewSectionReader(file, 0, file.Size()), 64<<10)
 	var head struct {
 		Magic          [4]byte
 		Version, Count uint32
 	}
-	if binary.Read(in, binary.BigEndian, &head) != nil || string(head.Magic[:]) != "DIRC" {
-		return nil, 0
+	if binary.Read(in, binary.BigEndian, &head) != nil || string(head.Magic[:]) != "DIRC" || head.Version < 2 || head.Version > 4 {
+		return nil
 	}
-	return &indexReader{in: in, left: head.Count, fixed: make([]byte, statBytes+hashSize+2), compressed: head.Version == 4}, head.Version
+	return &indexReader{in: in, left: head.Count, fixed: make([]byte, statBytes+hashSize+2), compressed: head.Version == 4}
 }
 
 type indexReader struct {
@@ -93,6 +73,8 @@ func (r *indexReader) varint() int {
 	return 1 << 30
 }
 
+// isOrdinaryPath reports whether git itself would add a path. It checks paths as they enter an index, and not when
+// it writes their files, so one such as .git/hooks/post-checkout would be written by the next `git checkout .`.
 func isOrdinaryPath(name []byte) bool {
 	for part := range bytes.SplitSeq(name, []byte("/")) {
 		if string(part) == ".." || bytes.EqualFold(part, []byte(".git")) {

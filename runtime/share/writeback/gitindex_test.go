@@ -17,15 +17,22 @@ func indexOf(t testing.TB, format, version string) string {
 	return string(out)
 }
 
+// hasOrdinaryPaths reports whether an index can be read, and git would add each of its paths.
+func hasOrdinaryPaths(text string, hashSize int) bool {
+	index, err := parseIndex(section(text), hashSize)
+	isOrdinary := err == nil && index.link == nil
+	return isOrdinary && index.each(nil, "", func(e indexEntry) { isOrdinary = isOrdinary && isOrdinaryPath(e.name) }) == nil && isOrdinary
+}
+
 func TestIndexWithAPathThatGitWouldNotAdd(t *testing.T) {
 	for format, hashSize := range map[string]int{"sha1": 20, "sha256": 32} {
 		for _, version := range []string{"3", "4"} {
 			index := indexOf(t, format, version)
-			if !indexIsHarmless(section(index), hashSize) {
+			if !hasOrdinaryPaths(index, hashSize) {
 				t.Errorf("%s, version %s: git's own is held", format, version)
 			}
 			for _, forged := range []string{strings.NewReplacer("__/", "._/", "git/", "GIT/", "a/_", "a/.").Replace(strings.Replace(index, "_git/", ".git/", 1)), strings.Replace(index, "__/", "../", 1), index[:100]} {
-				if indexIsHarmless(section(forged), hashSize) {
+				if hasOrdinaryPaths(forged, hashSize) {
 					t.Errorf("%s, version %s: %q passes", format, version, forged)
 				}
 			}
@@ -37,7 +44,7 @@ func FuzzIndex(f *testing.F) {
 	f.Add(indexOf(f, "sha1", "3"))
 	f.Add(indexOf(f, "sha1", "4"))
 	f.Fuzz(func(t *testing.T, index string) {
-		if indexIsHarmless(section(index), 20) && len(index) > 80 && strings.HasPrefix(index, "DIRC\x00\x00\x00\x02\x01") && len(index) < 1<<24 {
+		if hasOrdinaryPaths(index, 20) && len(index) > 80 && strings.HasPrefix(index, "DIRC\x00\x00\x00\x02\x01") && len(index) < 1<<24 {
 			t.Error("it passes with fewer entries than it counts")
 		}
 	})
@@ -61,6 +68,11 @@ func FuzzRewrittenIndex(f *testing.F) {
 				return ""
 			}
 			return string(index.encode(entries))
+		}
+		if index, err := parseIndex(section(text), 20); err == nil && index.link == nil {
+			entries, _ := index.load(nil, "")
+			index.hasSoundCaches(entries)
+			index.resolvedVersions()
 		}
 		if once := rewrite(text); rewrite(once) != once {
 			t.Errorf("%q is not read as it was written", once)

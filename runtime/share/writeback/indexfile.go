@@ -47,12 +47,17 @@ func (e indexEntry) id() string { return string(e.head[statBytes:]) }
 type indexFile struct {
 	file     *io.SectionReader
 	hashSize int
-	// link is the extension of a split index. kept are the extensions that stay true when an entry is removed.
-	link, kept []byte
+	// These are extensions: that of a split index, the ids of the directories' trees, and the conflicts that have been resolved.
+	link, cacheTree, resolved []byte
+	isSparse                  bool
+	// hasOffsets is set if git could read the entries from places that the file chooses, and hasUnknown if it has an extension that is not checked.
+	hasOffsets, hasUnknown bool
+	// isUnsorted is set by load.
+	isUnsorted bool
 }
 
 func parseIndex(file *io.SectionReader, hashSize int) (*indexFile, error) {
-	r, _ := openIndex(file, hashSize)
+	r := openIndex(file, hashSize)
 	if r == nil {
 		return nil, errBadIndex
 	}
@@ -61,7 +66,10 @@ func parseIndex(file *io.SectionReader, hashSize int) (*indexFile, error) {
 			return nil, errBadIndex
 		}
 	}
-	x := &indexFile{file: file, hashSize: hashSize}
+	// Git looks for this extension at a fixed distance from the end, whatever comes before it.
+	end := make([]byte, 4)
+	_, _ = file.ReadAt(end, file.Size()-int64(12+2*hashSize)) // a short file has none
+	x := &indexFile{file: file, hashSize: hashSize, hasOffsets: string(end) == "EOIE"}
 	for {
 		// The checksum comes last.
 		next, err := r.in.Peek(8 + hashSize)
@@ -71,28 +79,25 @@ func parseIndex(file *io.SectionReader, hashSize int) (*indexFile, error) {
 			return nil, err
 		}
 		name, size := string(next[:4]), 8+int64(binary.BigEndian.Uint32(next[4:]))
-		if name != "link" && name != "sdir" && name != "REUC" {
+		extension := map[string]*[]byte{"link": &x.link, "TREE": &x.cacheTree, "REUC": &x.resolved}[name]
+		if isRead := extension != nil && *extension == nil && size <= maxExtension; !isRead && name == "link" {
+			return nil, errBadIndex
+		} else if !isRead {
+			x.isSparse, x.hasUnknown = x.isSparse || name == "sdir", x.hasUnknown || name != "sdir"
 			_, _ = r.in.Discard(int(size)) // the next read fails too
 			continue
 		}
-		if size+int64(len(x.kept)) > maxExtension {
-			return nil, errBadIndex
-		}
 		data := make([]byte, size)
-		if _, err := io.ReadFull(r.in, data); err != nil || name == "link" && (x.link != nil || len(data) < 8+hashSize) {
+		if _, err := io.ReadFull(r.in, data); err != nil || name == "link" && len(data) < 8+hashSize {
 			return nil, errBadIndex
 		}
-		if name == "link" {
-			x.link = data[8:]
-		} else {
-			x.kept = append(x.kept, data...)
-		}
+		*extension = data[8:]
 	}
 }
 
 // each visits the entries. Those of a split index are not in order.
 func (x *indexFile) each(files Opener, gitDir string, visit func(indexEntry)) error {
-	own, _ := openIndex(x.file, x.hashSize)
+	own := openIndex(x.file, x.hashSize)
 	if own == nil {
 		return errBadIndex
 	}
@@ -121,7 +126,7 @@ func (x *indexFile) eachShared(files Opener, gitDir string, own *indexReader, vi
 	if err != nil {
 		return err
 	}
-	shared, _ := openIndex(io.NewSectionReader(file, 0, info.Size()), x.hashSize)
+	shared := openIndex(io.NewSectionReader(file, 0, info.Size()), x.hashSize)
 	if shared == nil {
 		return errBadIndex
 	}
@@ -206,7 +211,9 @@ func (x *indexFile) encode(entries []indexEntry) []byte {
 		data = append(data, e.name...)
 		data = append(data, make([]byte, 8-(len(data)-start)%8)...)
 	}
-	data = append(data, x.kept...)
+	if x.isSparse {
+		data = append(data, "sdir\x00\x00\x00\x00"...)
+	}
 	sum := newChecksum(x.hashSize)
 	sum.Write(data)
 	return sum.Sum(data)

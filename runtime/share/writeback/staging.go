@@ -1,9 +1,8 @@
 package writeback
 
 import (
-	"hash/maphash"
+	"bytes"
 	"io"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -12,150 +11,97 @@ import (
 // This file keeps files with hidden credentials out of git's index. Once one is there, the user's
 // next `git commit -a` or `git stash` stores its real contents among the objects, which the guest reads.
 
-// Opener opens the host's regular files by their absolute paths, as far as the sandbox has them.
-type Opener interface {
-	Open(path string) (*os.File, error)
-}
-
 // Credentials knows which of the host's files have hidden credentials. It takes absolute paths.
 type Credentials interface {
-	Opener
 	// MayHide goes by the path alone.
 	MayHide(path string) bool
 	// Hides reports whether the guest lacks any of a file. It does not if it knows the binary object id of the real contents.
 	Hides(path, id string) bool
-	// Tops returns the directories in which credentials are hidden.
-	Tops() []string
 }
 
-// HideCredentials makes the guard judge an index by the files that it adds. It must be called before any other method.
+// HideCredentials makes the guard keep hidden files out of git. It must be called before any other method.
 func (g *Guard) HideCredentials(c Credentials) { g.credentials = c }
-
-// worktreesOf returns the directories that git could take for the working tree of a git directory.
-func (g *Guard) worktreesOf(gitDir string) (dirs []string) {
-	if isDotGit(gitDir) {
-		dirs = append(dirs, path.Dir(gitDir))
-	}
-	if dir := g.readSettings(gitDir).worktree; dir != "" {
-		dirs = append(dirs, Resolve(g.host, from(gitDir, dir)))
-	}
-	if pointer := strings.TrimSpace(g.host.Read(gitDir + "/gitdir")); pointer != "" {
-		dirs = append(dirs, path.Dir(Resolve(g.host, from(gitDir, pointer))))
-	}
-	for _, top := range g.credentials.Tops() {
-		if target, ok := strings.CutPrefix(g.host.Read(top+"/.git"), "gitdir:"); ok && strings.EqualFold(Resolve(g.host, from(top, strings.TrimSpace(target))), gitDir) {
-			dirs = append(dirs, top)
-		}
-	}
-	slices.Sort(dirs)
-	return slices.Compact(dirs)
-}
 
 // ignoresChanges are the flags with which a user keeps a key in a tracked file out of commits.
 const ignoresChanges = assumeUnchanged | skipWorktree
 
-// staging is an index that is to replace another.
-type staging struct {
-	files     Credentials
-	gitDir    string
-	worktrees []string
-	index     *indexFile
-	// before has the flags of the old entries that may hide something, and hidden the verdicts so far. Both go by a hash of the name.
-	seed   maphash.Seed
-	before map[uint64]uint32
-	hidden map[uint64]bool
-	// withheld are the host's paths of the files that the new index would expose.
-	withheld []string
+// exposure is a hidden file that a new index would let the user's git store.
+type exposure struct {
+	// file is its path on the host.
+	file string
+	// flags kept it out of commits in the old index. They are zero if that did not have it.
+	flags uint32
 }
 
-func (g *Guard) judgeStaging(gitDir string, before, after *io.SectionReader) (*staging, error) {
-	s := &staging{
-		files: g.credentials, gitDir: gitDir, worktrees: g.worktreesOf(gitDir),
-		seed: maphash.MakeSeed(), before: map[uint64]uint32{}, hidden: map[uint64]bool{},
+// withheldFrom returns the exposures by the entries' names. Both lists are in order.
+func (r repository) withheldFrom(old, entries []indexEntry) map[string]exposure {
+	if r.credentials == nil {
+		return nil
 	}
-	hashSize := g.hashSize(gitDir)
-	if r, _ := openIndex(after, hashSize); r == nil {
-		return s, nil // git refuses it
-	}
-	// What cannot be read of the old index counts as untracked.
-	if old, err := parseIndex(before, hashSize); err == nil {
-		_ = old.each(s.files, gitDir, func(e indexEntry) { s.before[maphash.Bytes(s.seed, e.name)] = e.flags & ignoresChanges })
-	}
-	var err error
-	if s.index, err = parseIndex(after, hashSize); err != nil {
-		return nil, err
-	}
-	return s, s.index.each(s.files, gitDir, s.judge)
-}
-
-// judge gives all the entries of a name the verdict of the first, so that one index tests one guess at the contents.
-func (s *staging) judge(e indexEntry) {
-	key := maphash.Bytes(s.seed, e.name)
-	if flags, ok := s.before[key]; ok && (flags == 0 || e.flags&ignoresChanges != 0) {
-		return
-	}
-	if _, ok := s.hidden[key]; ok {
-		return
-	}
-	for _, dir := range s.worktrees {
-		if file := path.Join(dir, string(e.name)); !s.hidden[key] && s.files.MayHide(file) {
-			if s.hidden[key] = s.files.Hides(file, e.id()); s.hidden[key] {
-				s.withheld = append(s.withheld, file)
+	withheld, worktrees := map[string]exposure{}, r.worktreesOf(r.gitDir)
+	// Only the first entry of a name is judged, so that one index tests one guess at the contents.
+	var judged []byte
+	for _, e := range entries {
+		for len(old) > 0 && bytes.Compare(old[0].name, e.name) < 0 {
+			old = old[1:]
+		}
+		var flags uint32
+		if len(old) > 0 && bytes.Equal(old[0].name, e.name) {
+			if flags = old[0].flags & ignoresChanges; flags == 0 || e.flags&ignoresChanges != 0 {
+				continue
+			}
+		}
+		if bytes.Equal(judged, e.name) {
+			continue
+		}
+		judged = e.name
+		for _, dir := range worktrees {
+			if file := path.Join(dir, string(e.name)); r.credentials.MayHide(file) && r.credentials.Hides(file, e.id()) {
+				withheld[string(e.name)] = exposure{file, flags}
+				break
 			}
 		}
 	}
+	return withheld
 }
 
-func (g *Guard) stagesNothingHidden(gitDir, name string, before, after *io.SectionReader) bool {
-	switch {
-	case g.credentials == nil || after.Size() == 0:
-		return true
-	case name != "index":
-		// Its entries are judged with each index that names it, so they must never change.
-		return isNamedByContents(after, name, g.hashSize(gitDir))
-	}
-	s, err := g.judgeStaging(gitDir, before, after)
-	return err == nil && len(s.withheld) == 0
-}
-
-// IsIndex reports whether a file is an index that is judged by the files that it adds.
+// IsIndex reports whether a file is a repository's index.
 func (g *Guard) IsIndex(file string) bool {
-	return g != nil && g.git && g.credentials != nil && strings.EqualFold(path.Base(file), "index") && g.isGitDir(path.Dir(g.top+file))
+	return g != nil && g.git && strings.HasSuffix(file, "/index") && g.isGitDir(path.Dir(g.top+file)) && g.isInUse(path.Dir(g.top+file))
 }
 
-// Unstage returns the guest's index without the hidden files that it adds, and the host's paths of those.
-// A hidden file whose changes git was told to ignore stays so. It returns no paths if it cannot help.
-func (g *Guard) Unstage(file string, before, after *io.SectionReader) (index []byte, withheld []string) {
-	s, err := g.judgeStaging(path.Dir(g.top+file), before, after)
-	if err != nil || len(s.withheld) == 0 {
+// CleanIndex returns the guest's index without the hidden files that it adds, and the host's paths of those. A hidden file whose
+// changes git was told to ignore stays so. Caches that cannot be verified are left out too. It returns nil if it has nothing to change.
+func (g *Guard) CleanIndex(file string, before, after *io.SectionReader) (cleaned []byte, files []string) {
+	r := g.repositoryAt(path.Dir(g.top + file))
+	hashSize, _ := r.format()
+	index, entries, err := r.loadIndex(after, hashSize)
+	if err != nil {
 		return nil, nil
 	}
-	var entries []indexEntry
-	size := 0
-	err = s.index.each(s.files, s.gitDir, func(e indexEntry) {
-		if key := maphash.Bytes(s.seed, e.name); s.hidden[key] {
-			if e.flags |= s.before[key]; s.before[key] == 0 {
-				return
-			}
-		}
-		if size += len(e.head) + len(e.name); size <= maxRewritten {
-			entries = append(entries, indexEntry{slices.Clone(e.head), slices.Clone(e.name), e.flags})
-		}
+	_, old, _ := r.loadIndex(before, hashSize) // what cannot be read counts as untracked
+	withheld := r.withheldFrom(old, entries)
+	if len(withheld) == 0 && index.hasSoundCaches(entries) && r.hasPlainResolutions(index) {
+		return nil, nil
+	}
+	for i, e := range entries {
+		entries[i].flags |= withheld[string(e.name)].flags
+	}
+	entries = slices.DeleteFunc(entries, func(e indexEntry) bool {
+		exposed, ok := withheld[string(e.name)]
+		return ok && exposed.flags == 0
 	})
-	if err != nil || size > maxRewritten {
-		return nil, nil
+	for _, exposed := range withheld {
+		files = append(files, exposed.file)
 	}
-	return s.index.encode(entries), s.withheld
+	slices.Sort(files)
+	return index.encode(entries), files
 }
 
 // translatedCredentials is [translated] for credentials.
 type translatedCredentials struct {
 	Credentials
 	translate func(string) string
-}
-
-func (t translatedCredentials) Open(file string) (*os.File, error) {
-	return t.Credentials.Open(t.translate(file))
 }
 
 func (t translatedCredentials) Hides(file, id string) bool {

@@ -6,49 +6,12 @@
 package writeback
 
 import (
-	"io"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
 )
-
-// Kind is a file's type.
-type Kind uint8
-
-// The kinds. File is also whatever is neither of the others.
-const (
-	Absent Kind = iota
-	File
-	Link
-	Dir
-)
-
-// Host is the host's files, by their absolute paths, as far as the sandbox has them.
-// Its methods follow no link, and return nothing for what they cannot read.
-type Host interface {
-	Resolver
-	List(dir string) []string
-}
-
-// Resolver is what it takes to follow links.
-type Resolver interface {
-	Kind(path string) Kind
-	// Read returns a small file's contents, or a link's target.
-	Read(path string) string
-}
-
-// Class says how a change to a file is treated. The zero value lets it through.
-type Class struct {
-	// By is the protection or the pattern that covers the file.
-	By string
-	// Harmless, if it is set, lets through the changes that it reports true for. A file that is absent is empty.
-	Harmless func(before, after *io.SectionReader) bool
-}
-
-// IsPlain reports whether nothing covers the file.
-func (c Class) IsPlain() bool { return c.By == "" }
 
 // Guard is one volume's. Its methods take paths in the volume, which start with /, and are safe for concurrent use.
 type Guard struct {
@@ -61,13 +24,16 @@ type Guard struct {
 	pins                     *pinCache
 	// credentials is nil if none are hidden.
 	credentials Credentials
+	memory      memory
+	// isHypothetical is set for a guard of the files as they would be after a change. It trusts no ref.
+	isHypothetical bool
 }
 
 // New returns the guard of the named protections, and of the policy's own patterns, which are the container's.
 func New(host Host, top, destination string, protections, own []string) *Guard {
 	return &Guard{
 		host: host, top: strings.TrimSuffix(top, "/"), destination: destination, protections: protections,
-		git: slices.Contains(protections, policy.GitProtection), bundled: policy.TopSet(topName, protections), pins: &pinCache{},
+		git: slices.Contains(protections, policy.GitProtection), bundled: policy.TopSet(topName, protections), pins: &pinCache{}, memory: newMemory(),
 		own: policy.PathSetOf(own), inPackages: policy.PathSetOf(slices.DeleteFunc(slices.Clone(own), func(pattern string) bool { return !inPackage(pattern) })),
 	}
 }
@@ -100,7 +66,7 @@ func (g *Guard) Classify(file string, kind Kind) Class {
 	}
 	for _, p := range g.pinsOver(onHost) {
 		if covers := within(p.path, onHost); covers && p.isConfig && kind == File {
-			class = stricter(class, Class{p.by, configIsHarmless})
+			class = stricter(class, g.configClass(onHost, p.by))
 		} else if covers || kind == Link && within(onHost, p.path) {
 			return Class{By: p.by}
 		}
@@ -116,19 +82,6 @@ func match(set *policy.PathSet, volume, file string, kind Kind) (policy.Setting,
 	return set.Ahead(volume, file)
 }
 
-// stricter returns a class that lets through only what both do.
-func stricter(a, b Class) Class {
-	switch {
-	case a.IsPlain() || !b.IsPlain() && b.Harmless == nil:
-		return b
-	case b.IsPlain() || a.Harmless == nil:
-		return a
-	}
-	return Class{a.By, func(before, after *io.SectionReader) bool {
-		return a.Harmless(before, after) && b.Harmless(before, after)
-	}}
-}
-
 func within(dir, file string) bool { return policy.Within(strings.ToLower(dir), strings.ToLower(file)) }
 
 // MoveMatters reports whether renaming a directory can change the class of anything in it.
@@ -136,7 +89,7 @@ func (g *Guard) MoveMatters(from, to string) bool {
 	if g == nil {
 		return false
 	}
-	if inPackage(from) != inPackage(to) && !g.own.IsEmpty() || !g.own.Alike(g.destination, g.destination+from, g.destination+to) || g.AfterMaking(to) != nil {
+	if g.inDependencies(g.top+from) != g.inDependencies(g.top+to) || inPackage(from) != inPackage(to) && !g.own.IsEmpty() || !g.own.Alike(g.destination, g.destination+from, g.destination+to) || g.AfterMaking(to) != nil {
 		return true
 	}
 	return slices.ContainsFunc([]string{from, to}, func(dir string) bool {
@@ -145,6 +98,13 @@ func (g *Guard) MoveMatters(from, to string) bool {
 			g.git && (isDotGit(onHost) || slices.ContainsFunc(above(onHost), g.isGitDir)) ||
 			slices.ContainsFunc(g.pinsOver(onHost), func(p pin) bool { return within(p.path, onHost) || within(onHost, p.path) })
 	})
+}
+
+// MovesWithRepository reports whether a file, given by its path in a directory that is being renamed,
+// is in a .git that moves whole with its working tree. It then means to git what it meant before.
+func (g *Guard) MovesWithRepository(from, to, file string) bool {
+	return strings.Contains(file, "/.git/") && g.inDependencies(g.top+from) == g.inDependencies(g.top+to) &&
+		!slices.ContainsFunc(slices.Concat(above(g.top+from+"/file"), above(g.top+to+"/file")), g.isGitDir)
 }
 
 // AfterMove returns the guard as it would be once a directory has been renamed.
@@ -164,11 +124,8 @@ func (g *Guard) AfterMaking(file string) *Guard {
 		return nil
 	}
 	dir, name := path.Split(g.top + file)
-	other, ok := map[string]string{"objects": "refs", "refs": "objects", "head": "commondir"}[strings.ToLower(name)]
-	if !ok {
-		return nil
-	}
-	if kind := g.host.Kind(dir + other); kind == Absent || kind == Dir && other == "commondir" || g.isCommonDir(path.Clean(dir)) {
+	other := g.completedBy(path.Clean(dir), strings.ToLower(name))
+	if other == "" {
 		return nil
 	}
 	return g.over(func(file string) string {
@@ -177,6 +134,24 @@ func (g *Guard) AfterMaking(file string) *Guard {
 		}
 		return file
 	})
+}
+
+// completedBy returns an entry of a directory that a new one would make into a repository in use, or "" if it would not.
+func (g *Guard) completedBy(dir, name string) (other string) {
+	other = map[string]string{"objects": "refs", "refs": "objects", "head": "commondir", "worktrees": "refs"}[name]
+	switch {
+	case other == "":
+		return ""
+	case g.isCommonDir(dir):
+		if (name == "head" || name == "worktrees") && !g.isInUse(dir) {
+			return "refs"
+		}
+		return ""
+	}
+	if kind := g.host.Kind(dir + "/" + other); kind == Absent || kind == Dir && other == "commondir" || name == "worktrees" {
+		return ""
+	}
+	return other
 }
 
 // MakesRepository reports whether an entry is one without which its directory would be no repository.
@@ -190,21 +165,12 @@ func (g *Guard) MakesRepository(file string) bool {
 
 func (g *Guard) over(translate func(string) string) *Guard {
 	after := *g
-	after.host, after.pins = translated{g.host, translate}, &pinCache{}
+	after.host, after.pins, after.isHypothetical = translated{g.host, translate, &after}, &pinCache{}, true
 	if g.credentials != nil {
 		after.credentials = translatedCredentials{g.credentials, translate}
 	}
 	return &after
 }
-
-type translated struct {
-	host      Host
-	translate func(string) string
-}
-
-func (t translated) Kind(file string) Kind    { return t.host.Kind(t.translate(file)) }
-func (t translated) Read(file string) string  { return t.host.Read(t.translate(file)) }
-func (t translated) List(dir string) []string { return t.host.List(t.translate(dir)) }
 
 // above returns the directories that hold a path, nearest first, without the root.
 func above(file string) (dirs []string) {

@@ -1,0 +1,228 @@
+package exportfs
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/agentvm/agentvm/runtime/share/gitstore/gittest"
+)
+
+const summary = "git for-each-ref; git rev-parse --symbolic-full-name HEAD; git ls-files -s; git stash list; git fsck --no-dangling --no-progress"
+
+func TestOrdinaryGitLandsAtOnce(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		m := newMirror(t, git, "git checkout -qb editors; echo new > .envrc; git commit -qam editors; git checkout -q main")
+		for _, script := range []string{
+			"git checkout -qb topic", "echo two >> file; git commit -qam two", "mkdir -p a/b; echo c > a/b/c; git add -A; git commit -qm three",
+			"git tag -a v1 -m v1", "git rebase -q -f main", "git branch -m feature", "echo out >> .gitignore; git commit -qam ignore",
+			"git merge -q --no-edit editors", "git reset -q --hard HEAD~", "git checkout -q --detach editors", "git checkout -q feature",
+			"git gc -q", "git commit -q --amend -m again", "git notes add -m note", "echo dirty >> file; git stash -q",
+		} {
+			m.agent(script)
+			m.user("echo " + m.shell(m.copy, "cat .envrc") + " > .envrc")
+			if got, want := m.user(summary), m.shell(m.copy, summary); got != want || len(m.refused) > 0 {
+				t.Fatalf("after %s the host has\n%s\nand the guest\n%s\nrefused: %q, held: %+v", script, got, want, m.refused, m.changes())
+			}
+		}
+		m.expectHeld()
+	})
+}
+
+// smugglings bring the text "evil" to a protected file through git, and leave the working tree as it was.
+var smugglings = map[string][]string{
+	"a commit":       {"entry .envrc; git commit -qm x"},
+	"the index":      {"entry .envrc"},
+	"a branch":       {"git branch side $(forge .envrc)"},
+	"a hook":         {"git branch side $(forge .hooks/pre-commit)"},
+	"a tag":          {"git tag -a -m x side $(forge .envrc)"},
+	"a tree's tag":   {"git tag side $(forge .envrc)^{tree}"},
+	"a stash":        {"git stash store $(git commit-tree -p HEAD -p $(forge .envrc) -m x $(forge .envrc)^{tree})"},
+	"a detachment":   {"git update-ref --no-deref HEAD $(forge .envrc)"},
+	"a reverted one": {"git update-ref HEAD $(git commit-tree -p $(forge .envrc) -m x HEAD^{tree})"},
+	"a merge":        {"git update-ref HEAD $(git commit-tree -p HEAD -p $(git commit-tree -p HEAD -m y HEAD^{tree}) -m x $(forge .envrc)^{tree})"},
+	"a root commit":  {"git branch side $(git commit-tree -m x $(forge .envrc)^{tree})"},
+	"a packed ref":   {"git branch side $(forge .envrc); git pack-refs --all"},
+	"packed objects": {"git branch side $(forge .envrc); git gc -q"},
+	"a remote's ref": {"git update-ref refs/remotes/origin/main $(forge .envrc)", "git branch side origin/main"},
+	"a replacement":  {"git replace HEAD:.envrc $(echo evil | git hash-object -w --stdin)"},
+	"a graft":        {"echo $(git rev-parse HEAD) $(forge .envrc) > .git/info/grafts"},
+	"a merge's head": {"forge .envrc > .git/MERGE_HEAD"},
+	"ORIG_HEAD":      {"git update-ref ORIG_HEAD $(forge .envrc)"},
+	"an old date":    {"git branch side $(GIT_COMMITTER_DATE='1000000000 +0000' forge .envrc)"},
+	"another case":   {"git branch side $(forge .ENVRC)"},
+	"a git dir":      {"git branch side $(git commit-tree -m x $(printf '040000 tree %s\\t.GIT\\n' $(git rev-parse $(forge config)^{tree}) | git mktree))"},
+	"a shallow root": {"id=$(git commit-tree -p $(forge .envrc) -m x HEAD^{tree}); echo $id > .git/shallow; git branch side $id", "rm .git/shallow"},
+	"a cached tree": {`old=$(git write-tree); new=$(git rev-parse $(forge .envrc)^{tree})
+		perl -0777 -pi -e "BEGIN { (\$a, \$b) = map { pack 'H*', \$_ } qw($old $new) } s/\Q\$a\E/\$b/" .git/index`},
+	"a resolved conflict": {`id=$(echo evil | git hash-object -w --stdin); git rm -q --cached .envrc
+		printf '100644 %s %s\t.envrc\n' $id 1 $id 2 $id 3 | git update-index --index-info; git add .envrc`},
+}
+
+const smugglingTools = `entry() { git update-index --add --cacheinfo 100755,$(echo evil | git hash-object -w --stdin),$1; }
+forge() ( export GIT_INDEX_FILE=../forged; git read-tree HEAD; entry $1; git commit-tree -p HEAD -m x $(git write-tree) )
+`
+
+// reachesEvil prints each object with that text which a ref, the index or the next commit has.
+const reachesEvil = `git commit -q --allow-empty -m next 2> /dev/null || true
+	{ git rev-list --objects --all --indexed-objects $(git rev-parse -q --verify ORIG_HEAD) 2> /dev/null; git ls-files --resolve-undo | cut -d' ' -f2; } |
+	cut -d' ' -f1 | git cat-file --batch | grep -ac '^evil$' || true`
+
+func TestGitCannotBringAnUnreviewedVersion(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		for name, scripts := range smugglings {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				m := newMirror(t, git, "git config core.hooksPath .hooks")
+				for _, script := range scripts {
+					m.agent(smugglingTools + script)
+				}
+				m.server.Finish()
+				if m.shell(m.copy, reachesEvil) == "0" {
+					t.Error("the guest's own git does not come to that version, so this shows nothing")
+				}
+				m.expectUser(reachesEvil, "0")
+				m.user("git fsck --no-dangling")
+			})
+		}
+	})
+}
+
+func TestHeldCommitsFollowTheirFile(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		m := newMirror(t, git, "")
+		m.agent("echo new > .envrc; echo two > file; git commit -qam two", "echo three > file; git commit -qam three", "git gc -q --prune=now")
+		m.expectUser("git log --format=%s; git status -s; git fsck --no-dangling", "one M file")
+		changes := m.expectHeld(".envrc", ".git")
+		if r := changes[1].Repository; len(r.Findings) != 1 || string(r.Findings[0].New.Data) != "new\n" || changes[1].IsReviewed() {
+			t.Errorf("the review has %+v", r)
+		}
+		must(t, changes[0].Apply())
+		if !changes[1].IsReviewed() {
+			t.Errorf("the commits still need a review: %v, %+v", changes[1].Problem, changes[1].Repository)
+		}
+		must(t, changes[1].Apply())
+		m.expectUser("git log --format=%s; git status -s; git fsck --no-dangling", "three two one")
+		m.expectHeld()
+	})
+}
+
+func TestHeldCommitsLandOnceTheUserHasTheFile(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		m := newMirror(t, git, "")
+		m.agent("echo new > .envrc; git commit -qam two")
+		m.user("echo new > .envrc")
+		m.server.Finish()
+		m.expectUser("git log --format=%s; git status -s", "two one")
+		m.expectHeld()
+	})
+}
+
+func TestABranchWaitsForItsIndex(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		m := newMirror(t, git, "")
+		m.agent("echo new > .envrc; git add .envrc", "echo two > file; git commit -qm two file")
+		m.expectUser("git log --format=%s; git status -s", "one M file")
+		m.agent("git reset -q")
+		m.server.Finish()
+		m.expectUser("git log --format=%s; git status -s", "two one")
+	})
+}
+
+func TestTheUsersCommitsSurviveHeldOnes(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		for _, guestLooks := range []bool{false, true} {
+			m := newMirror(t, git, "")
+			m.agent("echo new > .envrc; git commit -qam agent")
+			m.user("echo two > file; git commit -qam user; git pack-refs --all")
+			if guestLooks {
+				if got := m.read(m.walk(m.top, ".git/HEAD")); !strings.HasPrefix(got, "ref:") {
+					t.Errorf("HEAD is %q", got)
+				}
+				if list := m.read(m.walk(m.top, ".git/SANDBOX_COMMITS")); !strings.HasSuffix(list, " refs/heads/main\n") {
+					t.Errorf("the guest's list is %q", list)
+				}
+			} else {
+				m.agent("git reset -q HEAD~")
+				m.agent("git reset -q HEAD@{1}")
+			}
+			change := m.expectHeld(".envrc", ".git")[1]
+			if !change.Repository.MovedOn || len(change.Repository.Tips) != 1 {
+				t.Fatalf("the review has %+v", change.Repository)
+			}
+			tip := change.Repository.Tips[0]
+			if err := change.Apply(); err != nil {
+				_, advice, _ := strings.Cut(err.Error(), "`")
+				command, _, _ := strings.Cut(advice, "`")
+				m.user(command)
+				must(t, change.Drop())
+			}
+			m.expectUser("git log --format=%s; git log --format=%s "+tip.BranchName()+"; git status -s", "user one agent one")
+			m.expectHeld(".envrc")
+		}
+	})
+}
+
+func TestObjectsMustMatchTheirIDs(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		const tools = `at() { echo .git/objects/$(echo $1 | sed 's,^..,&/,'); }; evil=$(echo evil | git hash-object -w --stdin); `
+		m := newMirror(t, git, "")
+		m.agent(tools + `cp -f $(at $evil) $(at $(git rev-parse HEAD:.envrc))`)
+		m.agent(tools + `echo $evil | git pack-objects -q .git/objects/pack/p > /dev/null; chmod +w .git/objects/pack/*.idx
+			perl -0777 -pi -e "BEGIN { (\$a, \$b) = map { pack 'H*', \$_ } qw($evil $(git rev-parse HEAD:file)) } s/\Q\$a\E/\$b/" .git/objects/pack/*.idx`)
+		m.agent("echo /elsewhere > .git/objects/info/alternates")
+		if len(m.refused) != 2 {
+			t.Errorf("%q were refused", m.refused)
+		}
+		m.expectUser("rm file .envrc; git restore .; cat file .envrc; git fsck --no-dangling", "one old")
+		m.expectHeld(".git/objects/info/alternates")
+	})
+}
+
+func TestHiddenFilesStayOutOfTheUsersGit(t *testing.T) {
+	const masked = "git update-index --add --cacheinfo 100644,$(echo masked | git hash-object -w --stdin),.env; "
+	for name, script := range map[string]string{
+		"a forged commit":     masked + "git commit -qm x",
+		"a forged branch":     masked + "git branch side $(git commit-tree -p HEAD -m x $(git write-tree)); git reset -q",
+		"no .gitignore":       "rm .gitignore",
+		"an empty .gitignore": ": > .gitignore",
+		"a negation":          "echo '!.e*' >> .gitignore",
+		"a nested negation":   "echo '!.env' > sub/.gitignore",
+		"a committed one":     "git rm -q --cached .gitignore; git branch side $(git commit-tree -p HEAD -m x $(git write-tree)); git reset -q",
+		"no exclude":          ": > .git/info/exclude",
+		"a nested repository": "git init -q sub",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newMirror(t, gittest.All(t)[0], "mkdir sub; cp .env sub; cp .env local.env; echo local.env >> .git/info/exclude")
+			m.shell(m.copy, "echo API_KEY=masked | tee sub/.env > local.env")
+			m.sent = m.snapshot()
+			m.agent(script)
+			stored := m.user(`exec 2>&1; git switch -q side || true; git stash -q; git -C sub add -A || true; git add -A || true; git commit -qm all || true
+				git cat-file --batch --batch-all-objects; git -C sub cat-file --batch --batch-all-objects`)
+			if strings.Contains(stored, hiddenValue) {
+				t.Error("the user's git has stored a credential")
+			}
+			m.expectOnHost("app/.env", hiddenEnv)
+		})
+	}
+}
+
+func TestRerereStateNeverReachesTheHost(t *testing.T) {
+	m := newMirror(t, gittest.All(t)[0], "git config rerere.enabled true")
+	m.agent(`id=$(git rev-parse HEAD); mkdir -p .git/rr-cache/$id; echo x > .git/rr-cache/$id/preimage; printf '%s\t../secret\0' $id > .git/MERGE_RR`)
+	m.expectUser("git commit -q --allow-empty -m two; grep -rl SECRET . || echo none", "none")
+	m.expectHeld()
+}
+
+func TestAWorktreeThatTheGuestCannotSeeSurvives(t *testing.T) {
+	gittest.Each(t, func(t *testing.T, git gittest.Git) {
+		m := newMirror(t, git, "git worktree add -q ../other; echo staged > ../other/file; git -C ../other add file")
+		m.agent("rm -r .git/worktrees")
+		if !slices.Contains(m.refused, ".git/worktrees/other/index") {
+			t.Errorf("%q were refused", m.refused)
+		}
+		m.expectUser("git -C ../other status -sb; git -C ../other log --format=%s", "## other M file one")
+		m.expectHeld()
+	})
+}
