@@ -46,6 +46,13 @@ func TestFileSystemChecks(t *testing.T) {
 	t.Run("parallel renames", func(t *testing.T) {
 		nerdctl(t, "exec", id, "fscheck", "-dir", "/v", "-test.run", "ParallelRenames").prints("PASS")
 	})
+	t.Run("mapping of a file with a link outside", func(t *testing.T) {
+		store := tree(t, map[string]string{"file": "contents"}) + "/file"
+		must(t, os.Link(store, volume+"/existing"))
+		nerdctl(t, "exec", id, "fscheck", "-dir", "/v", "-test.run", "Mapping").prints("PASS")
+		expectFile(t, volume+"/existing", "Xontents")
+		expectFile(t, store, "contents")
+	})
 	for _, seed := range []string{"1", "2"} {
 		t.Run("random operations "+seed, func(t *testing.T) {
 			guest, host, guestDir, hostDir := check(t, seed, "-test.run", "RandomOperations", "-seed", seed)

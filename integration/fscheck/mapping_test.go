@@ -39,3 +39,29 @@ func TestSharedMapping(t *testing.T) {
 	}
 	must(t, unix.Munmap(first))
 }
+
+// A mapping that was made for reading sees what is written through a later one. The file is
+// "existing" in -dir, so that the caller can give it other names, and its first byte becomes "X".
+func TestMappingOfAnExistingFile(t *testing.T) {
+	path := *top + "/existing"
+	if _, err := os.Stat(path); *top == "" || err != nil {
+		path = newDir(t) + "/existing"
+		must(t, os.WriteFile(path, []byte("contents"), 0o644))
+	}
+	open := func(flags, protection int) []byte {
+		f, err := os.OpenFile(path, flags, 0)
+		must(t, err)
+		defer f.Close()
+		memory, err := unix.Mmap(int(f.Fd()), 0, 1, protection, unix.MAP_SHARED)
+		must(t, err)
+		return memory
+	}
+	reader := open(os.O_RDONLY, unix.PROT_READ)
+	before := reader[0]
+	writer := open(os.O_RDWR, unix.PROT_READ|unix.PROT_WRITE)
+	writer[0] = 'X'
+	must(t, unix.Msync(writer, unix.MS_SYNC))
+	if before == 'X' || reader[0] != 'X' {
+		t.Errorf("the first mapping held %q, and holds %q", before, reader[0])
+	}
+}

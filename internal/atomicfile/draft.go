@@ -142,3 +142,21 @@ func StagedSymlinkAt(staging int, target string, top int, name string, prepare f
 	}
 	return writeError(name, syncDir(int(dir.Fd())))
 }
+
+// LinkAt replaces a name below a directory with a hard link to the file at a descriptor, in one step.
+// It follows no link, and does not sync the directory.
+func LinkAt(fd, top int, name string) error {
+	dir, err := openParent(top, name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	d, err := claim(int(dir.Fd()), filepath.Base(name), func(d draft) error {
+		return unix.Linkat(unix.AT_FDCWD, fmt.Sprint("/proc/self/fd/", fd), d.dir, d.name, unix.AT_SYMLINK_FOLLOW)
+	})
+	if err != nil {
+		return writeError(name, err)
+	}
+	defer d.remove() // a rename between two names of one file leaves both
+	return writeError(name, unix.Renameat(d.dir, d.name, d.dir, filepath.Base(name)))
+}

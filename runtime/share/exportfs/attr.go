@@ -104,6 +104,12 @@ func (fs *fileSystem) setAttr(n *node, fd int, in *fuse.SetAttrIn) error {
 	if err := n.admitChange(fd, "change", matters); err != nil {
 		return err
 	}
+	if fs.mayBeShared(n, fd) && changesNothing(n, fd, in) {
+		return nil
+	}
+	if err := fs.unshare(n, fd, matters); err != nil {
+		return err
+	}
 	// A change of owner clears set-ID bits, and one of size sets the times.
 	for _, set := range []func(*node, int, *fuse.SetAttrIn) error{revokeSetID, setOwner, setMode, fs.setSize, setTimes} {
 		if err := set(n, fd, in); err != nil {

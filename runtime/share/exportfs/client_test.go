@@ -38,8 +38,10 @@ const (
 	opReaddir  = 28
 	opCreate   = 35
 
-	opReleasedir = 29
-	opSetlk      = 32
+	opRemovexattr = 24
+	opFallocate   = 43
+	opReleasedir  = 29
+	opSetlk       = 32
 )
 
 var le = binary.LittleEndian

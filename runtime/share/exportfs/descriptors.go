@@ -31,6 +31,34 @@ func (t *nodeTable) pin(id uint64) (*node, int, error) {
 	return n, fd, err
 }
 
+// pinOpen pins the node of a handle, unless the handle has gone or has moved to another.
+func (t *nodeTable) pinOpen(n *node) (fd int, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n.fd < 0 || n.replaced.Load() {
+		return -1, false
+	}
+	t.hold(n)
+	return n.fd, true
+}
+
+// hasName reports whether a node is still where it was last seen. moves must be held.
+func (t *nodeTable) hasName(n *node) bool {
+	t.mu.Lock()
+	at := n.location
+	t.mu.Unlock()
+	if at.parent == nil {
+		return false
+	}
+	dir, err := t.reopen(at.parent, 0)
+	if err != nil {
+		return false
+	}
+	defer t.unpin(at.parent)
+	st, err := statAt(dir, at.name)
+	return err == nil && identityOf(&st) == n.identity
+}
+
 // reopen pins n, and opens it again at its location if it was evicted.
 func (t *nodeTable) reopen(n *node, depth int) (int, error) {
 	t.mu.Lock()

@@ -226,10 +226,13 @@ func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out 
 			if err := fs.take(s.parent, s.dir, entryCost); err != nil {
 				return err
 			}
-			if err := unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), s.dir, name, unix.AT_SYMLINK_FOLLOW); err != nil {
+			fs.nodes.moves.Lock()
+			err := unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), s.dir, name, unix.AT_SYMLINK_FOLLOW)
+			if fs.nodes.moves.Unlock(); err != nil {
 				n.export.quota.add(-entryCost)
 				return err
 			}
+			s.noteHardLink(n, fd)
 			return fs.enter(s, in.Pid, out, s.open)
 		})
 	})

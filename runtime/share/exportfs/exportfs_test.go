@@ -245,7 +245,6 @@ func FuzzRequests(f *testing.F) {
 		for len(input) >= 3 {
 			opcode, node, body := uint32(input[0]), uint64(input[1]), input[3:min(len(input), 3+int(input[2]))]
 			input = input[3+len(body):]
-			const opFallocate = 43
 			if opcode == opSyncFS || opcode == opFallocate {
 				continue // these would flush or fill the machine's disk
 			}

@@ -110,7 +110,7 @@ func (fs *fileSystem) checkOpen(n *node, st *unix.Statx_t, thread uint32) error 
 			time.Sleep(overtakeTime)
 		}
 		return unix.ESTALE
-	case whole && told != stampOf(st), (!whole || !isSettled(st)) && !t.isAt(n, at):
+	case whole && told != stampOf(st), (!whole || !isSettled(st)) && !t.isInPlace(n):
 		return unix.ESTALE
 	}
 	return nil
@@ -132,14 +132,10 @@ func (t *nodeTable) opened(n *node, st *unix.Statx_t) (unchanged bool) {
 	return isSettled(st) && before == st.Ctime
 }
 
-func (t *nodeTable) isAt(n *node, at location) bool {
-	dir, fd, err := t.pin(at.parent.id)
-	if err != nil {
-		return false
-	}
-	defer t.unpin(dir)
-	st, err := statAt(fd, at.name)
-	return err == nil && identityOf(&st) == n.identity
+func (t *nodeTable) isInPlace(n *node) bool {
+	t.moves.RLock()
+	defer t.moves.RUnlock()
+	return t.hasName(n)
 }
 
 // retries are the guest's threads that have been answered ESTALE. Their kernel then goes

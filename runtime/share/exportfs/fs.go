@@ -45,9 +45,10 @@ type Owner struct{ Host, Guest fuse.Owner }
 
 type export struct {
 	Options
-	root    *node
-	overlay bool
-	removed bool // guarded by nodeTable.mu
+	root      *node
+	hardLinks hardLinkIndex
+	overlay   bool
+	removed   bool // guarded by nodeTable.mu
 	// rules is nil while there are none.
 	rules atomic.Pointer[rules]
 	// held is nil unless changes can be held. holding is held while one begins.
@@ -101,12 +102,14 @@ func (fs *fileSystem) lockLayout(e *export) func() {
 
 // withNode calls f with the O_PATH descriptor of a node.
 func (fs *fileSystem) withNode(id uint64, f func(n *node, fd int) error) fuse.Status {
-	n, fd, err := fs.nodes.pin(id)
-	if err != nil {
-		return fuse.ToStatus(err)
-	}
-	defer fs.nodes.unpin(n)
-	return fuse.ToStatus(f(n, fd))
+	return fuse.ToStatus(retryReplaced(func() error {
+		n, fd, err := fs.nodes.pin(id)
+		if err != nil {
+			return err
+		}
+		defer fs.nodes.unpin(n)
+		return f(n, fd)
+	}))
 }
 
 // change is withNode for operations that write.

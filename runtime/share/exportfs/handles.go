@@ -3,19 +3,29 @@ package exportfs
 import (
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/paths"
 )
 
 // handle is a file or directory that the guest has open. It pins its node, so
 // that an open file stays reachable after it is unlinked.
 type handle struct {
-	node   *node
-	file   *os.File
+	node *node
+	*descriptor
 	writes bool
 	// screen judges each read and write, by the path at which the file was opened.
 	screen screen
+}
+
+// descriptor is the host's end of a handle. It stays the same when the handle moves to another node.
+type descriptor struct {
+	file *os.File
+	// flock is the last operation that succeeded, or 0.
+	flock atomic.Int32
 	// users is held for reading while the descriptor is in use.
 	users sync.RWMutex
 	// position is held across a seek and the read that depends on it.
@@ -104,7 +114,7 @@ func (fs *fileSystem) addHandle(nodeID uint64, fd int, writes bool, judge screen
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	h := &handle{node: n, file: os.NewFile(uintptr(fd), ""), writes: writes, screen: judge}
+	h := &handle{node: n, descriptor: &descriptor{file: os.NewFile(uintptr(fd), "")}, writes: writes, screen: judge}
 	t.byID[t.lastID], out.Fh = h, t.lastID
 	t.used += h.weight()
 	return nil
@@ -120,25 +130,87 @@ func (fs *fileSystem) withHandle(id uint64, f func(fd int) error) fuse.Status {
 
 // growHandle is withHandle for a change that can add to the file. See [fileSystem.grow].
 func (fs *fileSystem) growHandle(id uint64, offset, length int64, f func(fd int) error) fuse.Status {
-	h := fs.handles.get(id)
-	if h == nil || length < 0 {
-		return fuse.EBADF
-	}
-	return fuse.ToStatus(h.use(func(fd int) error {
-		if err := h.currentScreen().admitWrite(fd); err != nil {
+	return fuse.ToStatus(retryReplaced(func() error {
+		h := fs.handles.get(id)
+		if h == nil || length < 0 {
+			return unix.EBADF
+		}
+		if err := fs.unshareOpen(h); err != nil {
 			return err
 		}
-		return fs.grow(h.node, fd, offset, length, func() error { return f(fd) })
+		return h.use(func(fd int) error {
+			if err := h.currentScreen().admitWrite(fd); err != nil {
+				return err
+			}
+			return fs.grow(h.node, fd, offset, length, func() error { return f(fd) })
+		})
 	}))
 }
 
+// moveHandles opens the handles of a node again on the pinned one that has replaced it, whose descriptor is fd.
+// A handle for which that fails keeps the old file, and can no longer write.
+func (fs *fileSystem) moveHandles(from, to *node, fd int) {
+	t := fs.handles
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, h := range t.byID {
+		if h.node != from || h.use(func(old int) error { return h.reopen(old, fd) }) != nil {
+			continue
+		}
+		moved := *h
+		moved.node, t.byID[id] = to, &moved
+		fs.nodes.pinOpen(to)
+		fs.nodes.unpin(from)
+		if h.writes {
+			fs.nodes.addWriters(to, 1)
+			fs.nodes.addWriters(from, -1)
+		}
+	}
+}
+
+// reopen makes old, which is the descriptor's number, stand for the file at an O_PATH descriptor.
+func (d *descriptor) reopen(old, fd int) error {
+	flags, err := unix.FcntlInt(uintptr(old), unix.F_GETFL, 0)
+	if err != nil {
+		return err
+	}
+	file, err := unix.Open(paths.OfFD(fd), flags&unix.O_ACCMODE|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer closeFD(file)
+	if how := int(d.flock.Load()); how != 0 {
+		_ = unix.Flock(file, how|unix.LOCK_NB) // the file is new, so only these handles have locks on it
+	}
+	return unix.Dup3(file, old, unix.O_CLOEXEC)
+}
+
 func (fs *fileSystem) releaseHandle(id uint64) {
+	h := fs.closeHandle(id)
+	if h == nil {
+		return
+	}
+	if h.writes {
+		fs.settleNode(h.node, h.node.fd)
+	}
+	fs.nodes.unpin(h.node)
+}
+
+// dropHandle is releaseHandle for one that the guest has not been given.
+func (fs *fileSystem) dropHandle(id uint64) {
+	if h := fs.closeHandle(id); h != nil {
+		fs.nodes.unpin(h.node)
+	}
+}
+
+// closeHandle returns the handle, if there is one, with its node still pinned.
+func (fs *fileSystem) closeHandle(id uint64) *handle {
 	t := fs.handles
 	t.mu.Lock()
 	h := t.byID[id]
 	if h == nil {
 		t.mu.Unlock()
-		return
+		return nil
 	}
 	delete(t.byID, id)
 	t.used -= h.weight()
@@ -149,9 +221,8 @@ func (fs *fileSystem) releaseHandle(id uint64) {
 	h.users.Unlock()
 	if h.writes {
 		fs.nodes.addWriters(h.node, -1)
-		fs.settleNode(h.node, h.node.fd)
 	}
-	fs.nodes.unpin(h.node)
+	return h
 }
 
 // releaseHandles must not run beside a request.

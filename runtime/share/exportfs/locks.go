@@ -12,7 +12,18 @@ func (fs *fileSystem) SetLk(_ <-chan struct{}, in *fuse.LkIn) fuse.Status {
 	if !ok || in.LkFlags&fuse.LK_FLOCK == 0 {
 		return fuse.EINVAL
 	}
-	return fs.withHandle(in.Fh, func(fd int) error { return unix.Flock(fd, how|unix.LOCK_NB) })
+	h := fs.handles.get(in.Fh)
+	if h == nil {
+		return fuse.EBADF
+	}
+	return fuse.ToStatus(h.use(func(fd int) error {
+		err := unix.Flock(fd, how|unix.LOCK_NB)
+		if err != nil {
+			how = 0 // Linux drops the old lock before it tries for the new one
+		}
+		h.flock.Store(int32(how))
+		return err
+	}))
 }
 
 // SetLkw does not wait either. Package lockwait asks again.

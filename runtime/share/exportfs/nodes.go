@@ -65,6 +65,8 @@ type node struct {
 	held bool
 	// masked is set if its last name was one whose contents, and so its size, can differ from the host's.
 	masked atomic.Bool
+	// replaced is set once another node has its id.
+	replaced atomic.Bool
 	// growing is held across a change of size.
 	growing sync.Mutex
 
@@ -89,8 +91,8 @@ type node struct {
 
 // nodeTable holds the nodes, and keeps their descriptors within a budget.
 type nodeTable struct {
-	// moves is held for writing across a rename and its bookkeeping, and for
-	// reading while a location is recorded or followed.
+	// moves is held for writing across a rename and its bookkeeping, and across a link. It is held
+	// for reading while a location is recorded or followed, and while a file's names are counted.
 	moves sync.RWMutex
 
 	mu      sync.Mutex
@@ -195,10 +197,11 @@ func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t)
 		closeFD(fd) // it would keep this export's mount
 		return n, nil
 	}
-	if t.place(n, at); n.fd >= 0 && n.kind != unix.S_IFDIR && e.rules.Load() != nil {
-		// Rules go by the descriptor's path, and the old one may be for a name that has gone.
+	if n.fd >= 0 && n.kind != unix.S_IFDIR && (e.rules.Load() != nil || e.HostPath != "" && n.location != at) {
+		// A change is judged by the descriptor's path, and the old one may be for a name that has gone.
 		_ = unix.Dup3(fd, n.fd, unix.O_CLOEXEC)
 	}
+	t.place(n, at)
 	t.install(n, fd)
 	t.unpinLocked(n)
 	return n, nil
@@ -235,6 +238,26 @@ func (t *nodeTable) unref(n *node) {
 		n.location = location{}
 		n = parent
 	}
+}
+
+// replace gives a pinned node's id and lookups to the file at fd, which it takes. It returns the new node, pinned.
+func (t *nodeTable) replace(old *node, fd int, st *unix.Statx_t) *node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.replaceLocked(old, fd, st)
+}
+
+func (t *nodeTable) replaceLocked(old *node, fd int, st *unix.Statx_t) *node {
+	n := &node{id: old.id, key: keyOf(old.export, st), export: old.export, identity: identityOf(st), fd: fd, pins: 1, told: old.told, watched: old.watched}
+	n.masked.Store(old.masked.Load())
+	old.replaced.Store(true)
+	if lookups, at := old.lookups, old.location; lookups > 0 {
+		t.ref(at.parent) // it may have no other
+		t.forgetLocked(old, lookups)
+		t.count(n)
+		n.lookups, n.location = lookups, at
+	}
+	return n
 }
 
 // moved records the new location of whatever is at it now. moves must be held.

@@ -26,6 +26,11 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if err := n.admitOpen(fd, flags); err != nil {
 			return err
 		}
+		if access != unix.O_RDONLY {
+			if err := fs.unshare(n, fd, true); err != nil {
+				return err
+			}
+		}
 		fs.screening.RLock()
 		defer fs.screening.RUnlock()
 		judge, err := n.screen(fd)
@@ -47,11 +52,18 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if access == unix.O_RDONLY {
 			out.OpenFlags |= fuse.FOPEN_NOFLUSH
 		}
+		if err := fs.addHandle(n.id, file, access != unix.O_RDONLY, judge, out); err != nil {
+			return err
+		}
+		if n.replaced.Load() {
+			fs.dropHandle(out.Fh) // it has the old file
+			return errReplaced
+		}
 		// What is masked in a file can change while the file does not.
-		if err = fs.addHandle(n.id, file, access != unix.O_RDONLY, judge, out); err == nil && fs.nodes.opened(n, &st) && !judge.rule.Format.IsMasked() {
+		if fs.nodes.opened(n, &st) && !judge.rule.Format.IsMasked() {
 			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 		}
-		return err
+		return nil
 	})
 }
 

@@ -77,10 +77,13 @@ func (e *export) openBeneath(file string) (int, error) {
 // visitor is given an entry's path below the walk's start, its directory and name, and its attributes.
 type visitor func(file string, dir int, name string, st *unix.Statx_t) error
 
+// maxWalkedPath bounds the depth of a walk, in which each level takes descriptors.
+const maxWalkedPath = unix.PathMax / 4
+
 // walk visits all that is below a directory.
 func walk(dir int, prefix string, visit visitor) error {
-	if len(prefix) > unix.PathMax/4 {
-		return unix.ENAMETOOLONG // each level takes a descriptor
+	if len(prefix) > maxWalkedPath {
+		return unix.ENAMETOOLONG
 	}
 	return eachEntry(dir, func(entry fuse.DirEntry) error {
 		fd, st, err := openChild(dir, entry.Name)

@@ -186,7 +186,7 @@ func TestFileExportedAloneMayHaveOtherNames(t *testing.T) {
 }
 
 func TestHolesGetRoundNoQuota(t *testing.T) {
-	const opFallocate, step = 43, quotaBytes / 8
+	const step = quotaBytes / 8
 	g := newGuest(t)
 	top := g.project()
 	file, handle := g.create(top, ".mcp.json")

@@ -73,7 +73,7 @@ func (fs *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name stri
 			fs.report(n.export, at.path, audit.Decision{Verdict: audit.Blocked, Request: "change", Reason: "file capabilities take filesystem.setuid"})
 			return unix.EPERM
 		}
-		if err := n.admitChange(fd, "change", false); err != nil {
+		if err := fs.admitXattrChange(n, fd); err != nil {
 			return err
 		}
 		return fs.grow(n, fd, -1, int64(len(value)), func() error { return unix.Setxattr(paths.OfFD(fd), name, value, int(in.Flags)) })
@@ -85,9 +85,18 @@ func (fs *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name str
 		return fuse.ENOTSUP
 	}
 	return fs.change(in.NodeId, func(n *node, fd int) error {
-		if err := n.admitChange(fd, "change", false); err != nil {
+		if err := fs.admitXattrChange(n, fd); err != nil {
 			return err
 		}
 		return unix.Removexattr(paths.OfFD(fd), name)
 	})
+}
+
+func (fs *fileSystem) admitXattrChange(n *node, fd int) error {
+	fs.layout.RLock()
+	defer fs.layout.RUnlock()
+	if err := n.admitChange(fd, "change", false); err != nil {
+		return err
+	}
+	return fs.unshare(n, fd, false)
 }
