@@ -44,7 +44,13 @@ func run() error {
 	port, portErr := boot.OpenControlPort()
 	watcher, watchErr := listeners.Watch()
 	server, serverErr := ttrpc.NewServer()
-	if err := errors.Join(portErr, watchErr, serverErr, network.RaiseLoopback(), containers.Prepare()); err != nil {
+	if err := errors.Join(portErr, watchErr, serverErr); err != nil {
+		return err
+	}
+	if err := network.RaiseLoopback(); err != nil {
+		return err
+	}
+	if err := containers.Prepare(); err != nil {
 		return err
 	}
 	accepted := streams.New()

@@ -25,8 +25,9 @@ type auditor struct {
 	dir, sandbox string
 	seen         map[string]bool
 	// wanted selects the runs to show.
-	wanted func(*audit.Run) bool
-	warned map[*audit.Run]bool
+	wanted  func(*audit.Run) bool
+	warned  map[*audit.Run]bool
+	skipped []string
 }
 
 func auditCommand() *cobra.Command {
@@ -62,7 +63,7 @@ func (a *auditor) run(cmd *cobra.Command, args []string) error {
 	if err := a.selectRuns(cmd); err != nil {
 		return err
 	}
-	runs, err := a.newRuns()
+	runs, err := a.newRuns(cmd)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("%w; reading the audit log takes root, or its directory's group", err)
@@ -95,16 +96,29 @@ func (a *auditor) selectRuns(cmd *cobra.Command) error {
 }
 
 // newRuns returns those of the sandbox that it has not returned before.
-func (a *auditor) newRuns() ([]*audit.Run, error) {
+func (a *auditor) newRuns(cmd *cobra.Command) ([]*audit.Run, error) {
 	runs, err := audit.Runs(a.dir, a.seen)
 	for _, r := range runs {
 		a.seen[r.Dir] = true
 	}
-	return slices.DeleteFunc(runs, func(r *audit.Run) bool { return !a.wanted(r) }), err
+	return slices.DeleteFunc(runs, func(r *audit.Run) bool { return !a.wanted(r) }), a.unlessSkipped(cmd, err)
+}
+
+// unlessSkipped turns a damaged part of a log into a warning, which it gives once.
+func (a *auditor) unlessSkipped(cmd *cobra.Command, err error) error {
+	if !errors.Is(err, audit.ErrSkipped) {
+		return err
+	}
+	if !slices.Contains(a.skipped, err.Error()) {
+		a.skipped = append(a.skipped, err.Error())
+		tell(cmd, "warning: %v", err)
+	}
+	return nil
 }
 
 func (a *auditor) next(cmd *cobra.Command, run *audit.Run) ([]audit.Record, error) {
 	records, err := run.Next()
+	err = a.unlessSkipped(cmd, err)
 	if missing := run.Missing(); missing > maxUnderWay && !a.warned[run] {
 		a.warned[run] = true
 		tell(cmd, "warning: %d records of %s have been rotated away", missing, run.Name())
@@ -163,7 +177,7 @@ func (a *auditor) showRecords(cmd *cobra.Command, runs []*audit.Run) error {
 			return nil
 		case <-time.After(followInterval):
 		}
-		started, err := a.newRuns()
+		started, err := a.newRuns(cmd)
 		if runs = slices.Concat(live, started); err != nil {
 			return err
 		}

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -95,8 +97,11 @@ func (l *launching) findDaemon(ctx context.Context, mayStart bool) (containerd.D
 
 func newEngine(address, namespace, runtimeDir string) (*box.Engine, error) {
 	c, err := client.New(address, client.WithDefaultNamespace(namespace))
+	if err != nil {
+		return nil, err
+	}
 	e := &box.Engine{Client: c, Dir: filepath.Join(runtimeDir, "streams")}
-	return e, errors.Join(err, os.MkdirAll(e.Dir, 0o700))
+	return e, os.MkdirAll(e.Dir, 0o700)
 }
 
 // open is prepare and connect, and returns the records.
@@ -104,11 +109,17 @@ func (l *launching) open(cmd *cobra.Command, mayStart bool) ([]project.Record, e
 	if err := l.prepare(cmd); err != nil {
 		return nil, err
 	}
-	records, problems := l.Store.List()
-	if problems != nil {
-		tell(cmd, "warning: %v", problems)
-	}
+	records := l.list(cmd)
 	return records, l.connect(cmd, mayStart && len(records) > 0)
+}
+
+// list warns of the records that cannot be read.
+func (l *launching) list(cmd *cobra.Command) []project.Record {
+	records, unread := l.Store.List()
+	for _, name := range slices.Sorted(maps.Keys(unread)) {
+		tell(cmd, "warning: %v", unread[name])
+	}
+	return records
 }
 
 // choose returns the sandboxes that are named, or without names this project's but for its worktrees.

@@ -67,6 +67,7 @@ func (r *runner) login(cmd *cobra.Command, args []string) error {
 	r.request.Flags, r.request.SigningIn = append(r.request.Flags, signInFlags(a)...), true
 	w, result, err := r.execute(cmd, slices.Concat([]string{a.Name}, a.LoginArgs, extra))
 	if w != nil {
+		// independent: both are removed however the sign-in went
 		err = errors.Join(err, r.Remove(context.WithoutCancel(cmd.Context()), w.Record.Identity, session.All, true), os.RemoveAll(dir))
 		r.refreshSSHConfig(cmd)
 	}
@@ -130,10 +131,12 @@ func logoutCommand() *cobra.Command {
 				path, _ := found.OnHost()
 				tell(cmd, "sandboxes still use the login that %s has on this machine, in %s; sign out there, or set session.copy_settings = false", a.Name, path)
 			}
-			if count == 0 {
-				return errors.Join(err, show(cmd, count, row("No login of "+a.Name+" is stored.")))
+			if err != nil {
+				return err
+			} else if count == 0 {
+				return show(cmd, count, row("No login of "+a.Name+" is stored."))
 			}
-			return errors.Join(err, show(cmd, count, row("Signed "+a.Name+" out.")))
+			return show(cmd, count, row("Signed "+a.Name+" out."))
 		},
 	}
 }

@@ -56,6 +56,12 @@ func tell(cmd *cobra.Command, format string, args ...any) {
 	}
 }
 
+func warnOfEach(cmd *cobra.Command, problems []error) {
+	for _, problem := range problems {
+		tell(cmd, "warning: %v", problem)
+	}
+}
+
 func warn(cmd *cobra.Command, notes []policy.Note) {
 	for i, note := range notes {
 		if i == maxNotes {

@@ -77,7 +77,7 @@ func showProfile(cmd *cobra.Command, args []string) error {
 	if warn(cmd, notes); wantsJSON(cmd) {
 		e := entryOf(p)
 		e.Text = string(p.Text)
-		return errors.Join(err, show(cmd, e))
+		return errors.Join(err, show(cmd, e)) // independent: a profile with mistakes is shown too
 	}
 	_, err = cmd.OutOrStdout().Write(p.Text)
 	return err

@@ -92,14 +92,17 @@ func (r *runner) commandOf(cmd *cobra.Command, args []string) ([]string, error) 
 
 func (r *runner) run(cmd *cobra.Command, args []string) (int, error) {
 	command, err := r.commandOf(cmd, args)
-	if err := errors.Join(err, r.prepare(cmd)); err != nil {
+	if err != nil {
+		return 0, err
+	}
+	if err := r.prepare(cmd); err != nil {
 		return 0, err
 	}
 	_, result, err := r.execute(cmd, command)
 	if result.Sandbox == "" {
 		return 0, err
 	}
-	return result.Status, errors.Join(err, r.showReceipt(cmd, result))
+	return result.Status, errors.Join(err, r.showReceipt(cmd, result)) // independent: a run that failed has a receipt too
 }
 
 // execute returns the receipt if the command was run, and what was asked for once that is known.

@@ -13,6 +13,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/launcher/session"
 	"github.com/agentvm/agentvm/policy"
@@ -105,13 +106,19 @@ func (r *remover) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	names, rows := []string{}, [][]string(nil)
+	if r.all {
+		names, err = r.StopUnlisted(cmd.Context())
+	}
 	for _, record := range records {
 		if problem := r.remove(cmd, record); problem != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", record.Name(), problem))
 			continue
 		}
-		if names = append(names, record.Name()); !r.reporter.Quiet {
-			rows = append(rows, row(r.done+" "+record.Name()+"."))
+		names = append(names, record.Name())
+	}
+	for _, name := range names {
+		if !r.reporter.Quiet {
+			rows = append(rows, row(r.done+" "+name+"."))
 		}
 	}
 	r.refreshSSHConfig(cmd)
@@ -156,6 +163,7 @@ func pruneCommand() *cobra.Command {
 			if err := l.connect(cmd, true); err != nil {
 				return err
 			}
+			l.list(cmd) // for its warnings
 			pruned, err := l.Prune(cmd.Context(), time.Now().Add(-time.Duration(limit)), dryRun)
 			verb, rows := map[bool]string{false: "Removed", true: "Would remove"}[dryRun], [][]string(nil)
 			for _, name := range pruned.Sandboxes {
@@ -184,7 +192,7 @@ func (l *launching) pruneDaily(ctx context.Context) {
 	}
 	defer l.UI.Begin("pruning old sandboxes and images")()
 	_, err := l.Prune(ctx, time.Now().Add(-pruneAge), false)
-	if err := errors.Join(err, os.WriteFile(stamp, []byte("\n"), 0o600)); err != nil {
+	if err := errors.Join(err, atomicfile.Write(stamp, []byte("\n"), 0o600)); err != nil { // independent: one that fails also waits a day
 		logrus.WithError(err).Warn("prune old sandboxes and images")
 	}
 }

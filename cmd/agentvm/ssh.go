@@ -43,9 +43,15 @@ It adds one Include to ~/.ssh/config, of a file that agentvm keeps up to date.`,
 				_, writeErr := io.WriteString(cmd.OutOrStdout(), text)
 				return errors.Join(err, writeErr)
 			case undo:
-				return errors.Join(sshconfig.SetIncluded(config, l.sshFile(), false), os.RemoveAll(l.sshFile()))
+				if err := sshconfig.SetIncluded(config, l.sshFile(), false); err != nil {
+					return err
+				}
+				return os.RemoveAll(l.sshFile())
 			}
-			if err := errors.Join(sshconfig.Write(l.sshFile(), hosts), sshconfig.SetIncluded(config, l.sshFile(), true)); err != nil {
+			if err := sshconfig.Write(l.sshFile(), hosts); err != nil {
+				return err
+			}
+			if err := sshconfig.SetIncluded(config, l.sshFile(), true); err != nil {
 				return err
 			}
 			names, rows := []string{}, [][]string{row(config + " now leads to each of your sandboxes, and to those that you make later.")}
@@ -133,8 +139,16 @@ func (r *wisher) sessionNamed(cmd *cobra.Command, name string) (*session.Session
 		return s, err
 	}
 	r.worktree = record.Worktree
-	if err := errors.Join(os.Chdir(record.Project), os.Setenv("PWD", record.Project),
-		cmd.Flags().Set("trust", record.Tier.String()), cmd.Flags().Set(policy.KeyEnvironment.Flag, string(record.Environment))); err != nil {
+	if err := os.Chdir(record.Project); err != nil {
+		return nil, err
+	}
+	if err := os.Setenv("PWD", record.Project); err != nil {
+		return nil, err
+	}
+	if err := cmd.Flags().Set("trust", record.Tier.String()); err != nil {
+		return nil, err
+	}
+	if err := cmd.Flags().Set(policy.KeyEnvironment.Flag, string(record.Environment)); err != nil {
 		return nil, err
 	}
 	w, err := r.wish(cmd, "")

@@ -84,7 +84,8 @@ func listApprovals(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	records, err := dirs.Approvals().Approved()
+	records, unread, err := dirs.Approvals().Approved()
+	warnOfEach(cmd, unread)
 	if err != nil {
 		return err
 	}
@@ -112,7 +113,8 @@ func untrustCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			revoked, err := dirs.Approvals().RevokeAround(layers.Resolve(path))
+			revoked, unread, err := dirs.Approvals().RevokeAround(layers.Resolve(path))
+			warnOfEach(cmd, unread)
 			if err != nil {
 				return err
 			}

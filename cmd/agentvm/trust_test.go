@@ -206,7 +206,7 @@ func TestStoredApprovals(t *testing.T) {
 	store(`{"version": 2}`)
 	m.run("compile --yes").fails("of a newer agentvm")
 	store(`{"version": 1, "gra`)
-	m.run("compile --yes").fails("remove it, and approve again")
+	m.run("compile --yes").fails("run `agentvm untrust")
 }
 
 func TestUntrustedCheckoutOnlyNarrows(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/agentvm/agentvm/internal/statefile"
 	"github.com/agentvm/agentvm/launcher/agent"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/launcher/session"
@@ -47,7 +48,9 @@ func (r *wisher) wish(cmd *cobra.Command, program string) (*session.Wish, error)
 		return nil, err
 	}
 	w := &session.Wish{Rebuild: r.rebuild, SigningIn: r.request.SigningIn}
-	if w.Record, err = r.Store.Load(id); err != nil {
+	if w.Record, err = r.Store.Load(id); errors.Is(err, statefile.ErrDamaged) {
+		tell(cmd, "warning: %v, and is written again; the sandbox keeps its files, and forgets which agent it last ran", err)
+	} else if err != nil {
 		return nil, err
 	}
 	// A command that no profile claims gets the sandbox as its agent has it.

@@ -1,12 +1,11 @@
 package containerdconfig
 
 import (
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 
-	"github.com/containerd/continuity"
+	"github.com/agentvm/agentvm/internal/atomicfile"
 )
 
 // Replace writes the config, or with nil removes it. It keeps the file's mode,
@@ -19,5 +18,8 @@ func Replace(path string, text []byte) error {
 	if info, err := os.Stat(path); err == nil {
 		mode = info.Mode().Perm()
 	}
-	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), continuity.AtomicWriteFile(path, text, mode))
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, text, mode)
 }

@@ -9,9 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/containerd/continuity"
-
 	"github.com/agentvm/agentvm/deploy/containerdconfig"
+	"github.com/agentvm/agentvm/internal/atomicfile"
 )
 
 const (
@@ -42,7 +41,7 @@ func configureContainerd(ctx context.Context, handler []byte) error {
 		if bytes.Equal(changed, old) {
 			return checkCRI(ctx, handler != nil)
 		}
-		good, err = old, continuity.AtomicWriteFile(path+backupSuffix, old, 0o600)
+		good, err = old, atomicfile.Write(path+backupSuffix, old, 0o600)
 	}
 	if err != nil {
 		return err
@@ -51,12 +50,23 @@ func configureContainerd(ctx context.Context, handler []byte) error {
 		good = nil // the backup of no file
 	}
 	if rejected, err := os.ReadFile(rejectedConfig); err == nil && bytes.Equal(rejected, changed) {
-		return errors.Join(fmt.Errorf("containerd failed with this config before; remove %s on the node to try again", rejectedConfig), os.Remove(path+backupSuffix))
+		refusal := fmt.Errorf("containerd failed with this config before; remove %s on the node to try again", rejectedConfig)
+		if bytes.Equal(old, good) {
+			return errors.Join(refusal, os.Remove(path+backupSuffix)) // independent: it cleans up
+		}
+		return errors.Join(refusal, restoreConfig(ctx, path, good)) // independent: the last attempt to do so failed
 	}
 	if err := applyConfig(ctx, path, changed, handler != nil); err != nil {
-		// The node must not be left without a runtime.
-		return errors.Join(err, os.WriteFile(rejectedConfig, changed, 0o600),
-			applyConfig(context.WithoutCancel(ctx), path, good, false), os.Remove(path+backupSuffix))
+		// independent: the node must not be left without a runtime
+		return errors.Join(err, atomicfile.Write(rejectedConfig, changed, 0o600), restoreConfig(ctx, path, good))
+	}
+	return os.Remove(path + backupSuffix)
+}
+
+// restoreConfig keeps the backup until containerd runs with it again.
+func restoreConfig(ctx context.Context, path string, good []byte) error {
+	if err := applyConfig(context.WithoutCancel(ctx), path, good, false); err != nil {
+		return err
 	}
 	return os.Remove(path + backupSuffix)
 }

@@ -52,7 +52,10 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(syscall.Chroot("/proc/1/root"), os.Chdir("/")); err != nil {
+	if err := syscall.Chroot("/proc/1/root"); err != nil {
+		return fmt.Errorf("enter the node's root, which takes hostPID and privileged: %w", err)
+	}
+	if err := os.Chdir("/"); err != nil {
 		return fmt.Errorf("enter the node's root, which takes hostPID and privileged: %w", err)
 	}
 	switch action := os.Getenv("ACTION"); action {
@@ -114,7 +117,10 @@ func (i *installer) examine(ctx context.Context, release string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(own.write(candidate), i.settings.apply(candidate)); err != nil {
+	if err := own.write(candidate); err != nil {
+		return err
+	}
+	if err := i.settings.apply(candidate); err != nil {
 		return err
 	}
 	config := filepath.Join(candidate, configName)
@@ -142,7 +148,10 @@ func (i *installer) uninstall(ctx context.Context) error {
 	if err := configureContainerd(ctx, nil); err != nil {
 		return err
 	}
-	return errors.Join(settings{}.apply(configDir), os.RemoveAll(installDir))
+	if err := (settings{}).apply(configDir); err != nil {
+		return err
+	}
+	return os.RemoveAll(installDir)
 }
 
 // command runs a shell command on the node, with bin first on its PATH.

@@ -37,7 +37,10 @@ func unpackRelease(release fs.FS) (string, error) {
 		return dir, nil
 	}
 	partial := dir + ".part"
-	if err := errors.Join(os.RemoveAll(partial), os.CopyFS(partial, release)); err != nil {
+	if err := os.RemoveAll(partial); err != nil {
+		return "", err
+	}
+	if err := os.CopyFS(partial, release); err != nil {
 		return "", err
 	}
 	// A node that loses power must not come back with empty files.
@@ -53,7 +56,13 @@ func activateRelease(dir string) error {
 		return nil
 	}
 	next := currentLink + ".next"
-	if err := errors.Join(os.RemoveAll(next), os.Symlink(dir, next), os.Rename(next, currentLink)); err != nil {
+	if err := os.RemoveAll(next); err != nil {
+		return err
+	}
+	if err := os.Symlink(dir, next); err != nil {
+		return err
+	}
+	if err := os.Rename(next, currentLink); err != nil {
 		return err
 	}
 	releases, err := filepath.Glob(installDir + "/release-*")

@@ -9,8 +9,7 @@ import (
 	"path"
 	"path/filepath"
 
-	"github.com/containerd/continuity"
-
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	nodeconfig "github.com/agentvm/agentvm/runtime/node"
 )
 
@@ -79,10 +78,15 @@ func (s settings) apply(dir string) error {
 	return err
 }
 
-func (s settings) write(dir string) (err error) {
+func (s settings) write(dir string) error {
 	for name, text := range s {
 		path := filepath.Join(dir, name)
-		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o755), continuity.AtomicWriteFile(path, text, 0o644))
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if err := atomicfile.Write(path, text, 0o644); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }

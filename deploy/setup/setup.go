@@ -76,7 +76,10 @@ func addLink(shim string) ([]Change, error) {
 	link := filepath.Join(linkDir, ShimName)
 	return []Change{{"link the shim as", link, func() error {
 		_ = os.Remove(link) // it can only be a link that leads nowhere
-		return errors.Join(os.MkdirAll(linkDir, 0o755), os.Symlink(shim, link))
+		if err := os.MkdirAll(linkDir, 0o755); err != nil {
+			return err
+		}
+		return os.Symlink(shim, link)
 	}}}, nil
 }
 

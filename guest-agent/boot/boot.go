@@ -2,7 +2,6 @@
 package boot
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -27,15 +26,25 @@ func Prepare() error {
 		return fmt.Errorf("change root: %w", err)
 	}
 	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	return errors.Join(
-		Mount("devtmpfs", "/dev", "devtmpfs", unix.MS_NOSUID, ""),
-		Mount("proc", "/proc", "proc", inert, ""),
-		Mount("sysfs", "/sys", "sysfs", inert, ""),
-		Mount("cgroup2", "/sys/fs/cgroup", "cgroup2", inert, "favordynmods"),
-		Mount("tmpfs", "/run", "tmpfs", unix.MS_NOSUID, "mode=0755"),
-		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: maxOpenFiles, Max: maxOpenFiles}),
-		loadModules(),
-	)
+	for _, m := range []struct {
+		kind, target string
+		flags        uintptr
+		options      string
+	}{
+		{"devtmpfs", "/dev", unix.MS_NOSUID, ""},
+		{"proc", "/proc", inert, ""},
+		{"sysfs", "/sys", inert, ""},
+		{"cgroup2", "/sys/fs/cgroup", inert, "favordynmods"},
+		{"tmpfs", "/run", unix.MS_NOSUID, "mode=0755"},
+	} {
+		if err := Mount(m.kind, m.target, m.kind, m.flags, m.options); err != nil {
+			return err
+		}
+	}
+	if err := syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: maxOpenFiles, Max: maxOpenFiles}); err != nil {
+		return err
+	}
+	return loadModules()
 }
 
 // leaveInitramfsRoot mounts the root over itself. crun needs pivot_root, which
@@ -47,7 +56,13 @@ func leaveInitramfsRoot() error {
 	if err := unix.Chdir("/root"); err != nil {
 		return err
 	}
-	return errors.Join(unix.Mount(".", "/", "", unix.MS_MOVE, ""), unix.Chroot("."), unix.Chdir("/"))
+	if err := unix.Mount(".", "/", "", unix.MS_MOVE, ""); err != nil {
+		return err
+	}
+	if err := unix.Chroot("."); err != nil {
+		return err
+	}
+	return unix.Chdir("/")
 }
 
 // readAheadKiB is four times the default, so that a long read takes fewer requests.

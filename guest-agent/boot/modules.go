@@ -25,7 +25,10 @@ func loadModules() error {
 			return fmt.Errorf("load the module %s, of vm.modules in the node config: %w", name, err)
 		}
 	}
-	return errors.Join(err, os.RemoveAll(api.ModuleDir))
+	if err != nil {
+		return err
+	}
+	return os.RemoveAll(api.ModuleDir)
 }
 
 func loadModule(path string) error {

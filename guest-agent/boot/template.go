@@ -2,7 +2,6 @@ package boot
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -36,7 +35,13 @@ func AwaitSandbox(port io.ReadWriter, rehearse func() error) error {
 		for i, bank := range greeting.Banks {
 			ready.Reserved[i] = bank.End > bank.Start && isReserved(bank.Start, bank.End)
 		}
-		if err := errors.Join(rehearse(), tidy(), api.Send(port, ready)); err != nil {
+		if err := rehearse(); err != nil {
+			return fmt.Errorf("become a template: %w", err)
+		}
+		if err := tidy(); err != nil {
+			return fmt.Errorf("become a template: %w", err)
+		}
+		if err := api.Send(port, ready); err != nil {
 			return fmt.Errorf("become a template: %w", err)
 		}
 	}

@@ -31,7 +31,10 @@ func (b bundle) write(spec *specs.Spec) error {
 	}
 	spec.Linux.CgroupsPath = cgroupOf(filepath.Base(string(b))).name()
 	spec.Linux.Personality = cmp.Or(spec.Linux.Personality, &specs.LinuxPersonality{Domain: specs.PerLinux})
-	if err := errors.Join(b.coverReadOnlyRoot(spec.Root), applyNetworkSysctls(spec.Linux.Sysctl)); err != nil {
+	if err := b.coverReadOnlyRoot(spec.Root); err != nil {
+		return err
+	}
+	if err := applyNetworkSysctls(spec.Linux.Sysctl); err != nil {
 		return err
 	}
 	return writeJSON(b.path("config.json"), spec)
@@ -49,10 +52,16 @@ func (b bundle) coverReadOnlyRoot(root *specs.Root) error {
 		return err
 	}
 	upper, work := b.path("upper"), b.path("work")
-	if err := errors.Join(
-		os.Mkdir(work, 0o700), os.Mkdir(upper, 0o700),
-		unix.Chown(upper, int(top.Uid), int(top.Gid)), unix.Chmod(upper, top.Mode&^unix.S_IFMT),
-	); err != nil {
+	if err := os.Mkdir(work, 0o700); err != nil {
+		return err
+	}
+	if err := os.Mkdir(upper, 0o700); err != nil {
+		return err
+	}
+	if err := unix.Chown(upper, int(top.Uid), int(top.Gid)); err != nil {
+		return err
+	}
+	if err := unix.Chmod(upper, top.Mode&^unix.S_IFMT); err != nil {
 		return err
 	}
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", root.Path, upper, work)

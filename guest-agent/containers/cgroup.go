@@ -3,7 +3,6 @@ package containers
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io/fs"
 	"math"
 	"os"
@@ -27,7 +26,13 @@ func cgroupOf(container string) cgroup {
 func prepareCgroups() error {
 	root, parent := cgroup(cgroupRoot), cgroupOf("")
 	all := "+" + strings.Join(strings.Fields(root.read("cgroup.controllers")), " +")
-	return errors.Join(root.write("cgroup.subtree_control", all), os.Mkdir(string(parent), 0o755), parent.write("cgroup.subtree_control", all))
+	if err := root.write("cgroup.subtree_control", all); err != nil {
+		return err
+	}
+	if err := os.Mkdir(string(parent), 0o755); err != nil {
+		return err
+	}
+	return parent.write("cgroup.subtree_control", all)
 }
 
 // name is the cgroup as a spec gives it.

@@ -47,7 +47,13 @@ func runCopier(args []string) error {
 	root, direction, file := args[0], args[3], "/"+strings.TrimLeft(args[4], "/")
 	uid, uidErr := strconv.Atoi(args[1])
 	gid, gidErr := strconv.Atoi(args[2])
-	if err := errors.Join(uidErr, gidErr, os.NewSyscallError("chroot", unix.Chroot(root)), unix.Chdir("/")); err != nil {
+	if err := errors.Join(uidErr, gidErr); err != nil {
+		return err
+	}
+	if err := os.NewSyscallError("chroot", unix.Chroot(root)); err != nil {
+		return err
+	}
+	if err := unix.Chdir("/"); err != nil {
 		return err
 	}
 	switch {

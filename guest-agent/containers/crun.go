@@ -25,7 +25,10 @@ const (
 // Prepare does once what each start of a container would otherwise do.
 func Prepare() error {
 	// crun starts itself a second time, from a copy, unless its own file is read-only.
-	if err := errors.Join(unix.Mount(crunPath, crunPath, "", unix.MS_BIND, ""), unix.Mount("", crunPath, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")); err != nil {
+	if err := unix.Mount(crunPath, crunPath, "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("make crun read-only: %w", err)
+	}
+	if err := unix.Mount("", crunPath, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""); err != nil {
 		return fmt.Errorf("make crun read-only: %w", err)
 	}
 	// An emulator translates code anew at each address that it is loaded at, which took half of an exec.
@@ -34,7 +37,13 @@ func Prepare() error {
 	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_PERSONALITY, noRandomAddresses, 0, 0); errno != 0 {
 		return os.NewSyscallError("personality", errno)
 	}
-	return errors.Join(os.Mkdir(stateDir, 0o700), os.Mkdir(bundleDir, 0o700), prepareCgroups())
+	if err := os.Mkdir(stateDir, 0o700); err != nil {
+		return err
+	}
+	if err := os.Mkdir(bundleDir, 0o700); err != nil {
+		return err
+	}
+	return prepareCgroups()
 }
 
 // crun runs the program of that name.

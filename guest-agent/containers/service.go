@@ -87,11 +87,16 @@ func (s *Service) create(ctx context.Context, r *task.CreateTaskRequest) (*task.
 	defaultHome(c.Spec.Process, c.Spec.Root.Path, c.Spec.Mounts)
 	writeTrust := s.extendTrust(c.Spec.Process)
 	p, err := s.launch(ctx, c.Stdio, c.Spec.Process, func() ([]string, error) {
-		err := errors.Join(s.joinPod(c), b.mountDisks(c), devices.Add(ctx, c))
-		if err == nil {
-			err = b.write(c.Spec)
+		if err := s.joinPod(c); err != nil {
+			return nil, err
 		}
-		return []string{"create", "--bundle", string(b)}, err
+		if err := b.mountDisks(c); err != nil {
+			return nil, err
+		}
+		if err := devices.Add(ctx, c); err != nil {
+			return nil, err
+		}
+		return []string{"create", "--bundle", string(b)}, b.write(c.Spec)
 	}, r.ID)
 	if err != nil {
 		b.remove()
@@ -123,7 +128,10 @@ func (s *Service) exec(ctx context.Context, r *task.ExecProcessRequest) (*emptyp
 	path := bundleOf(r.ID).path("exec-" + r.ExecID)
 	defer os.Remove(path)
 	p, err := s.launch(ctx, e.Stdio, e.Process, func() ([]string, error) {
-		return []string{"exec", "--detach", "--process", path}, errors.Join(writeTrust(first), writeJSON(path, e.Process))
+		if err := writeTrust(first); err != nil {
+			return nil, err
+		}
+		return []string{"exec", "--detach", "--process", path}, writeJSON(path, e.Process)
 	}, r.ID)
 	if err != nil {
 		return nil, err

@@ -29,12 +29,19 @@ func newBell() (*bell, error) {
 	}
 	consumer, consumerErr := unix.Mmap(fd, 0, page, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	producer, producerErr := unix.Mmap(fd, int64(page), page, unix.PROT_READ, unix.MAP_SHARED)
-	if err := errors.Join(
-		consumerErr, producerErr, unix.SetNonblock(fd, true),
-		attach(unix.BPF_PROG_TYPE_SOCK_OPS, unix.BPF_CGROUP_SOCK_OPS, onListenOrClose(fd)),
-		attach(unix.BPF_PROG_TYPE_CGROUP_SOCK, unix.BPF_CGROUP_INET4_POST_BIND, onDatagramBind(fd)),
-		attach(unix.BPF_PROG_TYPE_CGROUP_SOCK, unix.BPF_CGROUP_INET6_POST_BIND, onDatagramBind(fd)),
-	); err != nil {
+	if err := errors.Join(consumerErr, producerErr); err != nil {
+		return nil, err
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, err
+	}
+	if err := attach(unix.BPF_PROG_TYPE_SOCK_OPS, unix.BPF_CGROUP_SOCK_OPS, onListenOrClose(fd)); err != nil {
+		return nil, err
+	}
+	if err := attach(unix.BPF_PROG_TYPE_CGROUP_SOCK, unix.BPF_CGROUP_INET4_POST_BIND, onDatagramBind(fd)); err != nil {
+		return nil, err
+	}
+	if err := attach(unix.BPF_PROG_TYPE_CGROUP_SOCK, unix.BPF_CGROUP_INET6_POST_BIND, onDatagramBind(fd)); err != nil {
 		return nil, err
 	}
 	return &bell{
@@ -47,7 +54,7 @@ func newBell() (*bell, error) {
 // wait reports whether the bell rang before the deadline, which may be zero.
 func (b *bell) wait(deadline time.Time) (rang bool) {
 	conn, err := b.ring.SyscallConn()
-	if errors.Join(err, b.ring.SetReadDeadline(deadline)) != nil {
+	if err != nil || b.ring.SetReadDeadline(deadline) != nil {
 		return false
 	}
 	return conn.Read(func(uintptr) bool {

@@ -2,7 +2,6 @@ package network
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -37,7 +36,10 @@ var families = []family{
 func installFilter(f api.Filter) error {
 	// The kernel answers each rule, and all answers must fit.
 	conn, err := nftables.New(nftables.WithSockOptions(func(c *netlink.Conn) error {
-		return errors.Join(c.SetReadBuffer(socketBuffer), c.SetWriteBuffer(socketBuffer))
+		if err := c.SetReadBuffer(socketBuffer); err != nil {
+			return err
+		}
+		return c.SetWriteBuffer(socketBuffer)
 	}))
 	if err != nil {
 		return err

@@ -3,7 +3,6 @@
 package network
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -71,7 +70,10 @@ func (n *Network) raise() (netlink.Link, error) {
 		return nil, fmt.Errorf("find eth0: %w", err)
 	}
 	// The gateway takes every frame, whoever it is addressed to.
-	if err := errors.Join(netlink.LinkSetARPOff(link), netlink.LinkSetUp(link)); err != nil {
+	if err := netlink.LinkSetARPOff(link); err != nil {
+		return nil, fmt.Errorf("raise eth0: %w", err)
+	}
+	if err := netlink.LinkSetUp(link); err != nil {
 		return nil, fmt.Errorf("raise eth0: %w", err)
 	}
 	return link, nil

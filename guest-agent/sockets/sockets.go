@@ -30,7 +30,10 @@ type service struct {
 // Serve adds the methods for sockets to a service's table.
 func Serve(table map[string]ttrpc.Method, accepted *streams.Table) {
 	s := &service{streams: accepted, listeners: map[api.Socket]*net.UnixListener{}, prepare: sync.OnceValue(func() error {
-		return errors.Join(os.MkdirAll(api.SocketDir, 0o700), os.WriteFile(api.PulseConfig, []byte(pulseConfig), 0o644))
+		if err := os.MkdirAll(api.SocketDir, 0o700); err != nil {
+			return err
+		}
+		return os.WriteFile(api.PulseConfig, []byte(pulseConfig), 0o644)
 	})}
 	api.ListenSocket.Serve(table, s.listen)
 	api.AcceptSocket.Serve(table, s.accept)

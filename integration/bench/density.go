@@ -48,7 +48,7 @@ func printDensity(ctx context.Context, w *world.World, out io.Writer) error {
 		if err == nil {
 			printIdle(w, out, c)
 		}
-		if err := errors.Join(err, remove(ctx, c.ids...)); err != nil {
+		if err := errors.Join(err, remove(ctx, c.ids...)); err != nil { // independent: it cleans up
 			return err
 		}
 	}

@@ -31,7 +31,9 @@ var filePolicy = []string{
 func fillTree(top string, count int) (err error) {
 	for i := 0; i < count && err == nil; i++ {
 		dir := filepath.Join(top, fmt.Sprintf("src%d/package%d", i/400, i/20))
-		err = errors.Join(os.MkdirAll(dir, 0o755), os.WriteFile(fmt.Sprintf("%s/file%d.go", dir, i), []byte(strings.Repeat(fmt.Sprintf("line %5d\n", i), 200)), 0o644))
+		if err = os.MkdirAll(dir, 0o755); err == nil {
+			err = os.WriteFile(fmt.Sprintf("%s/file%d.go", dir, i), []byte(strings.Repeat(fmt.Sprintf("line %5d\n", i), 200)), 0o644)
+		}
 	}
 	return err
 }
@@ -39,7 +41,16 @@ func fillTree(top string, count int) (err error) {
 // makeVolume holds a repository, an archive, and a large file for each round.
 func makeVolume(ctx context.Context) (string, error) {
 	dir, err := os.MkdirTemp("", "volume")
-	if err := errors.Join(err, fillTree(dir+"/project/first", trackedFiles/2), fillTree(dir+secondHalf, trackedFiles/2), fillTree(dir+"/unpacked", packedFiles)); err != nil {
+	if err != nil {
+		return "", err
+	}
+	if err := fillTree(dir+"/project/first", trackedFiles/2); err != nil {
+		return "", err
+	}
+	if err := fillTree(dir+secondHalf, trackedFiles/2); err != nil {
+		return "", err
+	}
+	if err := fillTree(dir+"/unpacked", packedFiles); err != nil {
 		return "", err
 	}
 	return dir, command(ctx, "sh", "-ec", `cd "$0"; tar -cf archive.tar unpacked; rm -r unpacked; head -c 256M /dev/zero > large

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -48,10 +47,10 @@ func networkShell(ctx context.Context, w *world.World, name, netdev, prefix stri
 
 func printNetwork(ctx context.Context, w *world.World, out io.Writer) error {
 	defer w.Internet.Host("api.test", http.HandlerFunc(serveZeros))()
-	if err := errors.Join(
-		command(ctx, "sh", "-ec", "ip tuntap add baseline mode tap; ip address add 10.5.0.2/24 dev baseline; ip link set baseline up")(),
-		os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0), // of the world's own namespace
-	); err != nil {
+	if err := command(ctx, "sh", "-ec", "ip tuntap add baseline mode tap; ip address add 10.5.0.2/24 dev baseline; ip link set baseline up")(); err != nil {
+		return err
+	}
+	if err := os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0); err != nil { // of the world's own namespace
 		return err
 	}
 	var shells []*shell

@@ -35,7 +35,10 @@ func sandboxShell(ctx context.Context, flags ...string) (*shell, error) {
 	cmd := exec.CommandContext(ctx, "ctr", "tasks", "exec", "--exec-id", "shell", id, "sh", "-c", "exec sh 2>&1")
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
+	if err := errors.Join(inErr, outErr); err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	return newShell(agentvm.name, in, out, func() {

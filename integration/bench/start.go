@@ -56,6 +56,7 @@ func (r oci) idle(ctx context.Context, id string) error {
 
 func remove(ctx context.Context, ids ...string) (err error) {
 	for _, id := range ids {
+		// independent: there may be no task
 		err = errors.Join(err, command(ctx, "ctr", "tasks", "rm", "-f", id)(), command(ctx, "ctr", "containers", "rm", id)())
 	}
 	return err
@@ -102,12 +103,15 @@ func printNerdctl(ctx context.Context, w *world.World, out io.Writer) error {
 	first := viaNerdctl("agentvm making its template", agentvm, "")
 	first.prepare = func() error {
 		const store = "/var/cache/agentvm/first"
-		return errors.Join(os.RemoveAll(store), w.SetNodeConfig(fmt.Sprintf("templates.dir = %q", store)))
+		if err := os.RemoveAll(store); err != nil {
+			return err
+		}
+		return w.SetNodeConfig(fmt.Sprintf("templates.dir = %q", store))
 	}
 	err := printTimes(out, "nerdctl run --rm ... true", []contender{
 		viaNerdctl("runc", runc, ""), viaNerdctl("agentvm", agentvm, ""), viaNerdctl("agentvm without templates", agentvm, "templates.enabled = false"), first,
 	})
-	return errors.Join(err, w.SetNodeConfig(""))
+	return errors.Join(err, w.SetNodeConfig("")) // independent: it cleans up
 }
 
 var timeline = regexp.MustCompile(`milliseconds to start: ([^"]*)`)

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -49,13 +48,19 @@ func run(ctx context.Context) error {
 		fmt.Printf("KVM is not usable: %v.\nThe example runs under emulation, which is NO SECURITY BOUNDARY.\n", node.CheckKVM())
 	}
 	workspace := filepath.Join(w.Scratch, "workspace")
-	if err := errors.Join(
-		os.Mkdir(workspace, 0o755),
-		os.Chdir(workspace),
-		os.WriteFile("agentvm.toml", []byte(policyFile), 0o644),
-		os.WriteFile("task.sh", []byte(task), 0o644),
-		os.WriteFile("notes.txt", []byte("written on the host\n"), 0o644),
-	); err != nil {
+	if err := os.Mkdir(workspace, 0o755); err != nil {
+		return err
+	}
+	if err := os.Chdir(workspace); err != nil {
+		return err
+	}
+	if err := os.WriteFile("agentvm.toml", []byte(policyFile), 0o644); err != nil {
+		return err
+	}
+	if err := os.WriteFile("task.sh", []byte(task), 0o644); err != nil {
+		return err
+	}
+	if err := os.WriteFile("notes.txt", []byte("written on the host\n"), 0o644); err != nil {
 		return err
 	}
 	for _, command := range []string{

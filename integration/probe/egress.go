@@ -26,7 +26,10 @@ func flushRules(string) error {
 	tables, err := conn.ListTables()
 	conn.FlushRuleset()
 	fmt.Println("tables", len(tables))
-	return errors.Join(err, conn.Flush())
+	if err != nil {
+		return err
+	}
+	return conn.Flush()
 }
 
 // refuser prints who refuses a datagram: the guest's own rules fail the send itself.

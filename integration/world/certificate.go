@@ -8,7 +8,6 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
-	"errors"
 	"net"
 	"os"
 	"path/filepath"
@@ -38,6 +37,11 @@ func installCertificate() (tls.Certificate, error) {
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	roots := api.SystemRoots[0]
 	_ = os.Remove(roots) // on the machine it may be a link to somewhere else
-	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, errors.Join(err, os.MkdirAll(filepath.Dir(roots), 0o755),
-		os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644))
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(roots), 0o755)
+	}
+	if err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644)
 }

@@ -59,15 +59,22 @@ func (c Containerd) writeConfig() error {
 	if c.KeepConfig {
 		return nil
 	}
-	return errors.Join(
-		os.WriteFile(ContainerdConfig, []byte(config), 0o644),
-		os.MkdirAll("/etc/cni/cri", 0o755), os.WriteFile("/etc/cni/cri/pods.conflist", []byte(podNetwork), 0o644))
+	if err := os.WriteFile(ContainerdConfig, []byte(config), 0o644); err != nil {
+		return err
+	}
+	if err := os.MkdirAll("/etc/cni/cri", 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile("/etc/cni/cri/pods.conflist", []byte(podNetwork), 0o644)
 }
 
 // StartContainerd returns when containerd answers.
 func (w *World) StartContainerd(ctx context.Context, c Containerd) error {
 	log, err := os.OpenFile(w.logPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	if err := errors.Join(err, c.writeConfig()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := c.writeConfig(); err != nil {
 		return err
 	}
 	defer log.Close()
@@ -95,7 +102,7 @@ func (w *World) StartContainerd(ctx context.Context, c Containerd) error {
 
 // StopContainerd leaves the shims running.
 func (w *World) StopContainerd() error {
-	return errors.Join(w.containerd.Process.Signal(syscall.SIGTERM), w.containerd.Wait())
+	return errors.Join(w.containerd.Process.Signal(syscall.SIGTERM), w.containerd.Wait()) // independent: one that has died is reaped too
 }
 
 // RestartContainerd stops containerd, and starts c.

@@ -94,7 +94,10 @@ func (spec ImageSpec) Archive(ctx context.Context, path string) error {
 		a.file("blobs/sha256/"+d.Encoded(), 0o644, blobs[d])
 	}
 	data, err := a.finish()
-	return errors.Join(err, os.WriteFile(path, data, 0o644))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, data, 0o644)
 }
 
 // Import builds an image and gives it to containerd.
@@ -120,7 +123,7 @@ func (a *archive) add(header tar.Header, data []byte) {
 		a.writer = tar.NewWriter(&a.buffer)
 	}
 	header.Size = int64(len(data))
-	a.err = errors.Join(a.err, a.writer.WriteHeader(&header))
+	a.err = errors.Join(a.err, a.writer.WriteHeader(&header)) // independent: finish reports the failures
 	_, err := a.writer.Write(data)
 	a.err = errors.Join(a.err, err)
 }

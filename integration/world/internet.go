@@ -3,7 +3,6 @@ package world
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -69,7 +68,10 @@ type Internet struct {
 }
 
 func startInternet(ctx context.Context) (*Internet, error) {
-	if err := errors.Join(ip(ctx, worldLinks), ip(ctx, internetLinks, "-netns", "internet")); err != nil {
+	if err := ip(ctx, worldLinks); err != nil {
+		return nil, err
+	}
+	if err := ip(ctx, internetLinks, "-netns", "internet"); err != nil {
 		return nil, err
 	}
 	// On the machine it may be a link to somewhere else.
@@ -87,7 +89,16 @@ func startInternet(ctx context.Context) (*Internet, error) {
 	}
 	return i, netns.Do(namespace, func() error {
 		_, err := i.ServeDNS(ctx, NameServer+":53")
-		return errors.Join(err, i.serveWeb(ctx), i.serveGreeter(ctx), i.serveUDPEcho(ctx))
+		if err != nil {
+			return err
+		}
+		if err := i.serveWeb(ctx); err != nil {
+			return err
+		}
+		if err := i.serveGreeter(ctx); err != nil {
+			return err
+		}
+		return i.serveUDPEcho(ctx)
 	})
 }
 

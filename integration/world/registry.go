@@ -3,7 +3,6 @@ package world
 import (
 	"bytes"
 	"context"
-	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -38,8 +37,10 @@ func (w *World) StartRegistry(ctx context.Context, standIn func(repository, tag 
 		_ = http.Serve(listener, &registry{standIn: standIn, blobs: Blobs{}, manifests: map[string]ocispec.Descriptor{}})
 	}()
 	dir := filepath.Join(RegistryHosts, "_default")
-	return errors.Join(os.MkdirAll(dir, 0o755),
-		os.WriteFile(filepath.Join(dir, "hosts.toml"), []byte(`server = "http://`+listener.Addr().String()+`"`), 0o644))
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "hosts.toml"), []byte(`server = "http://`+listener.Addr().String()+`"`), 0o644)
 }
 
 func (r *registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {

@@ -49,7 +49,10 @@ func Start(ctx context.Context) (*World, error) {
 	if node.CheckKVM() != nil {
 		w.Accelerator = node.TCG
 	}
-	if err := errors.Join(w.setEnvironment(), w.SetNodeConfig("")); err != nil {
+	if err := w.setEnvironment(); err != nil {
+		return nil, err
+	}
+	if err := w.SetNodeConfig(""); err != nil {
 		return nil, err
 	}
 	if w.Internet, err = startInternet(ctx); err != nil {
@@ -77,7 +80,7 @@ func (w *World) setEnvironment() error {
 		"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"} {
 		_ = os.Unsetenv(name)
 	}
-	return errors.Join(
+	return errors.Join( // independent: each is a setting of its own
 		os.Setenv("PATH", strings.Join([]string{filepath.Join(w.Output, "bin"), tools, os.Getenv("PATH"), "/usr/sbin", "/sbin"}, ":")),
 		os.Setenv("CNI_PATH", filepath.Join(tools, "cni")),
 		os.Setenv("CONTAINERD_NAMESPACE", w.Namespace),

@@ -24,7 +24,7 @@ func Write(path string, data []byte, perm fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	return f.commitData(data)
+	return f.CommitData(data)
 }
 
 // WriteIn is [Write] for a name below a root.
@@ -33,7 +33,7 @@ func WriteIn(root *os.Root, name string, data []byte, perm fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	return f.commitData(data)
+	return f.CommitData(data)
 }
 
 // File is a draft, open for reading and writing. [File.Commit] publishes it, and [File.Close] discards it otherwise.
@@ -45,7 +45,8 @@ type File struct {
 	// staging is the directory that [File.StageIn] has chosen, or -1.
 	staging int
 	// draft is the name that it has so far, if any.
-	draft draft
+	draft    draft
+	skipSync bool
 }
 
 // Create starts a replacement for the file at path, whose directory must exist.
@@ -75,6 +76,15 @@ func CreateAt(top int, name string, perm fs.FileMode) (*File, error) {
 	return create(dir, name, perm)
 }
 
+// CreateWithUmask is [CreateAt], but the umask narrows perm.
+func CreateWithUmask(top int, name string, perm fs.FileMode) (*File, error) {
+	dir, err := openParent(top, name)
+	if err != nil {
+		return nil, err
+	}
+	return openDraft(dir, name, perm)
+}
+
 func openParent(top int, name string) (*os.File, error) {
 	fd, err := unix.Openat2(top, filepath.Dir(name), &unix.OpenHow{
 		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
@@ -93,10 +103,22 @@ func writeError(path string, err error) error {
 
 // openUnnamed is a variable so that tests can stand in for a file system without O_TMPFILE.
 var openUnnamed = func(dir int, mode uint32) (int, error) {
+	// Few FUSE servers have it, and agentvm's own judges a new file by its name.
+	if stat := (unix.Statfs_t{}); unix.Fstatfs(dir, &stat) == nil && stat.Type == unix.FUSE_SUPER_MAGIC {
+		return -1, unix.EOPNOTSUPP
+	}
 	return unix.Openat(dir, ".", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, mode)
 }
 
 func create(dir *os.File, path string, perm fs.FileMode) (*File, error) {
+	f, err := openDraft(dir, path, perm)
+	if err == nil {
+		_ = f.Chmod(perm.Perm()) // a file system without modes refuses
+	}
+	return f, err
+}
+
+func openDraft(dir *os.File, path string, perm fs.FileMode) (*File, error) {
 	f, mode := &File{dir: dir, name: filepath.Base(path), staging: -1}, uint32(perm.Perm())
 	fd, err := openUnnamed(int(dir.Fd()), mode)
 	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EISDIR) || errors.Is(err, unix.EINVAL) {
@@ -110,7 +132,6 @@ func create(dir *os.File, path string, perm fs.FileMode) (*File, error) {
 		return nil, writeError(path, err)
 	}
 	f.File = os.NewFile(uintptr(fd), path)
-	_ = unix.Fchmod(fd, mode) // undoes the umask; a file system without modes refuses
 	return f, nil
 }
 
@@ -124,7 +145,11 @@ func (f *File) Commit() error { return f.commit(true) }
 // CommitNew is [File.Commit], but fails with [fs.ErrExist] if the target exists.
 func (f *File) CommitNew() error { return f.commit(false) }
 
-func (f *File) commitData(data []byte) error {
+// SkipSync is for a file that need not survive a crash of the host, such as one with checksums.
+func (f *File) SkipSync() { f.skipSync = true }
+
+// CommitData writes data and commits it. It closes the draft either way.
+func (f *File) CommitData(data []byte) error {
 	defer f.Close()
 	if _, err := f.Write(data); err != nil {
 		return err
@@ -134,6 +159,9 @@ func (f *File) commitData(data []byte) error {
 
 func (f *File) commit(replace bool) error {
 	defer f.Close()
+	if f.skipSync {
+		return writeError(f.Name(), f.publish(replace))
+	}
 	if err := f.Sync(); err != nil {
 		return err
 	}

@@ -4,14 +4,18 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// DraftPrefix starts the name of every draft.
+// DraftPrefix starts the name of every draft on the host.
 const DraftPrefix = ".agentvm-draft-"
+
+// guestPrefix takes its place in a sandbox, whose file server refuses it the host's drafts.
+const guestPrefix = ".agentvm-new-"
 
 // maxDrafts bounds the writers of one file at one moment.
 const maxDrafts = 1024
@@ -36,6 +40,10 @@ func claim(dir int, target string, create func(draft) error) (draft, error) {
 	for n := range maxDrafts {
 		d := nthDraft(dir, target, n)
 		err := create(d)
+		if errors.Is(err, fs.ErrPermission) {
+			d.name = guestPrefix + strings.TrimPrefix(d.name, DraftPrefix)
+			err = create(d)
+		}
 		if errors.Is(err, unix.EEXIST) && d.removeIfAbandoned() {
 			err = create(d)
 		}
@@ -93,6 +101,9 @@ func (d *draft) remove() {
 		d.name = ""
 	}
 }
+
+// RemoveIfAbandoned removes a draft that a listing has found, unless its writer is alive.
+func RemoveIfAbandoned(path string) { draft{unix.AT_FDCWD, path}.removeIfAbandoned() }
 
 // SweepAt removes the drafts that killed writers of a name below a directory have left. Each write does so too.
 func SweepAt(top int, name string) {

@@ -15,6 +15,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/oci"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/launcher/inside"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/compile"
@@ -105,7 +106,7 @@ func (e *Engine) hostsFile() (string, error) {
 	if have, err := os.ReadFile(path); err == nil && string(have) == text {
 		return path, nil
 	}
-	return path, os.WriteFile(path, []byte(text), 0o644)
+	return path, atomicfile.Write(path, []byte(text), 0o644)
 }
 
 // ociMounts puts parents first.

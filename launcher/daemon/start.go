@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/policy/xdg"
 	"github.com/agentvm/agentvm/runtime/node"
 )
@@ -86,7 +86,10 @@ func prepare(f files) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.MkdirAll(root, 0o700), os.WriteFile(f.config(), []byte(config), 0o600)); err != nil {
+	if err := os.MkdirAll(root, 0o700); err != nil {
+		return nil, err
+	}
+	if err := atomicfile.Write(f.config(), []byte(config), 0o600); err != nil {
 		return nil, err
 	}
 	args := []string{program("containerd", "").Found, "--config", f.config(), "--root", root, "--state", f.path("containerd"), "--address", f.socket()}

@@ -74,7 +74,7 @@ func (b *Builder) within(ctx context.Context, image Image, work func(*box.Box) e
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(work(running), running.Stop(ctx)); err != nil || keep == nil {
+	if err := errors.Join(work(running), running.Stop(ctx)); err != nil || keep == nil { // independent: it stops however the work went
 		return err
 	}
 	return keep(id)

@@ -4,7 +4,6 @@ package jsonfile
 
 import (
 	"bytes"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -21,6 +20,8 @@ import (
 	"github.com/tidwall/sjson"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/agentvm/agentvm/internal/atomicfile"
 )
 
 // maxBytes is far above Claude Code's state file, which can reach some megabytes.
@@ -126,23 +127,15 @@ func (f File) replace(data []byte, remove bool) error {
 	if err := root.MkdirAll(path.Dir(f.Name), 0o700); err != nil {
 		return err
 	}
-	name := f.Name + "." + rand.Text()
-	draft, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	draft, err := atomicfile.CreateIn(root, f.Name, 0o600)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = root.Remove(name) }() // it is gone once it has been renamed
 	defer draft.Close()
-	if err := keepOwner(root, f.Name, draft); err != nil {
+	if err := keepOwner(root, f.Name, draft.File); err != nil {
 		return err
 	}
-	if _, err := draft.Write(data); err != nil {
-		return err
-	}
-	if err := draft.Sync(); err != nil {
-		return err
-	}
-	return root.Rename(name, f.Name)
+	return draft.CommitData(data)
 }
 
 // keepOwner gives a draft the owner of the file that it will replace. Under sudo, that file can be the user's own.

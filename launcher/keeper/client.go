@@ -49,7 +49,10 @@ func Ask(place project.Place, r Request) (reply Reply, err error) {
 		return reply, err
 	}
 	defer conn.Close()
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(patience)), json.NewEncoder(conn).Encode(r)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		return reply, err
+	}
+	if err := json.NewEncoder(conn).Encode(r); err != nil {
 		return reply, err
 	}
 	return reply, json.NewDecoder(conn).Decode(&reply)

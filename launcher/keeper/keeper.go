@@ -107,7 +107,10 @@ func (k *keeper) stopIfIdle(ctx context.Context) (stopped bool, err error) {
 func (k *keeper) answer(ctx context.Context, conn net.Conn, quit func()) {
 	defer conn.Close()
 	var r Request
-	if err := errors.Join(conn.SetDeadline(time.Now().Add(patience)), json.NewDecoder(conn).Decode(&r)); err != nil {
+	if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
+		return
+	}
+	if err := json.NewDecoder(conn).Decode(&r); err != nil {
 		return
 	}
 	k.mu.Lock()

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+
+	"github.com/agentvm/agentvm/internal/statefile"
 )
 
 type bases struct {
@@ -18,13 +20,13 @@ func (s Store) basesPath(project string) string {
 	return filepath.Join(s.State, "bases", fmt.Sprintf("%x.json", sha256.Sum256([]byte(project))))
 }
 
-// Bases returns the images that the user has let a project's Dockerfile name.
+// Bases returns the images that the user has let a project's Dockerfile name. With [statefile.ErrDamaged] there are none.
 func (s Store) Bases(project string) ([]string, error) {
-	var b bases
-	if err := readJSON(s.basesPath(project), &b, &b.Version); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+	b, err := statefile.Read[bases](s.basesPath(project), version)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
-	return b.Images, nil
+	return b.Images, err
 }
 
 // SaveBases replaces them.

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/containerd/continuity"
-
+	"github.com/agentvm/agentvm/internal/atomicfile"
+	"github.com/agentvm/agentvm/internal/statefile"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -71,36 +71,26 @@ func (s Store) recordPath(name string) string {
 	return filepath.Join(s.State, "sandboxes", name+".json")
 }
 
-// Load returns a sandbox's record, which is new if it has none.
+// Load returns a sandbox's record, which is new if it has none. It also returns a new one with [statefile.ErrDamaged].
 func (s Store) Load(id Identity) (Record, error) {
-	r, err := s.read(s.recordPath(id.Name()))
-	if errors.Is(err, fs.ErrNotExist) {
+	r, err := s.read(id.Name())
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return Record{Version: version, Identity: id}, nil
-	}
-	if err == nil && r.Identity != id {
-		err = fmt.Errorf("%s is the record of another sandbox, for %s", s.recordPath(id.Name()), r.Project)
+	case errors.Is(err, statefile.ErrDamaged):
+		return Record{Version: version, Identity: id}, err
+	case err == nil && r.Identity != id:
+		err = fmt.Errorf("%s is the record of another sandbox, for %s; remove it, which loses no home", s.recordPath(id.Name()), r.Project)
 	}
 	return r, err
 }
 
-func (s Store) read(path string) (r Record, err error) {
-	err = readJSON(path, &r, &r.Version)
+func (s Store) read(name string) (Record, error) {
+	r, err := statefile.Read[Record](s.recordPath(name), version)
+	if err == nil && (r.Project == "" || r.Tier == 0) {
+		return Record{}, statefile.Damaged(s.recordPath(name))
+	}
 	return r, err
-}
-
-// readJSON fills value, of which format is a field.
-func readJSON[T any](path string, value *T, format *int) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	switch err := json.Unmarshal(data, value); {
-	case *format > version:
-		return fmt.Errorf("%s has the format %d, of a newer agentvm; this one reads %d", path, *format, version)
-	case err != nil || *format != version:
-		return fmt.Errorf("%s is damaged; removing it loses no home", path)
-	}
-	return nil
 }
 
 // Save notes a sandbox's use.
@@ -112,24 +102,34 @@ func (s Store) Save(r Record) error {
 // WriteJSON replaces a private file in one step.
 func WriteJSON[T any](path string, value T) error {
 	data, err := json.MarshalIndent(value, "", "  ")
-	if err := cmp.Or(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	if err != nil {
 		return err
 	}
-	return continuity.AtomicWriteFile(path, data, 0o600)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, data, 0o600)
 }
 
-// List returns the records that can be read, by name, and an error for the others.
-func (s Store) List() (records []Record, problems error) {
+// List returns the records that can be read, by name, and why each of the others cannot.
+func (s Store) List() (records []Record, unread map[string]error) {
 	entries, _ := os.ReadDir(filepath.Dir(s.recordPath(""))) // there may be none yet
+	unread = map[string]error{}
 	for _, entry := range entries {
-		if name, ok := strings.CutSuffix(entry.Name(), ".json"); ok {
-			r, err := s.read(s.recordPath(name))
-			if problems = errors.Join(problems, err); err == nil {
-				records = append(records, r)
-			}
+		name, ok := strings.CutSuffix(entry.Name(), ".json")
+		if !ok {
+			continue
+		}
+		switch r, err := s.read(name); {
+		case err == nil:
+			records = append(records, r)
+		case errors.Is(err, statefile.ErrDamaged):
+			unread[name] = fmt.Errorf("%w; the next run in its project repairs it, and removing it loses no home", err)
+		case !errors.Is(err, fs.ErrNotExist):
+			unread[name] = err
 		}
 	}
-	return records, problems
+	return records, unread
 }
 
 // Forget removes a record, unless it still leads to a home or a checkout.

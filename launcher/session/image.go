@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agentvm/agentvm/internal/statefile"
 	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/launcher/image"
 	"github.com/agentvm/agentvm/policy"
@@ -118,7 +119,9 @@ func (l *Launcher) approveBase(w *Wish, name string) error {
 		return fmt.Errorf("an untrusted run cannot have the host fetch %s; give it an image with --image", name)
 	}
 	bases, err := l.Store.Bases(w.Record.Project)
-	if err != nil || slices.Contains(bases, name) {
+	if errors.Is(err, statefile.ErrDamaged) {
+		l.UI.Warn(fmt.Sprintf("%v, so the images that the project's Dockerfile names need approval again", err))
+	} else if err != nil || slices.Contains(bases, name) {
 		return err
 	}
 	if err := l.UI.Approve(strings.Join([]string{"by the project's Dockerfile, this machine will:", "  + fetch the image " + name}, "\n")); err != nil {

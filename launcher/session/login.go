@@ -104,7 +104,10 @@ func (w *Wish) declareLogins() (err error) {
 	for name, value := range annotations {
 		w.Spec.Annotations[name] = sorted(w.Spec.Annotations[name] + "," + value)
 	}
-	return errors.Join(err, w.dropGrants(closed))
+	if err != nil {
+		return err
+	}
+	return w.dropGrants(closed)
 }
 
 // sets reports whether the policy has a setting of its own for a login.

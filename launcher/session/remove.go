@@ -3,7 +3,10 @@ package session
 import (
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -36,20 +39,11 @@ const (
 // Remove takes a sandbox down. Unless evenIfBusy, it returns [project.ErrBusy] for one that has sessions.
 func (l *Launcher) Remove(ctx context.Context, id project.Identity, extent Extent, evenIfBusy bool) error {
 	name := id.Name()
-	if evenIfBusy && l.Engine != nil {
-		_ = l.Stop(ctx, name) // this frees the lock from a start that hangs, and is tried again
-	}
-	lock, err := l.lock(ctx, name)
+	lock, err := l.takeDown(ctx, name, evenIfBusy)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if !evenIfBusy && l.Store.Place(name).HasSessions() {
-		return project.ErrBusy
-	}
-	if err := l.stop(ctx, name); err != nil {
-		return err
-	}
 	if l.Engine != nil && extent&Root != 0 {
 		if err := l.SnapshotService(l.Snapshotter).Remove(ctx, snapshotOf(name)); err != nil && !errdefs.IsNotFound(err) {
 			return err
@@ -58,13 +52,53 @@ func (l *Launcher) Remove(ctx context.Context, id project.Identity, extent Exten
 	if extent&Home != 0 {
 		err = l.removeHome(id)
 	}
-	if extent&Checkout != 0 {
-		err = errors.Join(err, project.RemoveTree(l.Store.Checkout(id)))
+	if err == nil && extent&Checkout != 0 {
+		err = project.RemoveTree(l.Store.Checkout(id))
 	}
-	if extent&Root != 0 {
-		err = errors.Join(err, l.Store.Forget(id))
+	if err == nil && extent&Root != 0 {
+		err = l.Store.Forget(id)
 	}
 	return err
+}
+
+// StopUnlisted stops the VMs of the sandboxes whose records cannot be read, and returns their names.
+func (l *Launcher) StopUnlisted(ctx context.Context) (stopped []string, problems error) {
+	_, unread := l.Store.List()
+	stopped = []string{}
+	for _, name := range slices.Sorted(maps.Keys(unread)) {
+		if !project.IsName(name) {
+			continue
+		}
+		lock, err := l.takeDown(ctx, name, true)
+		if err != nil {
+			problems = errors.Join(problems, fmt.Errorf("%s: %w", name, err))
+			continue
+		}
+		lock.Close()
+		stopped = append(stopped, name)
+	}
+	return stopped, problems
+}
+
+// takeDown stops a sandbox's VM, and returns the lock that keeps it stopped.
+func (l *Launcher) takeDown(ctx context.Context, name string, evenIfBusy bool) (*os.File, error) {
+	if evenIfBusy && l.Engine != nil {
+		_ = l.Stop(ctx, name) // this frees the lock from a start that hangs, and is tried again
+	}
+	lock, err := l.lock(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if !evenIfBusy && l.Store.Place(name).HasSessions() {
+		err = project.ErrBusy
+	} else {
+		err = l.stop(ctx, name)
+	}
+	if err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return lock, nil
 }
 
 // removeHome also removes the logins that the host keeps for that home alone.
@@ -128,7 +162,8 @@ type Pruned struct {
 // Prune removes the stopped sandboxes and the images that were last used before then. It takes no home and no checkout.
 func (l *Launcher) Prune(ctx context.Context, before time.Time, dryRun bool) (Pruned, error) {
 	pruned := Pruned{Sandboxes: []string{}, Images: []string{}}
-	records, problems := l.Store.List()
+	records, _ := l.Store.List() // the age of the others is not known, so they stay
+	var problems error
 	for _, r := range records {
 		if !r.Used.Before(before) {
 			continue
@@ -142,7 +177,7 @@ func (l *Launcher) Prune(ctx context.Context, before time.Time, dryRun bool) (Pr
 		}
 	}
 	if !dryRun {
-		problems = errors.Join(problems, l.removeAbandonedSteps(ctx))
+		problems = errors.Join(problems, l.removeAbandonedSteps(ctx)) // independent: each part prunes what it can
 	}
 	images, err := image.Prune(ctx, l.Engine, before, dryRun)
 	pruned.Images = append(pruned.Images, images...)

@@ -95,13 +95,13 @@ func (r Run) Do(ctx context.Context) (receipt.Receipt, error) {
 	}
 	succeeded := err == nil && result.Status == 0
 	if id.Worktree != "" {
-		err = errors.Join(err, r.finishWorktree(ctx, &result, succeeded))
+		err = errors.Join(err, r.finishWorktree(ctx, &result, succeeded)) // independent: a run that failed can have commits
 	} else if r.Session != nil {
 		r.Session.Close()
 	}
 	// What the command has started must not run on past the limit.
 	if result.TimedOut && r.Session != nil {
-		err = errors.Join(err, unlessBusy(r.Remove(ctx, id, VM, false)))
+		err = errors.Join(err, unlessBusy(r.Remove(ctx, id, VM, false))) // independent: the limit holds whatever failed
 	}
 	notifier.Tell(ctx, map[bool]notice.Event{true: notice.Ended, false: notice.Failed}[succeeded && err == nil])
 	return result, err

@@ -131,7 +131,13 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 		return l.furnish(ctx, s, furnishings, notes)
 	})
 	if err == nil {
-		err = errors.Join(l.Store.Save(w.Record), wished.save(l.Store.Place(name)), l.join(s, name, wished))
+		err = l.Store.Save(w.Record)
+	}
+	if err == nil {
+		err = wished.save(l.Store.Place(name))
+	}
+	if err == nil {
+		err = l.join(s, name, wished)
 	}
 	if err != nil && isNew {
 		err = errors.Join(err, s.Stop(ctx))
@@ -238,7 +244,13 @@ func snapshotOf(name string) string { return "agentvm-" + name }
 func (l *Launcher) start(ctx context.Context, w *Wish, image string) (*box.Box, error) {
 	defer l.UI.Begin("starting the sandbox")()
 	name, store := w.Record.Name(), l.SnapshotService(l.Snapshotter)
-	if err := errors.Join(l.Store.Save(w.Record), os.MkdirAll(l.Store.Home(w.Record.Identity), 0o700), os.MkdirAll(keeper.BrokerDir(l.Store.Place(name)), 0o700)); err != nil {
+	if err := l.Store.Save(w.Record); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(l.Store.Home(w.Record.Identity), 0o700); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(keeper.BrokerDir(l.Store.Place(name)), 0o700); err != nil {
 		return nil, err
 	}
 	info, err := store.Stat(ctx, snapshotOf(name))

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,7 +84,10 @@ func (w *Wish) Complete(store project.Store) (err error) {
 		w.Spec.Env = append(w.Spec.Env, v.Name+"="+v.Value)
 	}
 	w.addSources()
-	if err := errors.Join(w.addMounts(store), w.takeOverAnnotations()); err != nil {
+	if err := w.addMounts(store); err != nil {
+		return err
+	}
+	if err := w.takeOverAnnotations(); err != nil {
 		return err
 	}
 	if w.Record.Environment.Isolates() {
@@ -191,15 +193,15 @@ func (w *Wish) furnishings(ctx context.Context) (inside.Furnishings, []string, e
 	if settings.IsOn(policy.KeyCopySettings) {
 		err = files.CopySettings(w.Agent.Settings)
 	}
-	if w.Agent.Name != "" {
-		err = cmp.Or(err, files.Snippets(filepath.Join(w.Stack.Dirs.Config, "agents", w.Agent.Name)))
+	if err == nil && w.Agent.Name != "" {
+		err = files.Snippets(filepath.Join(w.Stack.Dirs.Config, "agents", w.Agent.Name))
 	}
 	for _, s := range settings.Of(policy.KeyHome) {
 		if problem := files.Copy(s.Name, s.Resolved); problem != nil {
 			err = errors.Join(err, s.Source.Errorf("%s: %w", s.Path(), problem))
 		}
 	}
-	err = errors.Join(err, w.patchSettings(&files))
+	err = errors.Join(err, w.patchSettings(&files)) // independent: all mistakes are reported at once
 	return inside.Furnishings{Files: files.List, Seeded: w.Agent.State}, files.Notes, err
 }
 

@@ -11,7 +11,8 @@ import (
 	"strings"
 
 	"al.essio.dev/pkg/shellescape"
-	"github.com/containerd/continuity"
+
+	"github.com/agentvm/agentvm/internal/atomicfile"
 )
 
 // Suffix ends the host name of each sandbox.
@@ -54,10 +55,13 @@ func Text(hosts []Host) (string, error) {
 // Write replaces the file at path.
 func Write(path string, hosts []Host) error {
 	text, err := Text(hosts)
-	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
+	if err != nil {
 		return err
 	}
-	return continuity.AtomicWriteFile(path, []byte(text), 0o600)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(path, []byte(text), 0o600)
 }
 
 // SetIncluded makes a user's config begin with the file at path, or no longer name it. All else in it stays as it is.
@@ -92,5 +96,5 @@ func SetIncluded(config, path string, included bool) error {
 	if err := os.MkdirAll(filepath.Dir(config), 0o700); err != nil {
 		return err
 	}
-	return continuity.AtomicWriteFile(config, text, mode)
+	return atomicfile.Write(config, text, mode)
 }

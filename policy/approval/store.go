@@ -16,8 +16,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/containerd/continuity"
+	"al.essio.dev/pkg/shellescape"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
+	"github.com/agentvm/agentvm/internal/statefile"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -56,23 +58,29 @@ func (s Store) Load(path string) (Record, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return Record{Version: version, Path: path}, nil
 	}
+	if errors.Is(err, statefile.ErrDamaged) {
+		err = fmt.Errorf("%w, and held what was approved for %s; run `agentvm untrust %s`, and approve again", err, path, shellescape.Quote(path))
+	}
 	return r, err
 }
 
 func read(file string) (Record, error) {
-	data, err := os.ReadFile(file)
+	r, err := statefile.Read[Record](file, version)
+	if err == nil && r.Path == "" {
+		err = statefile.Damaged(file)
+	}
+	return r, err
+}
+
+func (s Store) write(r Record) error {
+	data, err := json.MarshalIndent(r, "", "  ")
 	if err != nil {
-		return Record{}, err
+		return err
 	}
-	var r Record
-	err = json.Unmarshal(data, &r)
-	switch {
-	case r.Version > version:
-		return Record{}, fmt.Errorf("%s has the format %d, of a newer agentvm; this one reads %d", file, r.Version, version)
-	case err != nil || r.Version != version:
-		return Record{}, fmt.Errorf("%s is not a record of approvals; remove it, and approve again", file)
+	if err := atomicfile.Write(s.file(r.Path), append(data, '\n'), 0o600); err != nil {
+		return err
 	}
-	return r, nil
+	return handOver(s.file(r.Path))
 }
 
 // Update changes a path's record. It writes nothing if that leaves it as it is.
@@ -85,14 +93,8 @@ func (s Store) Update(path string, change func(*Record)) error {
 		if r == nil {
 			return err
 		}
-		data, err := json.MarshalIndent(r, "", "  ")
-		if err != nil {
-			return err
-		}
-		if err := continuity.AtomicWriteFile(s.file(path), append(data, '\n'), 0o600); err != nil {
-			return err
-		}
-		return handOver(s.file(path))
+		r.Path = path // JSON cannot hold every name
+		return s.write(*r)
 	}); err != nil {
 		return fmt.Errorf("store approvals (XDG_STATE_HOME says where): %w", err)
 	}
@@ -150,39 +152,66 @@ func (s Store) locked(f func() error) error {
 	return f()
 }
 
-// Approved returns the records that hold an approval, by path.
-func (s Store) Approved() ([]Record, error) {
+// Approved returns the records that hold an approval, by path, and an error for each that cannot be read.
+func (s Store) Approved() (records []Record, unread []error, err error) {
 	entries, err := os.ReadDir(string(s))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+		return nil, nil, err
 	}
-	records := []Record{}
+	records = []Record{}
 	for _, entry := range entries {
 		if filepath.Ext(entry.Name()) != ".json" {
 			continue
 		}
-		r, err := read(filepath.Join(string(s), entry.Name()))
-		if err != nil {
-			return nil, err
-		}
-		if len(r.Grants) > 0 {
+		switch r, err := read(filepath.Join(string(s), entry.Name())); {
+		case errors.Is(err, statefile.ErrDamaged):
+			unread = append(unread, fmt.Errorf("%w, and approves nothing; `agentvm untrust` in its project repairs it", err))
+		case err != nil:
+			unread = append(unread, err)
+		case len(r.Grants) > 0:
 			records = append(records, r)
 		}
 	}
 	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.Path, b.Path) })
-	return records, nil
+	return records, unread, nil
 }
 
-// RevokeAround withdraws the approvals at a path, above it and below it, and returns
-// their paths. Restrictions stay on record, or an agent could now remove them unseen.
-func (s Store) RevokeAround(path string) ([]string, error) {
-	records, err := s.Approved()
-	revoked := []string{}
+// RevokeAround withdraws the approvals at a path, above it and below it, and returns their paths, and what
+// [Store.Approved] could not read. Restrictions stay on record, or an agent could now remove them unseen.
+func (s Store) RevokeAround(path string) (revoked []string, unread []error, err error) {
+	if revoked, err = s.repairUpward(path); err != nil {
+		return nil, nil, err
+	}
+	records, unread, err := s.Approved()
 	for _, r := range records {
 		if policy.Within(r.Path, path) || policy.Within(path, r.Path) {
 			err = errors.Join(err, s.Update(r.Path, func(r *Record) { r.Grants, r.ApprovedAt = nil, time.Time{} }))
 			revoked = append(revoked, r.Path)
 		}
 	}
-	return revoked, err
+	return revoked, unread, err
+}
+
+// repairUpward replaces the damaged records at a path and above it with ones that assume the
+// worst: a sandbox has had the directory, and nothing is approved. It keeps a copy of each.
+func (s Store) repairUpward(path string) (repaired []string, err error) {
+	for repaired = []string{}; ; path = filepath.Dir(path) {
+		if _, err = s.Load(path); errors.Is(err, statefile.ErrDamaged) {
+			repaired, err = append(repaired, path), s.locked(func() error { return s.repair(path) })
+		}
+		if err != nil || path == filepath.Dir(path) {
+			return repaired, err
+		}
+	}
+}
+
+func (s Store) repair(path string) error {
+	damaged, err := os.ReadFile(s.file(path))
+	if err != nil {
+		return err
+	}
+	if err := atomicfile.Write(s.file(path)+".damaged", damaged, 0o600); err != nil {
+		return err
+	}
+	return s.write(Record{Version: version, Path: path, Writable: true})
 }

@@ -123,7 +123,7 @@ func (job Job) patchService(s *yaml.Node) error {
 	among := func(values []string) func(*yaml.Node) bool {
 		return func(item *yaml.Node) bool { return slices.Contains(values, item.Value) }
 	}
-	return errors.Join(
+	return errors.Join( // independent: each edits its own key
 		setEntries(s, "annotations", policy.IsAnnotation, annotations),
 		setEntries(s, "environment", func(name string) bool { _, ok := environment[name]; return ok }, environment),
 		job.addVolumes(s),

@@ -1,7 +1,6 @@
 package compile
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -146,9 +145,9 @@ func (job Job) patchPod(pod *yaml.Node, seen map[string]bool) error {
 	problems := yamldoc.Replace(spec, "volumes", isOurVolume, volumes)
 	for _, c := range containers {
 		if job.selects(yamldoc.Get(c, "name").Value, seen) {
-			problems = cmp.Or(problems, patchContainer(c, withMarker(job.Plan, a), volumeMounts))
+			problems = errors.Join(problems, patchContainer(c, withMarker(job.Plan, a), volumeMounts))
 		} else {
-			problems = cmp.Or(problems, patchContainer(c, withMarker(&plan.Plan{}, a), nil))
+			problems = errors.Join(problems, patchContainer(c, withMarker(&plan.Plan{}, a), nil))
 		}
 	}
 	return problems
@@ -210,7 +209,7 @@ func patchContainer(c *yaml.Node, variables []plan.Variable, mounts []volumeMoun
 		}
 	}
 	// Ours come first, so that the container's own can refer to them.
-	return errors.Join(
+	return errors.Join( // independent: each edits its own key
 		yamldoc.Replace(c, "env", func(entry *yaml.Node) bool { return replaced[yamldoc.Get(entry, "name").Value] }, append(env, secrets...)),
 		yamldoc.Replace(c, "volumeMounts", isOurVolume, mounts))
 }

@@ -93,6 +93,7 @@ func patchOCI(job Job, text []byte) (string, error) {
 	}); err != nil {
 		return "", err
 	}
+	// independent: each edits its own key
 	if err := errors.Join(job.addOCIEnv(&config, a), job.addOCIMounts(&config), job.addOCIDevices(&config)); err != nil {
 		return "", err
 	}
@@ -152,7 +153,7 @@ func (job Job) addOCIDevices(config *object) error {
 		rules = append(rules, specs.LinuxDeviceCgroup{Allow: true, Type: d.Type, Major: &d.Major, Minor: &d.Minor, Access: "rw"})
 	}
 	return edit(config, "linux", func(linux *object) error {
-		return errors.Join(
+		return errors.Join( // independent: each edits its own key
 			add(linux, "devices", func(d specs.LinuxDevice) bool { return slices.Contains(job.Devices, d.Path) }, devices),
 			edit(linux, "resources", func(resources *object) error {
 				return add(resources, "devices", func(old specs.LinuxDeviceCgroup) bool {

@@ -72,7 +72,7 @@ func Tier(path string, logins map[string]policy.Tier) (policy.Tier, string, erro
 		fields map[string]json.RawMessage
 	)
 	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	err = cmp.Or(err, json.Unmarshal(data, &fields), json.Unmarshal(data, &e))
+	err = cmp.Or(err, json.Unmarshal(data, &fields), json.Unmarshal(data, &e)) // independent: each only parses
 	if err != nil {
 		return 0, "", fmt.Errorf("%s is not a GitHub event: %w", path, err)
 	}

@@ -178,7 +178,7 @@ func (s *Stack) expand(ctx context.Context, layers []layer) (problems error) {
 			visible = groups.With(l.settings)
 		}
 		settings, err := visible.Expand(l.settings)
-		problems = errors.Join(problems, err, s.resolvePaths(settings))
+		problems = errors.Join(problems, err, s.resolvePaths(settings)) // independent: all mistakes are reported at once
 		if l.subject != "" {
 			s.review(l.subject, slices.Concat(settings, l.settings.Of(policy.KeyGroup)), lower)
 		}

@@ -3,7 +3,6 @@ package layers
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -13,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/approval"
 	"github.com/agentvm/agentvm/policy/configfile"
@@ -142,17 +142,11 @@ func (d *Draft) write() error {
 	if now, _ := configfile.ReadWithin(filepath.Dir(d.Path), d.Path); !bytes.Equal(now, d.before) {
 		return fmt.Errorf("%s has just been changed by something else; try again", d.Path)
 	}
-	draft := "." + name + "." + rand.Text()
-	file, err := dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := atomicfile.CreateIn(dir, name, mode)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = dir.Remove(draft) }()
 	owner := info.Sys().(*syscall.Stat_t)
 	_ = file.Chown(int(owner.Uid), int(owner.Gid)) // it matters under sudo, and works there
-	_, err = file.Write(d.after)
-	if err := errors.Join(err, file.Chmod(mode), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return dir.Rename(draft, name)
+	return file.CommitData(d.after)
 }

@@ -2,11 +2,10 @@ package layers
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/configfile"
 )
@@ -56,10 +55,13 @@ func (s Starter) Write() error {
 	if existing, err := configfile.Find(filepath.Dir(s.Path), projectFiles.stem, configfile.Extensions...); existing != "" || err != nil {
 		return cmp.Or(err, fmt.Errorf("%s exists already", existing))
 	}
-	f, err := os.OpenFile(s.Path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	f, err := atomicfile.Create(s.Path, 0o644)
 	if err != nil {
 		return err
 	}
-	_, err = f.WriteString(s.Text)
-	return errors.Join(err, f.Close())
+	defer f.Close()
+	if _, err := f.WriteString(s.Text); err != nil {
+		return err
+	}
+	return f.CommitNew()
 }

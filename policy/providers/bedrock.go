@@ -81,9 +81,11 @@ func (b bedrock) requests() (to route, err error) {
 		return inferenceRouteTo(b.baseURL, b.replaces, "/model", "/responses")
 	case b.mantle:
 		host := "bedrock-mantle." + region + ".api.aws:443"
+		// independent: each adds its own rule
 		err = errors.Join(to.allow("POST", host, "/openai/v1/responses"), to.allow("GET", host, "/openai/v1/models"))
 	default:
 		// A model's ARN has a slash in it, so the action after the model is at no fixed depth. All below /model is inference.
+		// independent: each adds its own rule
 		err = errors.Join(to.allow("POST", "bedrock-runtime."+region+".amazonaws.com:443", "/model"),
 			to.allow("GET", "bedrock."+region+".amazonaws.com:443", "/inference-profiles", "/foundation-models"))
 	}

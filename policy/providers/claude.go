@@ -53,6 +53,7 @@ func (r *resolver) claude() error {
 	if err != nil {
 		return err
 	}
+	// independent: both only check
 	if err := cmp.Or(r.refuse(noClientCertificates, "CLAUDE_CODE_CLIENT_CERT", "CLAUDE_CODE_CLIENT_KEY"),
 		r.refuse("a sandbox cannot reach a provider through a socket of this machine's", "ANTHROPIC_UNIX_SOCKET")); err != nil {
 		return err

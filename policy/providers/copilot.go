@@ -24,6 +24,7 @@ func (r *resolver) copilot() error {
 		return host.errorf("Copilot is only at github.com and at NAME.ghe.com; set COPILOT_GH_HOST to the one that your token is for")
 	}
 	to := route{by: host, replaces: copilotAPI, keys: copilotAPI.keys}
+	// independent: each adds its own rule
 	if err := errors.Join(to.allow("*", "copilot-api."+name+":443", ""), to.allow("GET", "api."+name+":443", "/copilot_internal", "/user")); err != nil {
 		return err
 	}

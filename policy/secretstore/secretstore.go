@@ -10,8 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/containerd/continuity"
-
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -46,10 +45,13 @@ func (s Store) Set(name, text string) error {
 	if err != nil {
 		return fmt.Errorf("the value %w", err)
 	}
-	if err := errors.Join(os.MkdirAll(s.Path(""), 0o700), os.Chmod(string(s), 0o700)); err != nil {
+	if err := os.MkdirAll(s.Path(""), 0o700); err != nil {
 		return err
 	}
-	return continuity.AtomicWriteFile(s.Path(name), []byte(value), 0o600)
+	if err := os.Chmod(string(s), 0o700); err != nil {
+		return err
+	}
+	return atomicfile.Write(s.Path(name), []byte(value), 0o600)
 }
 
 // Remove fails if there is no such secret.

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/agentvm/agentvm/internal/statefile"
 )
 
 // Run is the log of one start of a sandbox.
@@ -26,24 +28,28 @@ type Run struct {
 	read, last uint64
 }
 
-// Runs returns the runs in a directory, oldest first, except those in skip.
-func Runs(top string, skip map[string]bool) ([]*Run, error) {
+// ErrSkipped is in the error for a part of a log that cannot be read. All the rest comes with that error.
+var ErrSkipped = errors.New("it is left out")
+
+// Runs returns the runs in a directory, oldest first, except those in skip. See [ErrSkipped].
+func Runs(top string, skip map[string]bool) (runs []*Run, skipped error) {
 	dirs, err := runDirs(top)
 	if err != nil {
 		return nil, err
 	}
-	var runs []*Run
 	for _, dir := range slices.DeleteFunc(dirs, func(dir string) bool { return skip[dir] }) {
 		run := &Run{Dir: dir, offsets: map[string]int64{}}
-		if _, err := scan(filepath.Join(dir, keptFile), 0, func(r Record) bool { run.Record = r; return false }); err != nil {
+		_, err := scan(filepath.Join(dir, keptFile), 0, func(r Record) bool { run.Record = r; return false })
+		switch {
+		case run.Verdict == Started: // one that is starting has no record yet
+			runs = append(runs, run)
+		case errors.Is(err, ErrSkipped):
+			skipped = errors.Join(skipped, fmt.Errorf("%w, with its run; to be rid of it, remove %s", err, dir))
+		case err != nil:
 			return nil, err
 		}
-		// One that is starting has no record yet.
-		if run.Verdict == Started {
-			runs = append(runs, run)
-		}
 	}
-	return runs, nil
+	return runs, skipped
 }
 
 // Live reports whether the sandbox is still running.
@@ -65,18 +71,23 @@ func (s Subject) Is(text string) bool {
 // minIDPrefix keeps a short name from being taken for the start of another's id.
 const minIDPrefix = 6
 
-// Next returns the records that have been written since the last call, in order.
+// Next returns the records that have been written since the last call, in order. See [ErrSkipped].
 func (r *Run) Next() ([]Record, error) {
 	files, err := os.ReadDir(r.Dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	var records []Record
+	var (
+		records []Record
+		skipped error
+	)
 	offsets := map[string]int64{}
 	for _, file := range files {
 		if name := file.Name(); filepath.Ext(name) == ".jsonl" {
 			offsets[name], err = scan(filepath.Join(r.Dir, name), r.offsets[name], func(r Record) bool { records = append(records, r); return true })
-			if err != nil {
+			if errors.Is(err, ErrSkipped) {
+				skipped = errors.Join(skipped, err)
+			} else if err != nil {
 				return nil, err
 			}
 		}
@@ -86,7 +97,7 @@ func (r *Run) Next() ([]Record, error) {
 	if len(records) > 0 {
 		r.read, r.last = r.read+uint64(len(records)), max(r.last, records[len(records)-1].Seq)
 	}
-	return records, nil
+	return records, skipped
 }
 
 // Missing returns how many records were rotated away before they could be read.
@@ -109,20 +120,30 @@ func scan(path string, offset int64, yield func(Record) bool) (int64, error) {
 		offset += int64(advance)
 		return advance, line, err
 	})
+	var first error
 	for lines.Scan() {
 		var r Record
-		err := json.Unmarshal(lines.Bytes(), &r)
-		switch {
+		switch err := json.Unmarshal(lines.Bytes(), &r); {
+		case err == nil && r.Version == Version:
+			if !yield(r) {
+				return offset, skipping(first)
+			}
+		case first != nil:
 		case r.Version > Version:
-			return 0, fmt.Errorf("%s has the format %d, of a newer agentvm; this one reads %d", path, r.Version, Version)
-		case err != nil || r.Version != Version:
-			return 0, fmt.Errorf("%s: the line that ends at byte %d is no audit record", path, offset)
-		case !yield(r):
-			return offset, nil
+			first = statefile.Newer(path, r.Version, Version)
+		default:
+			first = fmt.Errorf("%s: the line that ends at byte %d is no audit record", path, offset)
 		}
 	}
-	if err := lines.Err(); err != nil {
-		return 0, fmt.Errorf("%s: %w", path, err)
+	if err := lines.Err(); err != nil && first == nil {
+		first = fmt.Errorf("%s, from byte %d on: %w", path, offset, err)
 	}
-	return offset, nil
+	return offset, skipping(first)
+}
+
+func skipping(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w; %w", err, ErrSkipped)
 }

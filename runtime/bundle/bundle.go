@@ -142,7 +142,7 @@ func (b *Bundle) PayDebt(ctx context.Context, debt *os.File) error {
 	if _, gone := os.Stat(b.Path(SpecFile)); err != nil && gone != nil {
 		return err
 	}
-	return errors.Join(err, debt.Truncate(0))
+	return errors.Join(err, debt.Truncate(0)) // independent: hooks that fail are not run again
 }
 
 // Clean runs the poststop hooks if they are owed, and unmounts the rootfs. It

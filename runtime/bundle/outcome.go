@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/internal/atomicfile"
 )
 
 const outcomeFile = "agentvm-outcome.json"
@@ -27,7 +29,7 @@ func (b *Bundle) SaveOutcome(o Outcome) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(b.Path(outcomeFile), data, 0o600)
+	return atomicfile.Write(b.Path(outcomeFile), data, 0o600)
 }
 
 // Outcome returns the recorded end of the task. Without one, it was killed just now.

@@ -3,7 +3,6 @@ package holder
 import (
 	"debug/elf"
 	"encoding/binary"
-	"errors"
 	"os"
 	"unsafe"
 
@@ -29,7 +28,7 @@ func becomeWaiter() error {
 		return err
 	}
 	defer program.Close()
-	if err := errors.Join(binary.Write(program, binary.NativeEndian, struct {
+	if err := binary.Write(program, binary.NativeEndian, struct {
 		elf.Header64
 		elf.Prog64
 	}{
@@ -39,7 +38,10 @@ func becomeWaiter() error {
 			Ehsize: uint16(headerBytes), Phoff: uint64(headerBytes), Phentsize: uint16(unsafe.Sizeof(elf.Prog64{})), Phnum: 1,
 		},
 		elf.Prog64{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Vaddr: base, Filesz: size, Memsz: size},
-	}), binary.Write(program, binary.NativeEndian, waiterCode)); err != nil {
+	}); err != nil {
+		return err
+	}
+	if err := binary.Write(program, binary.NativeEndian, waiterCode); err != nil {
 		return err
 	}
 	name, _ := unix.BytePtrFromString(string(role)) // it has no NUL

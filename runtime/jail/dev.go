@@ -57,7 +57,10 @@ func (d *Dev) Add(n Node) error {
 	if err := unix.Mknodat(int(dir.Fd()), path.Base(n.Name), format, int(unix.Mkdev(n.Major, n.Minor))); err != nil {
 		return os.NewSyscallError("mknod", err)
 	}
-	return errors.Join(d.root.Lchown(n.Name, 0, d.group), d.root.Chmod(n.Name, mode))
+	if err := d.root.Lchown(n.Name, 0, d.group); err != nil {
+		return err
+	}
+	return d.root.Chmod(n.Name, mode)
 }
 
 // Link makes a symbolic link, in place of any of that name.
@@ -66,7 +69,13 @@ func (d *Dev) Link(name, target string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(dir.Close(), d.Remove(name), d.root.Symlink(target, name))
+	if err := dir.Close(); err != nil {
+		return err
+	}
+	if err := d.Remove(name); err != nil {
+		return err
+	}
+	return d.root.Symlink(target, name)
 }
 
 // Remove removes a node or link, if there is one.
@@ -79,7 +88,10 @@ func (d *Dev) Remove(name string) error {
 
 // makeDir makes a directory at the top, which the helper can search whatever the umask is.
 func (d *Dev) makeDir(name string) (*os.File, error) {
-	if err := errors.Join(d.root.MkdirAll(name, 0o755), d.root.Chmod(name, 0o755)); err != nil {
+	if err := d.root.MkdirAll(name, 0o755); err != nil {
+		return nil, err
+	}
+	if err := d.root.Chmod(name, 0o755); err != nil {
 		return nil, err
 	}
 	return d.root.Open(name)

@@ -1,7 +1,6 @@
 package jail
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"syscall"
@@ -55,7 +54,13 @@ func (i identity) assume() (err error) {
 	if !i.keepGroups {
 		err = syscall.Setgroups(nil)
 	}
-	return errors.Join(err, syscall.Setresgid(i.user, i.user, i.user), syscall.Setresuid(i.user, i.user, i.user))
+	if err != nil {
+		return err
+	}
+	if err := syscall.Setresgid(i.user, i.user, i.user); err != nil {
+		return err
+	}
+	return syscall.Setresuid(i.user, i.user, i.user)
 }
 
 func setCapabilities(keep []uintptr) error {

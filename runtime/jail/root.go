@@ -1,7 +1,6 @@
 package jail
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -82,7 +81,10 @@ func (c Confinement) buildRoot() error {
 	}
 	if c.LateDevices {
 		// A file system of its own, so that root can still write it.
-		if err := errors.Join(os.Mkdir(scratch+"/dev", 0o755), mount("tmpfs", scratch+"/dev", "tmpfs", inert, "mode=0755,size=1m")); err != nil {
+		if err := os.Mkdir(scratch+"/dev", 0o755); err != nil {
+			return err
+		}
+		if err := mount("tmpfs", scratch+"/dev", "tmpfs", inert, "mode=0755,size=1m"); err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@
 package memfile
 
 import (
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +23,11 @@ func Sized(label string, size int64) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(f.Truncate(size), seal(f, unix.F_SEAL_GROW|unix.F_SEAL_SHRINK)); err != nil {
+	if err := f.Truncate(size); err != nil {
+		f.Close()
+		return nil, err
+	}
+	if err := seal(f, unix.F_SEAL_GROW|unix.F_SEAL_SHRINK); err != nil {
 		f.Close()
 		return nil, err
 	}

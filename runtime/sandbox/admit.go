@@ -23,10 +23,13 @@ const maxLoggedCuts = 50
 
 // plan returns what the guest is to run for a container, if the policy allows it.
 func (s *Sandbox) plan(b *bundle.Bundle) (*guestspec.Plan, error) {
-	if err := errors.Join(
-		policy.Annotations(b.Spec.Annotations).CheckWithin(s.annotations), s.annotations.CheckMarker(b.Spec.Process.Env), s.admitNetwork(b.Spec),
-		s.vault.TakeVariables(b.Spec.Process.Env),
-	); err != nil {
+	if err := errors.Join(policy.Annotations(b.Spec.Annotations).CheckWithin(s.annotations), s.annotations.CheckMarker(b.Spec.Process.Env)); err != nil {
+		return nil, err
+	}
+	if err := s.admitNetwork(b.Spec); err != nil {
+		return nil, err
+	}
+	if err := s.vault.TakeVariables(b.Spec.Process.Env); err != nil {
 		return nil, err
 	}
 	pod := guestspec.Pod{}

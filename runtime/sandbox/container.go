@@ -105,11 +105,20 @@ func (c *Container) create(ctx context.Context, streams guest.Wanted) error {
 	c.sandbox.containers = append(c.sandbox.containers, c)
 	c.sandbox.noteContainers()
 	c.sandbox.noteCutSecrets(c.bundle.Spec.Process.Env)
-	if err := errors.Join(c.sandbox.resize(ctx), c.sandbox.openSupplied(ctx, c.bundle.Spec.Process.Env), c.hideSecrets(ctx, plan.Spec.Process)); err != nil {
+	if err := c.sandbox.resize(ctx); err != nil {
+		return err
+	}
+	if err := c.sandbox.openSupplied(ctx, c.bundle.Spec.Process.Env); err != nil {
+		return err
+	}
+	if err := c.hideSecrets(ctx, plan.Spec.Process); err != nil {
 		return err
 	}
 	// These move the mounts, and so come last.
-	if err := errors.Join(c.passDevices(&inGuest), c.addTmp(ctx, plan)); err != nil {
+	if err := c.passDevices(&inGuest); err != nil {
+		return err
+	}
+	if err := c.addTmp(ctx, plan); err != nil {
 		return err
 	}
 	c.Streams, err = c.Init.Create(ctx, inGuest, streams)
@@ -215,7 +224,7 @@ func (c *Container) Remove(ctx context.Context) error {
 	s := c.sandbox
 	s.containers = slices.DeleteFunc(s.containers, func(other *Container) bool { return other == c })
 	if c.inGuest && s.life.Err() == nil {
-		if err := errors.Join(c.Init.Delete(ctx), s.resize(ctx)); err != nil {
+		if err := errors.Join(c.Init.Delete(ctx), s.resize(ctx)); err != nil { // independent: it no longer counts either way
 			log.G(ctx).WithError(err).Warn("remove the container from the guest")
 		}
 	}

@@ -190,7 +190,10 @@ func (c *Container) addTmp(ctx context.Context, plan *guestspec.Plan) error {
 	}
 	// The outer one keeps the host's users out.
 	outer := c.bundle.Path("work/agentvm-tmp")
-	if err := errors.Join(os.MkdirAll(outer+tmp, 0o700), os.Chmod(outer+tmp, fs.ModeSticky|0o777)); err != nil {
+	if err := os.MkdirAll(outer+tmp, 0o700); err != nil {
+		return err
+	}
+	if err := os.Chmod(outer+tmp, fs.ModeSticky|0o777); err != nil {
 		return err
 	}
 	dir, err := os.Open(outer + tmp)

@@ -45,7 +45,7 @@ func (s *Sandbox) awaitGuest(ctx context.Context, settings api.Sandbox) error {
 			_ = s.vm.Disown() // the next start finds out again
 		}
 		if !errors.Is(err, guest.ErrLost) {
-			s.Fail(errors.Join(err, s.vm.Console()))
+			s.Fail(errors.Join(err, s.vm.Console())) // independent: the console explains it
 		}
 		return err
 	}

@@ -190,7 +190,7 @@ func (n *network) followListeners(life context.Context) {
 		known, err = guest.Await(life, n.agent, api.AwaitListeners, known.Version)
 		n.mu.Lock()
 		n.listeners = known.Sockets
-		err = errors.Join(err, n.listen(life))
+		err = errors.Join(err, n.listen(life)) // independent: without the guest's list, this closes the ports
 		if err != nil {
 			n.listeners = nil
 			n.loopback.Set(life, nil)

@@ -57,5 +57,5 @@ func (s *Sandbox) resize(ctx context.Context) error {
 			s.cpus = size.CPUs
 		}
 	}
-	return errors.Join(cpuErr, s.vm.SetMemory(ctx, size.Memory))
+	return errors.Join(cpuErr, s.vm.SetMemory(ctx, size.Memory)) // independent: CPUs and memory
 }

@@ -144,7 +144,10 @@ func Boot(ctx context.Context, config node.Config, b *bundle.Bundle) (*Sandbox, 
 	}
 	size := s.sizer.size(workloads, s.cgroup.MemoryCeiling())
 	s.cpus = size.CPUs
-	if err = errors.Join(s.limitHost(size, workloads), s.openAudit(ctx, b)); err == nil {
+	if err = s.limitHost(size, workloads); err == nil {
+		err = s.openAudit(ctx, b)
+	}
+	if err == nil {
 		err = s.startParts(ctx, vmm.Config{Files: files, Accelerator: config.Accelerator, Resources: size, Limit: s.sizer.reach(size), Slots: s.deviceSlots(ctx), Dir: b.Dir})
 	}
 	if err != nil {

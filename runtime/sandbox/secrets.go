@@ -71,7 +71,10 @@ func (c *Container) addMirrors(made []*secrets.Mirror) error {
 		maps.Copy(c.placeholders, placeholders)
 	}
 	for _, m := range made {
-		if err := errors.Join(os.MkdirAll(c.bundle.Path(mirrorDir), 0o700), m.Write(s.vault.Scrubber())); err != nil {
+		if err := os.MkdirAll(c.bundle.Path(mirrorDir), 0o700); err != nil {
+			return err
+		}
+		if err := m.Write(s.vault.Scrubber()); err != nil {
 			return err
 		}
 		s.mirrors.problems[m] = ""
@@ -90,6 +93,7 @@ func (s *Sandbox) refreshMirrors() {
 	}
 	for m, err := range failures {
 		problem := ""
+		// independent: the last contents are scrubbed anew even if reading failed
 		if err = errors.Join(err, m.Write(s.vault.Scrubber())); err != nil {
 			problem = printable.Line(err.Error())
 		}

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -50,7 +49,10 @@ func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGue
 		}
 	}
 	c.limitExecution(plan)
-	return errors.Join(s.updateRules(ctx), c.addOwnDisk(ctx, inGuest))
+	if err := s.updateRules(ctx); err != nil {
+		return err
+	}
+	return c.addOwnDisk(ctx, inGuest)
 }
 
 func (c *Container) exportRootfs(ctx context.Context, plan *guestspec.Plan) error {
@@ -104,7 +106,10 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 			return err
 		}
 	}
-	if err := errors.Join(c.admitSource(source, table, !access.ReadOnly || access.WritableSubmounts), c.admitNameFile(v)); err != nil {
+	if err := c.admitSource(source, table, !access.ReadOnly || access.WritableSubmounts); err != nil {
+		return err
+	}
+	if err := c.admitNameFile(v); err != nil {
 		return err
 	}
 	if access.ReadOnly && !access.WritableSubmounts {

@@ -129,9 +129,17 @@ func (m *Mirror) Write(scrubber *scrub.Scrubber) error {
 // put replaces a file at once, unless it is the mount itself.
 func (m *Mirror) put(name string, f file) error {
 	path := filepath.Join(m.Path, name)
-	own := func(path string) error { return errors.Join(os.Chown(path, f.uid, f.gid), os.Chmod(path, f.mode)) }
+	own := func(path string) error {
+		if err := os.Chown(path, f.uid, f.gid); err != nil {
+			return err
+		}
+		return os.Chmod(path, f.mode)
+	}
 	if f.mode.IsDir() {
-		return errors.Join(os.MkdirAll(path, 0o700), own(path))
+		if err := os.MkdirAll(path, 0o700); err != nil {
+			return err
+		}
+		return own(path)
 	}
 	draft := path
 	if name != "." {
@@ -141,8 +149,14 @@ func (m *Mirror) put(name string, f file) error {
 	if err != nil {
 		return err
 	}
-	_, err = out.WriteString(f.data)
-	if err := errors.Join(err, out.Truncate(int64(len(f.data))), out.Close(), own(draft)); err != nil {
+	defer out.Close()
+	if _, err := out.WriteString(f.data); err != nil {
+		return err
+	}
+	if err := errors.Join(out.Truncate(int64(len(f.data))), out.Close()); err != nil {
+		return err
+	}
+	if err := own(draft); err != nil {
 		return err
 	}
 	return os.Rename(draft, path)

@@ -1,7 +1,6 @@
 package share
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
@@ -74,9 +73,10 @@ func (a Access) restrict(tree int) error {
 			all.Attr_set |= unix.MOUNT_ATTR_RDONLY
 		}
 	}
-	return os.NewSyscallError("mount_setattr", errors.Join(
-		unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &all),
-		unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &top)))
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &all); err != nil {
+		return os.NewSyscallError("mount_setattr", err)
+	}
+	return os.NewSyscallError("mount_setattr", unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &top))
 }
 
 // anchorInNamespace makes a tree the root of a mount namespace of its own. The

@@ -75,7 +75,10 @@ func cleanUpAsGuard(ctx context.Context, id, address string) error {
 	}
 	defer os.RemoveAll(dir)
 	spec, err := io.ReadAll(os.NewFile(guardSpecFD, "spec"))
-	if err := errors.Join(err, os.WriteFile(filepath.Join(dir, bundle.SpecFile), spec, 0o600)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, bundle.SpecFile), spec, 0o600); err != nil {
 		return err
 	}
 	b, err := bundle.Load(id, dir)

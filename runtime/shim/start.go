@@ -19,6 +19,7 @@ import (
 	"github.com/containerd/containerd/v2/pkg/shim"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/runtime/bundle"
 	"github.com/agentvm/agentvm/runtime/fdpass"
 )
@@ -80,7 +81,7 @@ func (manager) Start(ctx context.Context, params *bootstrap.BootstrapParams) (*b
 	if err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(addressFile, []byte(address), 0o600); err != nil {
+	if err := atomicfile.Write(addressFile, []byte(address), 0o600); err != nil {
 		return nil, err
 	}
 	result := &bootstrap.BootstrapResult{Version: 3, Protocol: "ttrpc", Address: address}

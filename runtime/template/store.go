@@ -19,6 +19,8 @@ import (
 
 	"github.com/containerd/log"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/internal/atomicfile"
 )
 
 const (
@@ -132,17 +134,17 @@ func (s Store) lock(ctx context.Context, key Key) (*os.File, error) {
 
 // save needs the key's lock. It does not sync, since checksums tell what a crash has cut.
 func (s Store) save(key Key, parts []Part) error {
-	draft := s.path(key[:1], ".draft")
-	defer os.Remove(draft)
-	f, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	f, err := atomicfile.Create(s.path(key, templateSuffix), 0o600)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(write(f, parts), f.Close()); err != nil {
+	defer f.Close()
+	f.SkipSync()
+	if err := write(f.File, parts); err != nil {
 		return err
 	}
 	_ = os.RemoveAll(s.path(key, offersSuffix)) // they are of no use, and no harm
-	return os.Rename(draft, s.path(key, templateSuffix))
+	return f.Commit()
 }
 
 // makeRoom removes what no start has used since the host booted, and leaves room for one more.
@@ -155,6 +157,8 @@ func (s Store) makeRoom() {
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && strings.HasSuffix(entry.Name(), templateSuffix) {
 			kept = append(kept, info)
+		} else if atomicfile.IsDraft(entry.Name()) {
+			atomicfile.RemoveIfAbandoned(filepath.Join(string(s), entry.Name()))
 		}
 	}
 	slices.SortFunc(kept, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })

@@ -1,7 +1,6 @@
 package template
 
 import (
-	"cmp"
 	"errors"
 	"os"
 	"time"
@@ -89,7 +88,10 @@ func (t *Template) fill(e entry, p *Part) error {
 		return e.copyOut(p.File, t.file)
 	}
 	if !p.borrowed {
-		if err := cmp.Or(e.copyOut(p.File, t.file), memfile.Freeze(p.File)); err != nil {
+		if err := e.copyOut(p.File, t.file); err != nil {
+			return err
+		}
+		if err := memfile.Freeze(p.File); err != nil {
 			return err
 		}
 	}

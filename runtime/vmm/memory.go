@@ -146,10 +146,10 @@ func (vm *VM) SetMemory(ctx context.Context, total policy.Size) error {
 // askForMemory plugs in what is above boot memory, and has the balloon take what is to go of that.
 func (vm *VM) askForMemory(total policy.Size) error {
 	plug := int64(max(total-vm.bootMemory, 0).RoundUp(plugUnit))
-	if err := cmp.Or(
-		vm.command("qom-set", deviceProperty{memoryPath, "requested-size", &plug}),
-		vm.command("balloon", amount{Value: min(total, vm.bootMemory)}),
-	); err != nil {
+	if err := vm.command("qom-set", deviceProperty{memoryPath, "requested-size", &plug}); err != nil {
+		return fmt.Errorf("resize the VM's memory: %w", err)
+	}
+	if err := vm.command("balloon", amount{Value: min(total, vm.bootMemory)}); err != nil {
 		return fmt.Errorf("resize the VM's memory: %w", err)
 	}
 	return nil

@@ -2,7 +2,6 @@ package vmm
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/guest-agent/api"
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -42,7 +42,7 @@ func (c Config) packModules() (string, error) {
 	}
 	image.add("TRAILER!!!", 0, nil)
 	path := filepath.Join(c.Dir, "guest.cpio")
-	return path, errors.Join(os.WriteFile(path, image.Bytes(), 0o600), os.Chmod(path, 0o644))
+	return path, atomicfile.Write(path, image.Bytes(), 0o644)
 }
 
 // archive is a cpio archive in the "newc" format.

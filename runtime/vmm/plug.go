@@ -132,7 +132,7 @@ func (vm *VM) withNode(n jail.Node, open func() error) error {
 	if err := vm.bay.dev.Add(n); err != nil {
 		return fmt.Errorf("make a node in QEMU's jail: %w", err)
 	}
-	return errors.Join(open(), vm.bay.dev.Remove(n.Name))
+	return errors.Join(open(), vm.bay.dev.Remove(n.Name)) // independent: the node goes either way
 }
 
 func (vm *VM) command(name string, arguments any) error {

@@ -42,7 +42,7 @@ func (m machine) load(ctx context.Context) (*VM, error) {
 		}
 		unusable := ctx.Err() == nil && (errors.Is(err, template.ErrDamaged) || errors.Is(err, errRefused))
 		if unusable && t != nil {
-			err = errors.Join(err, t.Discard())
+			err = errors.Join(err, t.Discard()) // independent: it cleans up
 		}
 		if t.Close(); ctx.Err() != nil {
 			return nil, err
@@ -117,7 +117,10 @@ func (m machine) makeTemplate(ctx context.Context) (_ []template.Part, err error
 	greeting := m.banks.question()
 	greeting.Template, greeting.CPUs = true, uint32(m.Resources.CPUs)
 	var ready api.Readiness
-	if err = errors.Join(api.Send(control, greeting), vm.run()); err == nil {
+	if err = api.Send(control, greeting); err == nil {
+		err = vm.run()
+	}
+	if err == nil {
 		if ready, err = api.Receive[api.Readiness](control); err != nil {
 			err = errors.New("lost the connection to the guest")
 		}

@@ -201,12 +201,12 @@ const exitGrace = 5 * time.Second
 func (vm *VM) Explain(cause error) error {
 	select {
 	case <-vm.Done():
-		cause = errors.Join(cause, vm.monitor.fault(), vm.process.Err())
+		cause = errors.Join(cause, vm.monitor.fault(), vm.process.Err()) // independent: each explains it
 	case <-time.After(exitGrace):
 	}
 	vm.Stop()
 	<-vm.consoleDone
-	return errors.Join(cause, vm.Console())
+	return errors.Join(cause, vm.Console()) // independent: the console explains it
 }
 
 // explainStart is Explain for a VM that is stopped when ctx ends.

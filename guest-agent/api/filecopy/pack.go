@@ -21,7 +21,10 @@ func Pack(w io.Writer, dir int, name string, skipped func(file string)) error {
 	if err := p.add(dir, name, "."); err != nil {
 		return err
 	}
-	return errors.Join(p.out.Close(), buffer.Flush())
+	if err := p.out.Close(); err != nil {
+		return err
+	}
+	return buffer.Flush()
 }
 
 type packer struct {

@@ -2,16 +2,19 @@ package filecopy
 
 import (
 	"archive/tar"
-	"crypto/rand"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/internal/atomicfile"
 )
 
 // Target says where a copy goes, and how.
@@ -115,25 +118,37 @@ func (to Target) put(h *tar.Header, contents io.Reader) error {
 		if h.Typeflag != tar.TypeReg {
 			return unix.EBUSY
 		}
-		return writeFile(dir, name, 0, mode, contents)
+		return overwrite(dir, name, contents)
 	}
 	// What has the name may be a link of either kind, and must outlast a copy that fails.
-	draft := ".agentvm-cp-" + rand.Text()
+	times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: h.ModTime.Unix()}}
 	if h.Typeflag == tar.TypeReg {
-		err = writeFile(dir, draft, unix.O_CREAT|unix.O_EXCL, mode, contents)
-	} else {
-		err = unix.Symlinkat(h.Linkname, dir, draft)
+		return to.putFile(dir, name, mode, times, contents)
 	}
-	if times := []unix.Timespec{{Nsec: unix.UTIME_OMIT}, {Sec: h.ModTime.Unix()}}; err == nil {
-		err = errors.Join(unix.UtimesNanoAt(dir, draft, times, unix.AT_SYMLINK_NOFOLLOW), to.own(dir, draft))
-	}
-	if err == nil {
-		err = unix.Renameat(dir, draft, dir, name)
-	}
+	var attributesErr error
+	err = atomicfile.SymlinkAt(h.Linkname, dir, name, func(dir int, draft string) {
+		attributesErr = errors.Join(unix.UtimesNanoAt(dir, draft, times, unix.AT_SYMLINK_NOFOLLOW), to.own(dir, draft)) // independent: times and owner
+	})
+	return cmp.Or(err, attributesErr)
+}
+
+func (to Target) putFile(dir int, name string, mode uint32, times []unix.Timespec, contents io.Reader) error {
+	f, err := atomicfile.CreateWithUmask(dir, name, fs.FileMode(mode))
 	if err != nil {
-		_ = unix.Unlinkat(dir, draft, 0) // it may never have been made
+		return err
 	}
-	return err
+	defer f.Close()
+	f.SkipSync() // as cp does
+	if _, err := io.Copy(f, contents); err != nil {
+		return err
+	}
+	if err := unix.UtimesNanoAt(int(f.Fd()), "", times, unix.AT_EMPTY_PATH); err != nil {
+		return err
+	}
+	if err := to.own(int(f.Fd()), ""); err != nil {
+		return err
+	}
+	return f.Commit()
 }
 
 // isMounted finds a file that is a volume by itself. From outside the container's
@@ -158,15 +173,15 @@ func (to Target) putDir(dir int, name string, mode uint32) error {
 	return to.own(dir, name)
 }
 
-func writeFile(dir int, name string, flags int, mode uint32, contents io.Reader) error {
-	fd, err := unix.Openat(dir, name, flags|unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, mode)
+func overwrite(dir int, name string, contents io.Reader) error {
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	f := os.NewFile(uintptr(fd), name)
 	// It is cut only afterwards, since a mounted file can be its own source.
 	size, err := io.Copy(f, contents)
-	if err == nil && flags&unix.O_CREAT == 0 {
+	if err == nil {
 		err = f.Truncate(size)
 	}
 	return errors.Join(err, f.Close())
@@ -176,5 +191,5 @@ func (to Target) own(dir int, name string) error {
 	if to.Owner == nil {
 		return nil
 	}
-	return unix.Fchownat(dir, name, to.Owner.UID, to.Owner.GID, unix.AT_SYMLINK_NOFOLLOW)
+	return unix.Fchownat(dir, name, to.Owner.UID, to.Owner.GID, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
 }

@@ -6,15 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"syscall"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/launcher/inside"
 	"github.com/agentvm/agentvm/launcher/inside/tree"
 )
 
 // furnishedFile holds the checksum of each file as it was last given, by path.
-const furnishedFile = inside.Home + "/.agentvm-furnished-v1.json"
+const furnishedFile = ".agentvm-furnished-v1.json"
 
 func furnish([]string) (problems error) {
 	var f inside.Furnishings
@@ -24,24 +27,39 @@ func furnish([]string) (problems error) {
 	for _, name := range f.Seeded {
 		problems = errors.Join(problems, seed(name))
 	}
-	given := map[string]string{}
-	if data, err := os.ReadFile(furnishedFile); err == nil {
-		_ = json.Unmarshal(data, &given) // without it, all are written
+	return errors.Join(problems, putFiles(inside.Home, f.Files)) // independent: the home gets all that it can
+}
+
+func putFiles(home string, files []inside.File) error {
+	record, given := filepath.Join(home, furnishedFile), map[string]string{}
+	if data, err := os.ReadFile(record); err == nil {
+		var stored map[string]string
+		_ = json.Unmarshal(data, &stored) // without it, all are written
+		maps.Copy(given, stored)
 	}
-	problems = errors.Join(problems, swapTemporary(inside.Home, f.Files, given))
-	for _, file := range f.Files {
-		path, sum := filepath.Join(inside.Home, file.Path), fmt.Sprintf("%o %x", file.Mode, sha256.Sum256(file.Data))
+	problems := swapTemporary(home, files, given)
+	for _, file := range files {
+		if _, saved := given[file.Path+savedSuffix]; file.Temporary && !saved {
+			continue // the home's own file is still there
+		}
+		path, sum := filepath.Join(home, file.Path), fmt.Sprintf("%o %x", file.Mode, sha256.Sum256(file.Data))
 		if _, err := os.Lstat(path); err == nil && given[file.Path] == sum {
 			continue
 		}
-		_ = os.Remove(path) // writing says what is in the way
-		err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, file.Data, file.Mode.Perm()|0o600))
+		_ = syscall.Rmdir(path) // an empty directory gives way too
+		err := os.MkdirAll(filepath.Dir(path), 0o755)
+		if err == nil {
+			err = atomicfile.Write(path, file.Data, file.Mode.Perm()|0o600)
+		}
 		if problems = errors.Join(problems, err); err == nil {
 			given[file.Path] = sum
 		}
 	}
 	data, err := json.Marshal(given)
-	return errors.Join(problems, err, os.WriteFile(furnishedFile, data, 0o600))
+	if err == nil {
+		err = atomicfile.Write(record, data, 0o600)
+	}
+	return errors.Join(problems, err)
 }
 
 func seed(name string) error {

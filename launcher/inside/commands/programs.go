@@ -2,7 +2,6 @@ package commands
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -21,10 +20,25 @@ func runAs(args []string) error {
 		return err
 	}
 	program, err := exec.LookPath(args[2])
-	if err := errors.Join(
-		err, os.MkdirAll(args[1], 0o755), os.Chdir(args[1]),
-		syscall.Setgroups(user.Sgids), syscall.Setgid(user.Gid), syscall.Setuid(user.Uid), os.Setenv("HOME", user.Home),
-	); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(args[1], 0o755); err != nil {
+		return err
+	}
+	if err := os.Chdir(args[1]); err != nil {
+		return err
+	}
+	if err := syscall.Setgroups(user.Sgids); err != nil {
+		return err
+	}
+	if err := syscall.Setgid(user.Gid); err != nil {
+		return err
+	}
+	if err := syscall.Setuid(user.Uid); err != nil {
+		return err
+	}
+	if err := os.Setenv("HOME", user.Home); err != nil {
 		return err
 	}
 	return syscall.Exec(program, args[2:], os.Environ())
@@ -37,7 +51,10 @@ const (
 )
 
 func startDocker([]string) error {
-	if err := errors.Join(os.MkdirAll("/var/log", 0o755), nestCgroups()); err != nil {
+	if err := os.MkdirAll("/var/log", 0o755); err != nil {
+		return err
+	}
+	if err := nestCgroups(); err != nil {
 		return err
 	}
 	log, err := os.Create(dockerLog)
@@ -80,12 +97,18 @@ func dockerAnswers(deadline time.Time) bool {
 func nestCgroups() error {
 	const top = "/sys/fs/cgroup/"
 	pids, err := os.ReadFile(top + "cgroup.procs")
-	if err := errors.Join(err, os.MkdirAll(top+"init", 0o755)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(top+"init", 0o755); err != nil {
 		return err
 	}
 	for pid := range strings.FieldsSeq(string(pids)) {
 		_ = os.WriteFile(top+"init/cgroup.procs", []byte(pid), 0) // it may have ended
 	}
 	controllers, err := os.ReadFile(top + "cgroup.controllers")
-	return errors.Join(err, os.WriteFile(top+"cgroup.subtree_control", []byte("+"+strings.Join(strings.Fields(string(controllers)), " +")), 0))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(top+"cgroup.subtree_control", []byte("+"+strings.Join(strings.Fields(string(controllers)), " +")), 0)
 }

@@ -89,7 +89,10 @@ func editJSON[T any](path string, change func(known *T, whole object) error) err
 		known T
 		whole object
 	)
-	if err := errors.Join(json.Unmarshal(data, &known), json.Unmarshal(data, &whole)); err != nil {
+	if err := json.Unmarshal(data, &known); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	if err := json.Unmarshal(data, &whole); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	if err := change(&known, whole); err != nil {

@@ -36,7 +36,11 @@ func swapTemporary(home string, files []inside.File, given map[string]string) (p
 			continue
 		}
 		path := filepath.Join(home, file.Path)
-		if err := os.Rename(path, path+savedSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		_, err := os.Lstat(path + savedSuffix) // a run can have saved it, and ended before it wrote that down
+		if err != nil {
+			err = os.Rename(path, path+savedSuffix)
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			problems = errors.Join(problems, err)
 			continue
 		}

@@ -102,7 +102,10 @@ func (p packer) write(file, name string, entry fs.DirEntry, records map[string]s
 	case entry.Type() == fs.ModeSymlink:
 		header.Typeflag = tar.TypeSymlink
 		header.Linkname, err = fs.ReadLink(p.files, file)
-		return errors.Join(err, p.out.WriteHeader(header))
+		if err != nil {
+			return err
+		}
+		return p.out.WriteHeader(header)
 	}
 	contents, err := p.files.Open(file)
 	if err != nil {

@@ -56,7 +56,10 @@ func (t Target) Unpack(r io.Reader) error {
 		if header.PAXRecords[alone] != "" && !isDir {
 			file = t.Path
 		}
-		if err := errors.Join(create(file, header, in), os.Lchown(file, owner.Uid, owner.Gid)); err != nil {
+		if err := create(file, header, in); err != nil {
+			return err
+		}
+		if err := os.Lchown(file, owner.Uid, owner.Gid); err != nil {
 			return err
 		}
 	}
@@ -68,7 +71,10 @@ func create(file string, header *tar.Header, contents io.Reader) error {
 		return err
 	}
 	if header.Typeflag == tar.TypeDir {
-		return errors.Join(os.MkdirAll(file, mode), os.Chmod(file, mode))
+		if err := os.MkdirAll(file, mode); err != nil {
+			return err
+		}
+		return os.Chmod(file, mode)
 	}
 	_ = os.Remove(file) // making it says what is in the way
 	if header.Typeflag == tar.TypeSymlink {
@@ -78,6 +84,12 @@ func create(file string, header *tar.Header, contents io.Reader) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(out, contents)
-	return errors.Join(err, out.Chmod(mode), out.Close(), os.Chtimes(file, header.ModTime, header.ModTime))
+	defer out.Close()
+	if _, err := io.Copy(out, contents); err != nil {
+		return err
+	}
+	if err := errors.Join(out.Chmod(mode), out.Close()); err != nil {
+		return err
+	}
+	return os.Chtimes(file, header.ModTime, header.ModTime)
 }

@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"cmp"
 	"compress/gzip"
 	"compress/zlib"
 	"errors"
@@ -107,7 +106,10 @@ func (x *exchange) newResponse(w http.ResponseWriter, request *http.Request) *re
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		n, err := w.Write(p)
-		return n, cmp.Or(err, http.NewResponseController(w).Flush())
+		if err != nil {
+			return n, err
+		}
+		return n, http.NewResponseController(w).Flush()
 	}), &x.entry.Received)
 	if x.scrubber != nil {
 		r.body = x.scrubber.Writer(r.body)

@@ -85,8 +85,14 @@ func scrubFrames(s *scrub.Scrubber, to io.Writer, from io.Reader) error {
 				err = send(ws.NewFrame(h.OpCode, false, nil))
 				message = s.Writer(pump.WriterFunc(func(p []byte) (int, error) { return len(p), send(ws.NewFrame(ws.OpContinuation, false, p)) }))
 			}
-			if err = errors.Join(err, copyExactly(message, from, h.Length)); err == nil && h.Fin {
-				err, message = errors.Join(message.Close(), send(ws.NewFrame(ws.OpContinuation, true, nil))), nil
+			if err == nil {
+				err = copyExactly(message, from, h.Length)
+			}
+			if err == nil && h.Fin {
+				// A message that has lost its end must not look whole.
+				if err, message = message.Close(), nil; err == nil {
+					err = send(ws.NewFrame(ws.OpContinuation, true, nil))
+				}
 			}
 		}
 		if err != nil {
