@@ -1,7 +1,10 @@
 package exportfs
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -86,6 +89,101 @@ func TestGitCannotBringAnUnreviewedVersion(t *testing.T) {
 			})
 		}
 	})
+}
+
+// Git takes more than the files in refs for the name of a commit.
+func TestNamesCannotLeadToAnUnreviewedCommit(t *testing.T) {
+	const moved = `printf '%s %s a <a@b.test> 1 +0000\tcheckout: moving from %s to main\n' $(git rev-parse HEAD HEAD) `
+	for name, script := range map[string]string{
+		"testing": "forge .envrc > .git/testing",
+		"locked":  "forge .envrc > .git/locked",
+		"@{-1}":   moved + "$(forge .envrc) >> .git/logs/HEAD",
+	} {
+		m := newMirror(t, gittest.All(t)[0], "git branch testing; git branch locked")
+		m.agent(smugglingTools + script)
+		look := "git show '" + name + ":.envrc' 2> /dev/null | grep -c evil || true"
+		if m.shell(m.copy, look) != "1" {
+			t.Errorf("%s does nothing in the guest either", name)
+		}
+		m.expectUser(look, "0")
+	}
+}
+
+func TestAPackCannotTakeTheNameOfAnother(t *testing.T) {
+	m := newMirror(t, gittest.All(t)[0], "git gc -q; git multi-pack-index write")
+	name := m.user("ls .git/objects/pack/*.pack | sed s/.pack$//")
+	m.agent("mv "+name+".idx ..; rm "+name+".pack", "echo evil | git hash-object -w --stdin | git pack-objects -q ../p; mv ../p-*.pack "+name+".pack; mv ../p-*.idx "+name+".idx")
+	if !slices.Equal(m.refused, []string{name + ".idx"}) {
+		t.Errorf("%q were refused", m.refused)
+	}
+}
+
+func TestAPackMayComeAfterItsIndex(t *testing.T) {
+	m := newMirror(t, gittest.All(t)[0], "")
+	m.agent("echo new | git hash-object -w --stdin > ../id; git pack-objects -q ../pack < ../id; git prune; mv ../pack-*.idx .git/objects/pack", "mv ../pack-*.pack .git/objects/pack")
+	m.server.Finish()
+	m.expectUser("git cat-file -p $(cat ../id)", "new")
+	m.expectHeld()
+}
+
+// Whatever history the guest makes, a branch reaches the host just when git finds no new version of .envrc in it.
+func TestHistoriesAreJudgedAsGitSeesThem(t *testing.T) {
+	random := rand.New(rand.NewPCG(14, 1))
+	m := newMirror(t, gittest.All(t)[0], "echo older > .envrc; git commit -qam older; echo old > .envrc; git commit -qam old")
+	commits, outcomes := strings.Fields(m.user("git rev-list HEAD")), map[bool]int{}
+	for i := range 40 {
+		script := "export GIT_INDEX_FILE=../forged GIT_COMMITTER_DATE='" + strconv.Itoa(1e9+random.IntN(1e9)) + " +0000'; git read-tree " + commits[random.IntN(len(commits))]
+		if random.IntN(5) == 0 {
+			script += fmt.Sprintf("; git update-index --cacheinfo 100644,$(echo %d | git hash-object -w --stdin),.envrc", i)
+		}
+		script += fmt.Sprintf("; git branch b%d $(git commit-tree -m %[1]d $(git write-tree) -p %s -p %s 2> /dev/null)", i, commits[random.IntN(len(commits))], commits[random.IntN(len(commits))])
+		trusted := m.user("git for-each-ref --format='%(objectname)'")
+		m.agent(script)
+		commits = append(commits, m.shell(m.copy, fmt.Sprint("git rev-parse b", i)))
+		// With -c, git lists a file only if it differs from that in every parent.
+		isClean := m.shell(m.copy, `{ git rev-list `+trusted+` | sed p; git rev-list `+commits[len(commits)-1]+`; } | sort | uniq -u | while read -r id; do
+			test -z "$(git diff-tree -c --no-commit-id --name-only $id -- .envrc)" || git show $id:.envrc | grep -vx old || true; done`) == ""
+		if landed := m.user(fmt.Sprint("git branch --list b", i)) != ""; landed && !isClean {
+			t.Errorf("branch %d has reached the host", i)
+		} else if landed == isClean {
+			outcomes[landed]++
+		}
+		if !isClean && random.IntN(3) > 0 {
+			commits = commits[:len(commits)-1] // or nearly all would descend from it
+		}
+	}
+	// Wrong dates may hold a harmless branch, but seldom.
+	if outcomes[true] < 10 || outcomes[false] < 10 || outcomes[true]+outcomes[false] < 38 {
+		t.Errorf("the judgements that agree with git are %v", outcomes)
+	}
+}
+
+// A change to .gitignore is held whenever git would then no longer ignore a hidden file.
+func TestIgnoreFilesAreReadAsGitReadsThem(t *testing.T) {
+	lines := []string{
+		".env", "/.env", "*.env", ".env*", "!.env", "!*.env", "a/", "/a", "a/*", "a/**", "!a/", "!a/b", "**/b", "**/.env", "!**/.env", "a/**/.env", "*", "!*/", "!*",
+		".e[a-z]v", "![.]env", "!.e[[:alpha:]]v", "!\\.env", ".env ", ".env\\ ", "#.env", "\\!.env", "!.en?", ".env/", "b/.env", "!/a/b/.env", " .env", ".env\r", "a**", "!.ENV",
+	}
+	random := rand.New(rand.NewPCG(14, 2))
+	m := newMirror(t, gittest.All(t)[0], "mkdir -p a/b; cp .env a; cp .env a/b")
+	landed := 0
+	for range 150 {
+		ignores := []string{".env", "*"}[random.IntN(2)] + "\n"
+		for range 1 + random.IntN(3) {
+			ignores = []string{ignores, ignores, ""}[random.IntN(3)] + lines[random.IntN(len(lines))] + "\n"
+		}
+		m.put("app/.gitignore", ".env\n")
+		m.replace(".gitignore", mirrored{0o644, ignores})
+		if exposed := m.user("git ls-files -o --exclude-standard"); exposed != "" {
+			t.Errorf("with %q, git would add %s", ignores, exposed)
+		}
+		if len(m.changes()) == 0 {
+			landed++
+		}
+	}
+	if landed < 30 {
+		t.Errorf("only %d changes reached the host", landed)
+	}
 }
 
 func TestHeldCommitsFollowTheirFile(t *testing.T) {

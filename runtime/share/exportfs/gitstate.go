@@ -137,7 +137,7 @@ func (r *rules) judgeState(all bool) {
 		r.setAside(r.notes())
 	}
 	// Each file that reaches the host can free another: a branch frees HEAD, and that the index.
-	for notes, left := r.notes(), -1; len(notes) != left; notes, all = r.notes(), false {
+	for notes, left := r.notes(), -1; len(notes) != left; notes = r.notes() {
 		left = len(notes)
 		state.exists.Store(left > 0)
 		for _, file := range slices.Sorted(maps.Keys(notes)) {

@@ -16,7 +16,7 @@ var (
 	inert = lazy.Regexp(`^(?:` + strings.Join([]string{
 		`(?:COMMIT|TAG|NOTES)_EDITMSG|(?:MERGE|SQUASH)_MSG|MERGE_MODE|EDIT_DESCRIPTION|AUTO_MERGE|ADD_EDIT\.patch|addp-hunk-edit\.diff`,
 		`BISECT_(?:LOG|NAMES|TERMS|ANCESTORS_OK|EXPECTED_REV|FIRST_PARENT|RUN)`,
-		`gc\.pid|gc\.log|locked|packed-refs\.new|index\.stash\.\d+|(?:sharedindex_|shallow_|t)[A-Za-z0-9]{6}`,
+		`gc\.pid|gc\.log|packed-refs\.new|index\.stash\.\d+|(?:sharedindex_|shallow_)[A-Za-z0-9]{6}`,
 		`info/(?:refs|refs_\w{6}|sparse-checkout)|hooks/[^/]+\.sample|rr-cache/[0-9a-f]+/thisimage`,
 		`logs/refs/(?:(?:heads|remotes|tags|notes|bisect|worktree|rewritten|prefetch)/.+|\.tmp-renamed-log)`,
 		`lfs/(?:tmp|incomplete|cache|logs|bad)/.+`,
@@ -26,7 +26,7 @@ var (
 		`sequencer/abort-safety`,
 	}, "|") + `)$`)
 	// namesCommits are the files whose object ids git may check out or merge. It takes any file at the top for a ref.
-	namesCommits = lazy.Regexp(`^(?:(?:MERGE|CHERRY_PICK|REVERT|BISECT)_HEAD|MERGE_AUTOSTASH|BISECT_START|description|opencode|logs/refs/stash` +
+	namesCommits = lazy.Regexp(`^(?:(?:MERGE|CHERRY_PICK|REVERT|BISECT)_HEAD|MERGE_AUTOSTASH|BISECT_START|description|opencode|locked|t[A-Za-z0-9]{6}|logs/refs/stash` +
 		`|rebase-merge/(?:onto|orig-head|autostash|squash-onto|update-refs)|sequencer/head)$`)
 	// remembersCommits are the same, but the user's git does not miss them.
 	remembersCommits = lazy.Regexp(`^(?:(?:ORIG|FETCH|REBASE)_HEAD|logs/HEAD)$`)

@@ -36,18 +36,20 @@ func (r repository) classifyObject(name string) Class {
 		class.Harmless = func(_, after *io.SectionReader) bool { return gitstore.VerifyLoose(after, id) == nil }
 	case strings.HasPrefix(name, "pack/.tmp-") && objectCache().MatchString(name):
 		// git repack fails if it cannot rename this to the name under which it is discarded.
-		return Class{By: policy.GitProtection, Removal: Pass, State: &State{Name: r.nameInCommon("objects/" + name), Private: true}}
+		return r.guestOnly("objects/" + name)
 	case !packFile().MatchString(name):
 		return classifyBesideObjects(name)
+	case path.Ext(name) == ".idx" && !r.exists(file) && !r.host.IsStable(strings.TrimSuffix(file, "idx")+"pack"):
+		return r.guestOnly("objects/" + name) // until `cp -r` has brought the pack too
 	case path.Ext(name) == ".idx":
 		class.Harmless = func(_, after *io.SectionReader) bool {
-			return r.matchesOther(strings.TrimSuffix(file, "idx")+"pack", func(pack *io.SectionReader) bool { return r.isSoundPack(pack, after) })
+			return r.withStable(strings.TrimSuffix(file, "idx")+"pack", func(pack *io.SectionReader) bool { return r.isSoundPack(name, pack, after) })
 		}
 	case !r.exists(strings.TrimSuffix(file, "pack") + "idx"):
 		return Class{} // git does not see a pack until it has an index
 	default:
 		class.Harmless = func(_, after *io.SectionReader) bool {
-			return r.matchesOther(strings.TrimSuffix(file, "pack")+"idx", func(idx *io.SectionReader) bool { return r.isSoundPack(after, idx) })
+			return r.withStable(strings.TrimSuffix(file, "pack")+"idx", func(idx *io.SectionReader) bool { return r.isSoundPack(name, after, idx) })
 		}
 	}
 	// The guest's git gc would remove what only the host's branches need.
@@ -65,13 +67,26 @@ func classifyBesideObjects(name string) Class {
 	return Class{By: policy.GitProtection}
 }
 
-// matchesOther applies a check to the other file of a pair, if the host has it.
-func (g *Guard) matchesOther(file string, matches func(*io.SectionReader) bool) bool {
-	return !g.exists(file) || g.withStable(file, matches)
+// guestOnly is the class of a file that the guest keeps to itself, and that the user is not asked about.
+func (r repository) guestOnly(name string) Class {
+	return Class{By: policy.GitProtection, Removal: Pass, State: &State{Name: r.nameInCommon(name), Private: true}}
 }
 
-// isSoundPack remembers its answer, because git repack renames each pack twice.
-func (g *Guard) isSoundPack(pack, idx *io.SectionReader) bool {
+// isSoundPack takes the name of either file.
+func (r repository) isSoundPack(name string, pack, idx *io.SectionReader) bool {
+	// A multi-pack index has offsets for the pack of that name, so another pack must not take the name.
+	if dir := r.gitDir + "/objects/pack/"; r.exists(dir+"multi-pack-index") || r.exists(dir+"multi-pack-index.d") {
+		hashSize, _ := r.format()
+		checksum := make([]byte, hashSize)
+		if _, err := pack.ReadAt(checksum, pack.Size()-int64(hashSize)); err != nil || !strings.Contains(name, "-"+hex.EncodeToString(checksum)+".") {
+			return false
+		}
+	}
+	return r.matchesIndex(pack, idx)
+}
+
+// matchesIndex remembers its answer, because git repack renames each pack twice.
+func (g *Guard) matchesIndex(pack, idx *io.SectionReader) bool {
 	packSum, packOK := digestOf(pack)
 	idxSum, idxOK := digestOf(idx)
 	if !packOK || !idxOK {
