@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -184,4 +185,28 @@ func TestStagingOnAnyMount(t *testing.T) {
 			wantNames(t, staging)
 		}
 	})
+}
+
+func TestCreateWithUmask(t *testing.T) {
+	defer unix.Umask(unix.Umask(0o027))
+	onBoth(t, t.TempDir(), func(t *testing.T, dir string) {
+		f, err := CreateWithUmask(descriptor(t, dir), "f", 0o777)
+		must(t, err)
+		must(t, f.CommitData(nil))
+		if info, err := os.Stat(dir + "/f"); err != nil || info.Mode() != 0o750 {
+			t.Error(info, err)
+		}
+	})
+}
+
+func TestAGuestsDraftHasAnotherName(t *testing.T) {
+	d, err := claim(0, "f", func(d draft) error {
+		if IsDraft(d.name) {
+			return unix.EPERM
+		}
+		return nil
+	})
+	if err != nil || !strings.HasPrefix(d.name, guestPrefix) {
+		t.Error(d, err)
+	}
 }

@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
+	"github.com/agentvm/agentvm/internal/disktest"
 	"github.com/agentvm/agentvm/runtime/memfile"
 )
 
@@ -237,4 +239,23 @@ func TestStoreThatOthersCanWriteIsNotUsed(t *testing.T) {
 	if _, err := randomBuilder(1).use(t, Store(dir), KeyOf("a")); !errors.Is(err, ErrStore) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAFullStoreKeepsNothingAndRecovers(t *testing.T) {
+	disktest.Run(t, func(disk disktest.Disk) {
+		s, b, free := Store(disk.Dir+"/store"), &builder{contents: [][]byte{[]byte("a"), []byte("b"), []byte("c")}}, disk.Fill()
+		if _, err := b.use(t, s, "a"); !errors.Is(err, ErrStore) {
+			t.Fatal(err)
+		}
+		if entries, _ := os.ReadDir(string(s)); len(entries) != 1 || entries[0].Name() != "a.lock" {
+			t.Errorf("the store has %v", entries)
+		}
+		free()
+		must(t, os.WriteFile(filepath.Join(string(s), atomicfile.DraftPrefix+"abandoned"), nil, 0o600))
+		_, err := b.use(t, s, "a")
+		must(t, err)
+		if drafts, _ := filepath.Glob(filepath.Join(string(s), atomicfile.DraftPrefix+"*")); len(drafts) > 0 {
+			t.Errorf("%v are left", drafts)
+		}
+	})
 }
