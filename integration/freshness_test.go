@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -24,7 +23,8 @@ func TestOpenIsFreshWhileANameIsCached(t *testing.T) {
 		case 1:
 			must(t, os.Rename(dir+"/new", dir+"/file"))
 		case 2:
-			must(t, errors.Join(os.Rename(dir+"/file", dir+"/old"), os.Rename(dir+"/new", dir+"/file")))
+			must(t, os.Rename(dir+"/file", dir+"/old"))
+			must(t, os.Rename(dir+"/new", dir+"/file"))
 		}
 		// These are the shell's own, and so come within a millisecond or two.
 		if got := guest.ask("read -r line < /v/file; echo $? $line"); got != "0 "+text {

@@ -4,7 +4,6 @@ package integration
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -61,7 +60,10 @@ func serveRestarts(t *testing.T) string {
 			// Only the installed shim may be found.
 			err := w.RestartContainerd(context.WithoutCancel(t.Context()),
 				world.Containerd{KeepConfig: true, Path: w.Output + "/tools/bin:/usr/sbin:/usr/bin:/sbin:/bin"})
-			if err := errors.Join(err, os.WriteFile(dir+"/done", nil, 0o600)); err != nil {
+			if err != nil {
+				t.Error(err)
+			}
+			if err := os.WriteFile(dir+"/done", nil, 0o600); err != nil {
 				t.Error(err)
 			}
 		}

@@ -5,7 +5,6 @@ package integration
 import (
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -43,13 +42,15 @@ func npmRegistry(t *testing.T) *http.ServeMux {
 	type manifest map[string]json.RawMessage
 	var lock struct{ Packages map[string]manifest }
 	text, err := os.ReadFile(top + "/package-lock.json")
-	must(t, errors.Join(err, json.Unmarshal(text, &lock)))
+	must(t, err)
+	must(t, json.Unmarshal(text, &lock))
 	delete(lock.Packages, "")
 
 	site, versions, latest := http.NewServeMux(), map[string]map[string]manifest{}, map[string]string{}
 	for place, m := range lock.Packages {
 		var name, version, integrity string
-		must(t, errors.Join(json.Unmarshal(m["version"], &version), json.Unmarshal(m["integrity"], &integrity)))
+		must(t, json.Unmarshal(m["version"], &version))
+		must(t, json.Unmarshal(m["integrity"], &integrity))
 		if json.Unmarshal(m["name"], &name) != nil { // only an alias has one
 			name = place[strings.LastIndex(place, "node_modules/")+len("node_modules/"):]
 			latest[name] = version

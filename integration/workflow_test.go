@@ -3,7 +3,6 @@
 package integration
 
 import (
-	"errors"
 	"maps"
 	"os"
 	"strings"
@@ -62,7 +61,8 @@ func TestExampleWorkflow(t *testing.T) {
 	begin(t)
 	var example workflow
 	text, err := os.ReadFile("../deploy/github/agent.yml")
-	must(t, errors.Join(err, yaml.Unmarshal(text, &example)))
+	must(t, err)
+	must(t, yaml.Unmarshal(text, &example))
 	policy, err := os.ReadFile("../deploy/github/agent-policy.toml")
 	must(t, err)
 	temp := tree(t, map[string]string{"event.json": `{"sender": {"login": "stranger"}, "repository": {"full_name": "me/repo"},

@@ -252,10 +252,10 @@ func TestJSONSchema(t *testing.T) {
 		}
 		return schema.Validate(value)
 	}
-	problems := errors.Join(validate(samples["f.toml"], toml.Unmarshal), validate(samples["f.yaml"], yaml.Unmarshal))
+	problems := errors.Join(validate(samples["f.toml"], toml.Unmarshal), validate(samples["f.yaml"], yaml.Unmarshal)) // independent: two samples
 	for _, name := range bundledNames() {
 		p, err := Profiles{}.Load(name)
-		problems = errors.Join(problems, err, validate(string(p.Text), toml.Unmarshal))
+		problems = errors.Join(problems, err, validate(string(p.Text), toml.Unmarshal)) // independent: both only check
 	}
 	if problems != nil {
 		t.Error(problems)

@@ -34,7 +34,10 @@ func joined(t *testing.T) (client, server *net.UnixConn, ended chan struct{}) {
 	guest, guestErr := yamux.Server(link[1], nil)
 	opened, openErr := host.Open()
 	accepted, err := guest.Accept()
-	if err := errors.Join(hostErr, guestErr, openErr, err, near[0].SetDeadline(time.Now().Add(time.Minute))); err != nil {
+	if err := errors.Join(hostErr, guestErr, openErr, err); err != nil {
+		t.Fatal(err)
+	}
+	if err := near[0].SetDeadline(time.Now().Add(time.Minute)); err != nil {
 		t.Fatal(err)
 	}
 	ended = make(chan struct{}, 2)

@@ -60,12 +60,15 @@ func TestParallelRenames(t *testing.T) {
 			r := rand.New(rand.NewPCG(1, uint64(i)))
 			for range rounds {
 				other := r.IntN(workers)
-				if err := errors.Join(
-					dir.WriteFile("draft", sealed(fmt.Sprint(i), r), 0o644),
-					unix.Renameat2(unix.AT_FDCWD, place(other), unix.AT_FDCWD, place(other+1), unix.RENAME_EXCHANGE),
-					dir.Rename("draft", "file"),
-					checkSeal(dir, "file", fmt.Sprint(i)), checkSeal(dirs[other], "file", fmt.Sprint(other)),
-				); err != nil {
+				if err := dir.WriteFile("draft", sealed(fmt.Sprint(i), r), 0o644); err != nil {
+					t.Error(err)
+					return
+				}
+				if err := unix.Renameat2(unix.AT_FDCWD, place(other), unix.AT_FDCWD, place(other+1), unix.RENAME_EXCHANGE); err != nil {
+					t.Error(err)
+					return
+				}
+				if err := errors.Join(dir.Rename("draft", "file"), checkSeal(dir, "file", fmt.Sprint(i)), checkSeal(dirs[other], "file", fmt.Sprint(other))); err != nil {
 					t.Error(err)
 					return
 				}

@@ -36,7 +36,11 @@ func TestSyncedWrites(t *testing.T) {
 		_, ownErr := own.WriteString(record)
 		_, appendErr := appended.WriteString(record)
 		copy(memory[i*recordBytes:], record)
-		must(t, errors.Join(ownErr, appendErr, own.Sync(), own.Close(), os.Rename("draft", fmt.Sprint(i)), appended.Sync(), mapped.Sync()))
+		must(t, errors.Join(ownErr, appendErr))
+		must(t, errors.Join(own.Sync(), own.Close()))
+		must(t, os.Rename("draft", fmt.Sprint(i)))
+		must(t, appended.Sync())
+		must(t, mapped.Sync())
 		fmt.Println("synced")
 	}
 	must(t, unix.Munmap(memory))

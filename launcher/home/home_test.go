@@ -1,12 +1,13 @@
 package home
 
 import (
-	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 )
 
 const key = "sk-ant-api03-0123456789abcdefghijklmnopqrstuvwxyzABCD"
@@ -34,19 +35,26 @@ func TestOnlyTheUsersOwnLinksAreFollowed(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("HOME", dir)
 	f := Files{Exposed: func(path string) bool { return strings.Contains(path, "/dotfiles") }}
-	if err := errors.Join(
-		os.MkdirAll(dir+"/dotfiles/commands", 0o755), os.WriteFile(dir+"/dotfiles/commands/a.md", nil, 0o644), os.WriteFile(dir+"/private", nil, 0o644),
-		os.Symlink(dir+"/private", dir+"/dotfiles/commands/b.md"), os.Symlink("dotfiles", dir+"/.claude"),
-		os.Symlink(dir, dir+"/dotfiles/skills"),
-		f.CopySettings([]string{".claude/commands", ".claude/skills", ".claude/missing"}),
-	); err != nil || len(f.List) != 1 || f.List[0].Path != ".claude/commands/a.md" {
+	link := func(target string) *fstest.MapFile {
+		return &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte(target)}
+	}
+	if err := os.CopyFS(dir, fstest.MapFS{
+		"dotfiles/commands/a.md": {}, "private": {},
+		"dotfiles/commands/b.md": link(dir + "/private"), ".claude": link("dotfiles"), "dotfiles/skills": link(dir),
+	}); err != nil {
+		t.Fatal(err)
+	}
+	if err := f.CopySettings([]string{".claude/commands", ".claude/skills", ".claude/missing"}); err != nil || len(f.List) != 1 || f.List[0].Path != ".claude/commands/a.md" {
 		t.Errorf("got %v, %v", f.List, err)
 	}
 }
 
 func TestTooMuchIsRefused(t *testing.T) {
 	large := filepath.Join(t.TempDir(), "large")
-	if err := errors.Join(os.WriteFile(large, nil, 0o644), os.Truncate(large, int64(maxBytes)+1)); err != nil {
+	if err := os.WriteFile(large, nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Truncate(large, int64(maxBytes)+1); err != nil {
 		t.Fatal(err)
 	}
 	if err := new(Files).Copy("x", large); !strings.Contains(fmt.Sprint(err), "mount what is large") {

@@ -51,7 +51,8 @@ func newIssuer(t *testing.T, first string) *issuer {
 	fetched.Sources = []Source{i.config.Sources[0]}
 	i.must(fetched.Fetch(t.Context(), io.Discard))
 	data, err := json.Marshal(fetched)
-	i.must(errors.Join(err, json.Unmarshal(data, &sent)))
+	i.must(err)
+	i.must(json.Unmarshal(data, &sent))
 	i.values.Configure(sent)
 	return i
 }

@@ -20,7 +20,13 @@ func TestAKeeperThatWasStartedAgainBreaksNoSession(t *testing.T) {
 	gateway, shim := net.Pipe()
 	defer gateway.Close()
 	call, err := broker.NewClient(gateway)
-	if err := errors.Join(err, os.WriteFile(file, []byte(`{"claudeAiOauth": {"accessToken": "an-access-token"}}`), 0o600), b.listen(t.Context())); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(file, []byte(`{"claudeAiOauth": {"accessToken": "an-access-token"}}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := b.listen(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	go func() {

@@ -2,7 +2,6 @@ package project
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -45,9 +44,8 @@ func TestTheFirstFormatOpens(t *testing.T) {
 		`{"version": 1, "proj`:         "damaged",
 	} {
 		path := filepath.Join(s.State, "sandboxes", name+".json")
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
-			t.Fatal(err)
-		}
+		must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		must(t, os.WriteFile(path, []byte(text), 0o600))
 		if r, err := s.Load(id); want == "" && (err != nil || r.Agent != "claude") || want != "" && !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %+v, %v", text, r, err)
 		}
@@ -68,9 +66,11 @@ func TestNamed(t *testing.T) {
 
 func TestRemoveTreeFollowsNoLink(t *testing.T) {
 	outside, dir := t.TempDir(), t.TempDir()
-	if err := errors.Join(os.Chmod(outside, 0o555), os.Symlink(outside, dir+"/link"), os.MkdirAll(dir+"/a/b", 0o755), os.Chmod(dir+"/a", 0), RemoveTree(dir)); err != nil {
-		t.Fatal(err)
-	}
+	must(t, os.Chmod(outside, 0o555))
+	must(t, os.Symlink(outside, dir+"/link"))
+	must(t, os.MkdirAll(dir+"/a/b", 0o755))
+	must(t, os.Chmod(dir+"/a", 0))
+	must(t, RemoveTree(dir))
 	_, gone := os.Stat(dir)
 	if info, err := os.Stat(outside); gone == nil || err != nil || info.Mode().Perm() != 0o555 {
 		t.Errorf("the tree: %v; outside it: %v, %v", gone, info, err)

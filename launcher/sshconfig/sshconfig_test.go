@@ -1,7 +1,6 @@
 package sshconfig
 
 import (
-	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,10 +12,10 @@ func TestAProxysWordsStayWords(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "a b")
 	config, hosts, heard := dir+"/config", dir+"/hosts", dir+"/heard"
 	const word = `it's 100% "$(id)" %h; #x`
-	if err := errors.Join(
-		Write(hosts, []Host{{Names: []string{"app", "app-1"}, Proxy: []string{"sh", "-c", `printf %s "$0" > "$1"`, word, heard}}}),
-		SetIncluded(config, hosts, true),
-	); err != nil {
+	if err := Write(hosts, []Host{{Names: []string{"app", "app-1"}, Proxy: []string{"sh", "-c", `printf %s "$0" > "$1"`, word, heard}}}); err != nil {
+		t.Fatal(err)
+	}
+	if err := SetIncluded(config, hosts, true); err != nil {
 		t.Fatal(err)
 	}
 	output, _ := exec.CommandContext(t.Context(), "ssh", "-F", config, "app-1.agentvm").CombinedOutput() // nothing answers it
@@ -32,7 +31,10 @@ func TestAUsersConfigComesBackAsItWas(t *testing.T) {
 	for _, own := range []string{"", "Host a\n  User b\n", "Host a\r\n  User b\r\n", "Host a", "\ufeff# caf\xe9\n"} {
 		dir := t.TempDir()
 		config, target := dir+"/config", dir+"/dotfile"
-		if err := errors.Join(os.WriteFile(target, []byte(own), 0o640), os.Symlink(target, config)); err != nil {
+		if err := os.WriteFile(target, []byte(own), 0o640); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.Symlink(target, config); err != nil {
 			t.Fatal(err)
 		}
 		for _, step := range []struct {

@@ -1,7 +1,6 @@
 package providers
 
 import (
-	"errors"
 	"maps"
 	"math/rand/v2"
 	"net/url"
@@ -88,7 +87,10 @@ func TestAdministratorsSettingsChooseTheProvider(t *testing.T) {
 	} {
 		dir := t.TempDir()
 		path := filepath.Join(dir, c.file)
-		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(c.text), 0o600)); err != nil {
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := os.WriteFile(path, []byte(c.text), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		setup, err := resolve(c.agent, dir, "ANTHROPIC_API_KEY=made-up-key", "OPENAI_API_KEY=made-up-key")

@@ -107,7 +107,9 @@ func (b *bench) connect(t *testing.T, to netip.AddrPort) {
 	t.Helper()
 	var length uint32
 	_, err := b.Write(syn(to))
-	err = errors.Join(err, binary.Read(b, binary.BigEndian, &length))
+	if err == nil {
+		err = binary.Read(b, binary.BigEndian, &length)
+	}
 	reply := make([]byte, length)
 	if _, readErr := io.ReadFull(b, reply); err != nil || readErr != nil {
 		t.Fatal(err, readErr)

@@ -3,7 +3,6 @@ package filecopy
 import (
 	"archive/tar"
 	"bytes"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -49,7 +48,10 @@ var (
 func unpack(t *testing.T, data []byte) error {
 	parent := t.TempDir()
 	dir, err := os.Open(parent)
-	if err := errors.Join(err, os.WriteFile(parent+"/outside", []byte("kept"), 0o644)); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(parent+"/outside", []byte("kept"), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	defer dir.Close()
@@ -80,7 +82,10 @@ func TestHostileStreams(t *testing.T) {
 func TestACutStreamKeepsTheOldFile(t *testing.T) {
 	parent := t.TempDir()
 	dir, err := os.Open(parent)
-	if err := errors.Join(err, os.WriteFile(parent+"/file", []byte("kept"), 0o644)); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.WriteFile(parent+"/file", []byte("kept"), 0o644); err != nil {
 		t.Fatal(err)
 	}
 	defer dir.Close()

@@ -2,7 +2,6 @@ package tree
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -13,7 +12,10 @@ import (
 
 func TestCopy(t *testing.T) {
 	from := t.TempDir()
-	if err := errors.Join(os.CopyFS(from, fstest.MapFS{"a.txt": {}, "b.txt": {}, "src/c.go": {}, "src/deep/d.log": {}, "src/deep/keep.log": {}}), os.Symlink("/etc", from+"/out")); err != nil {
+	if err := os.CopyFS(from, fstest.MapFS{"a.txt": {}, "b.txt": {}, "src/c.go": {}, "src/deep/d.log": {}, "src/deep/keep.log": {}}); err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Symlink("/etc", from+"/out"); err != nil {
 		t.Fatal(err)
 	}
 	for _, c := range []struct{ pattern, to, want string }{
