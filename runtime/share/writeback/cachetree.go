@@ -49,10 +49,10 @@ func hashTree(entries []indexEntry, dir string, hashSize int, trees map[string]c
 		e := entries[tree.entries]
 		name, _, isDir := bytes.Cut(e.name[len(dir):], []byte("/"))
 		v, count := e.version(), 1
-		if subdir := dir + string(name) + "/"; isDir && subdir == string(e.name) {
-			trees[subdir] = cachedTree{1, v.id} // that of a sparse index
+		if end := len(dir) + len(name) + 1; isDir && end == len(e.name) {
+			trees[string(e.name)] = cachedTree{1, v.id} // that of a sparse index
 		} else if isDir && len(dir) <= maxPath {
-			subtree := hashTree(entries[tree.entries:], subdir, hashSize, trees)
+			subtree := hashTree(entries[tree.entries:], string(e.name[:end]), hashSize, trees)
 			v, count = version{modeTree, subtree.id}, subtree.entries
 		}
 		sound = sound && v.id != "" && e.flags&(stageMask|intentToAdd) == 0

@@ -38,6 +38,7 @@ func compareEntries(a, b indexEntry) int {
 func (x *indexFile) load(files Opener, gitDir string) (entries []indexEntry, err error) {
 	var block []byte
 	size := 0
+	entries = make([]indexEntry, 0, min(x.count, maxRewritten/statBytes))
 	err = x.each(files, gitDir, func(e indexEntry) {
 		length := len(e.head) + len(e.name)
 		if size += length; size > maxRewritten {

@@ -47,6 +47,8 @@ func (e indexEntry) id() string { return string(e.head[statBytes:]) }
 type indexFile struct {
 	file     *io.SectionReader
 	hashSize int
+	// count is that of its own entries.
+	count uint32
 	// These are extensions: that of a split index, the ids of the directories' trees, and the conflicts that have been resolved.
 	link, cacheTree, resolved []byte
 	isSparse                  bool
@@ -69,7 +71,7 @@ func parseIndex(file *io.SectionReader, hashSize int) (*indexFile, error) {
 	// Git looks for this extension at a fixed distance from the end, whatever comes before it.
 	end := make([]byte, 4)
 	_, _ = file.ReadAt(end, file.Size()-int64(12+2*hashSize)) // a short file has none
-	x := &indexFile{file: file, hashSize: hashSize, hasOffsets: string(end) == "EOIE"}
+	x := &indexFile{file: file, hashSize: hashSize, count: r.left, hasOffsets: string(end) == "EOIE"}
 	for {
 		// The checksum comes last.
 		next, err := r.in.Peek(8 + hashSize)

@@ -2,7 +2,9 @@ package writeback
 
 import (
 	"os"
+	"strconv"
 	"testing"
+	"time"
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/share/gitstore/gittest"
@@ -68,4 +70,34 @@ func FuzzState(f *testing.F) {
 			t.Errorf("%s passes", file[0])
 		}
 	})
+}
+
+// BenchmarkCommit compares the checks of a commit's index and ref with the time that git takes to make the commit.
+func BenchmarkCommit(b *testing.B) {
+	for _, files := range []int{1000, 100_000} {
+		b.Run(strconv.Itoa(files), func(b *testing.B) {
+			git, host := gittest.All(b)[0], &plainHost{}
+			dir := git.Init(b)
+			git.Shell(b, dir, `id=$(git hash-object -w /dev/null); seq `+strconv.Itoa(files)+` | awk -v id=$id '{ print "100644 " id "\tsrc/" $1 % 997 "/file" $1 }' |
+				git update-index --index-info; git commit -qm one`)
+			host.guard = New(host, dir, dir, []string{policy.GitProtection, "direnv"}, nil)
+			var inGit, inGuard time.Duration
+			for b.Loop() {
+				oldIndex, oldRef := host.Read(dir+"/.git/index"), host.Read(dir+"/.git/refs/heads/main")
+				start := time.Now()
+				ref := git.Shell(b, dir, "date +%N > file; git add file; git commit-tree -p HEAD -m next $(git write-tree)")
+				inGit += time.Since(start)
+				index := host.Read(dir + "/.git/index")
+				start = time.Now()
+				// Git writes the index twice.
+				for _, change := range [][3]string{{"index", oldIndex, index}, {"index", index, index}, {"refs/heads/main", oldRef, ref}} {
+					if !host.guard.Classify("/.git/"+change[0], File).Harmless(section(change[1]), section(change[2])) {
+						b.Fatal(change[0], "is held")
+					}
+				}
+				inGuard += time.Since(start)
+			}
+			b.ReportMetric(float64(inGuard)/float64(inGit), "guard/git")
+		})
+	}
 }
