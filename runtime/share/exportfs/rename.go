@@ -163,7 +163,7 @@ func renameDir(from, to spot, flags uint32) error {
 }
 
 func renameFile(from, to spot, st *unix.Statx_t, flags uint32) error {
-	tree, source, class := from.export.held, from.classify(st.Mode), to.classify(st.Mode)
+	source, class := from.classify(st.Mode), to.classify(st.Mode)
 	onHost := from.state == held.Untouched
 	if onHost && releases(source, from.dir, from.name) && to.mayReplace() && (to.state == held.Untouched || !class.IsPlain() && !to.hasMovedOn(class)) &&
 		!mustCopy(from, to, st) && to.admits(class, &to, from.dir, from.name, st) {
@@ -177,10 +177,16 @@ func renameFile(from, to spot, st *unix.Statx_t, flags uint32) error {
 		}
 		return to.clearHeld(to.path)
 	}
-	var err error
-	switch {
-	case source.Removal == writeback.Refuse:
+	if source.Removal == writeback.Refuse {
 		return from.refuseClass("rename", from.path, source)
+	}
+	return renameToHeld(from, to, st, class)
+}
+
+// renameToHeld is for a file that cannot take the place of the host's as it is.
+func renameToHeld(from, to spot, st *unix.Statx_t, class writeback.Class) (err error) {
+	tree, onHost := from.export.held, from.state == held.Untouched
+	switch {
 	case tree == nil, onHost && from.fs.nodes.hasWriters(st):
 		return errCopy // what is written later would be lost
 	case class.Write == writeback.Refuse && (class.Harmless == nil || onHost && st.Nlink == 1 && !to.admits(class, &to, from.dir, from.name, st)):

@@ -78,27 +78,37 @@ func (r repository) classifyKnown(name string) Class {
 		return r.state(name, true, (*judge).newIDs)
 	case name == SetAsideName && r.gitDir == r.common:
 		return r.setAsideClass()
-	case name == "index":
-		return r.state(name, false, (*judge).index)
 	case name == first && strings.HasPrefix(name, sharedPrefix):
 		return r.sharedIndexClass(name)
-	case name == "rebase-merge/git-rebase-todo", name == "sequencer/todo":
-		return r.state(name, false, (*judge).plan)
-	case name == "rebase-merge/strategy":
-		return harmlessIf(func(text string) bool { return text == "ort\n" || text == "recursive\n" })
-	case name == "sequencer/opts":
-		return harmlessIf(func(text string) bool { return !strategy().MatchString(text) })
 	case name == "MERGE_RR", first == "rr-cache":
 		// With these git copies any file that they name, and resolves the user's conflicts with the guest's text.
 		return discarded
-	case name == "gitdir" && r.gitDir != r.common:
-		return r.worktreeRecordClass()
-	case name == "info/exclude" && r.credentials == nil:
-		return Class{}
-	case name == "info/exclude":
-		return r.ignoreClass(r.gitDir+"/"+name, r.worktrees())
 	case first == "lfs" && strings.HasPrefix(rest, "objects/"):
 		return lfsObjectClass(path.Base(name))
+	}
+	return r.classifyByName(name)
+}
+
+// classifyByName covers the files that have one fixed name, and the unknown ones.
+func (r repository) classifyByName(name string) Class {
+	switch name {
+	case "index":
+		return r.state(name, false, (*judge).index)
+	case "rebase-merge/git-rebase-todo", "sequencer/todo":
+		return r.state(name, false, (*judge).plan)
+	case "rebase-merge/strategy":
+		return harmlessIf(func(text string) bool { return text == "ort\n" || text == "recursive\n" })
+	case "sequencer/opts":
+		return harmlessIf(func(text string) bool { return !strategy().MatchString(text) })
+	case "gitdir":
+		if r.gitDir != r.common {
+			return r.worktreeRecordClass()
+		}
+	case "info/exclude":
+		if r.credentials == nil {
+			return Class{}
+		}
+		return r.ignoreClass(r.gitDir+"/"+name, r.worktrees())
 	}
 	if class := r.classifySettings(name); !class.IsPlain() {
 		return class
