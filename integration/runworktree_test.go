@@ -3,10 +3,39 @@
 package integration
 
 import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/agentvm/agentvm/integration/world"
+	launch "github.com/agentvm/agentvm/launcher/session"
 )
+
+const listBranches = "git branch --format='%(refname:short) %(subject)'; git status --porcelain"
+
+// useFullGit gives the developer an image with the rest of git's programs, and any others.
+func (d *developer) useFullGit(files map[string]string, programs ...string) {
+	d.t.Helper()
+	spec := developersImage(d.t)
+	spec.Programs = slices.Concat(spec.Programs, []string{"git-upload-pack", "git-receive-pack"}, programs)
+	maps.Copy(spec.Files, files)
+	d.serveImages(func(string, string) world.ImageSpec { return spec })
+	d.configure(fmt.Sprintf("image = 'images.test/git-%d-%d:latest'", len(files), len(programs)))
+}
+
+// worktrees returns what `agentvm worktrees` lists.
+func (d *developer) worktrees() (listed struct {
+	Runs     []launch.WorktreeFiles
+	Archives []string
+}) {
+	d.t.Helper()
+	must(d.t, json.Unmarshal([]byte(d.cli("worktrees", "--json").ok().stdout), &listed))
+	return listed
+}
 
 func TestRunInWorktrees(t *testing.T) {
 	asEither(t, func(t *testing.T, d *developer) {
@@ -15,12 +44,11 @@ func TestRunInWorktrees(t *testing.T) {
 		for _, name := range []string{"first", "second"} {
 			runs.Go(func() {
 				d.sh("test ! -e uncommitted; echo "+name+" > src/file; git commit -qam "+name+"; git branch -f main HEAD; git branch --show-current", "--worktree", name).
-					says("1 new commit on the branch agentvm/" + name).prints("agentvm/" + name)
+					says("1 new commit on the branch agentvm/"+name, `leaves out your uncommitted changes to "uncommitted"`).prints("agentvm/" + name)
 			})
 		}
 		runs.Wait()
-		const branches = "git branch --format='%(refname:short) %(subject)'; git status --porcelain"
-		d.onHost(branches).prints("agentvm/first first", "agentvm/second second", "main one", "other one", "?? uncommitted")
+		d.onHost(listBranches).prints("agentvm/first first", "agentvm/second second", "main one", "other one", "?? uncommitted")
 		d.onHost("find ~/.local/share/agentvm/worktrees ~/.local/share/agentvm/homes/v1 -mindepth 1").prints()
 		if left := d.sandboxes(); len(left) > 0 {
 			t.Errorf("clean runs left %+v", left)
@@ -28,7 +56,7 @@ func TestRunInWorktrees(t *testing.T) {
 
 		// A failed run keeps its checkout, and so does a dirty one. The next goes on there.
 		failed := d.sh("git commit -q --allow-empty -m more; exit 3", "--worktree", "first").exits(3).says("1 new commit", "is kept in "+d.home)
-		dirty := d.sh("echo draft > notes", "--worktree", "first", "--json").ok().receipt().Worktree
+		dirty := d.sh("git config status.showUntrackedFiles no; echo draft > notes", "--worktree", "first", "--json", "--lift", "git").ok().receipt().Worktree
 		if !dirty.Dirty || dirty.Commits != 0 || !strings.Contains(failed.stderr, dirty.Kept) {
 			t.Errorf("a dirty run left %+v", dirty)
 		}
@@ -39,22 +67,46 @@ func TestRunInWorktrees(t *testing.T) {
 }
 
 func TestRunInAWorktreeLosesNothing(t *testing.T) {
+	asEither(t, func(t *testing.T, d *developer) {
+		d.useFullGit(nil)
+		d.onHost("echo out > .gitignore; git add -A; git commit -qm ignore").ok()
+		// The project has no origin, so in the sandbox the checkout's is itself.
+		d.sh(`commit() { git commit -q --allow-empty -m "$1"; }
+			git checkout -qb side; commit side; git checkout -q -; git fetch -q
+			git checkout -qb pushed; commit pushed; git checkout -q -; git push -qu origin pushed
+			commit reflog; git reset -q --hard HEAD^; commit tagged; git tag v1; git reset -q --hard HEAD^
+			mkdir out; echo report > out/report.md; echo said > ~/transcript; git init -q out/lib; cd out/lib; commit nested`, "--worktree", "x").
+			ok().says("1 on agentvm/x+side", "transcript, stay in "+d.home, "agentvm worktrees")
+		d.onHost(listBranches).prints("agentvm/x+pushed pushed", "agentvm/x+side side", "main ignore")
+		runs := d.worktrees().Runs
+		if len(runs) != 1 || runs[0].State != launch.WorktreeFinished {
+			t.Fatalf("the runs are %+v", runs)
+		}
+		d.cli("prune").ok()
+		expectFile(t, runs[0].Checkout+"/out/report.md", "report\n")
+		expectFile(t, runs[0].Home+"/transcript", "said\n")
+
+		// Eight days later, only its commits are left.
+		d.onHost(`sed -i "s/\"ended\": .*/\"ended\": \"$(date -d '8 days ago' -Is)\",/" ~/.local/share/agentvm/finished/*/run.json`).ok()
+		d.cli("prune").ok()
+		left := d.worktrees()
+		if len(left.Runs) != 0 || len(left.Archives) != 1 {
+			t.Fatalf("pruning left %+v", left)
+		}
+		d.onHost("for dir in '"+left.Archives[0]+`'/*; do git -C "$dir" log --all --format=%s; done | sort`).prints("ignore", "nested", "one", "reflog", "tagged")
+	})
+}
+
+func TestRunInAWorktreeKeepsWorkInProgress(t *testing.T) {
 	d := newDeveloper(t)
-	for name, script := range map[string]string{
-		"stashed":   "echo two > src/file; git stash -q",
-		"elsewhere": "git checkout -qb side; git commit -q --allow-empty -m side; git checkout -q -",
-		"hidden":    "git config status.showUntrackedFiles no; echo x > new",
-	} {
-		d.sh(script, "--worktree", name).says("is kept in").ok()
-	}
+	d.sh("echo two > src/file; git stash -q", "--worktree", "stashed").says("is kept in").ok()
 	d.sh("git commit -q --allow-empty -m kept", "--worktree", "rewritten").ok()
-	d.sh("git commit -q --allow-empty --amend -m other", "--worktree", "rewritten").fails("agentvm/rewritten", "is kept in")
+	d.sh("git commit -q --allow-empty --amend -m other", "--worktree", "rewritten").ok().says("1 on agentvm/rewritten+2", "is kept in")
 	d.onHost("git log --format=%s agentvm/rewritten").prints("kept", "one")
 
 	// What a run plants in its checkout, the host's git does not run.
 	d.sh(`git config core.fsmonitor 'touch `+d.home+`/planted; false'; git commit -q --allow-empty -m x`, "--worktree", "planted", "--lift", "git").ok()
-	d.onHost(`git config --global filter.any.smudge 'touch ~/planted'; echo '* filter=any' > .gitattributes; git add .gitattributes; git commit -qm filter`).ok()
-	d.sh("true", "--worktree", "filtered").ok()
+	d.cli("prune", "--older-than", "1s").ok()
 	d.onHost("test ! -e ~/planted; echo ~/other/.git/objects > .git/objects/info/alternates").ok()
 	d.sh("true", "--worktree", "borrowed").exits(125).says("alternates")
 	d.sh("true", "--worktree", "../x").exits(125).says("not a worktree's name")

@@ -36,6 +36,7 @@ func rootCommand() *cobra.Command {
 		portCommand(), sshConfigCommand(), sshProxyCommand(), keepCommand(), awsCommand(),
 		initCommand(), checkCommand(), explainCommand(), compileCommand(), trustCommand(), untrustCommand(),
 		allowCommand(), denyCommand(), cpCommand(), auditCommand(), reviewCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())
+	root.AddCommand(worktreesCommand())
 	root.AddCommand(setupCommand())
 	return root
 }

@@ -36,7 +36,7 @@ safe while the sandbox runs. A path, or "all", takes whatever is held by then.
 Commits that change such a file are held too, as one change to the repository. They
 are applied with the file if they bring no other version of it.`,
 		Args: cobra.MaximumNArgs(1),
-		RunE: r.run,
+		RunE: collectingReviewed(r.run),
 	}
 	cmd.Flags().BoolVarP(&r.all, "all", "a", false, "take every project's, and not only this directory's")
 	cmd.Flags().StringArrayVar(&r.apply, "apply", nil, "give the host the change with this `ID` or path, or all")
@@ -177,8 +177,9 @@ func (r *reviewer) find(cmd *cobra.Command, dir string) (changes []held.Change, 
 	} else if err != nil {
 		return nil, err
 	}
+	checkouts := checkoutsOf(cmd, dir)
 	for _, p := range projects {
-		if !r.all && !policy.Within(p.Path, dir) && !policy.Within(dir, p.Path) && !gitDirs[p.Path] {
+		if !r.all && !policy.Within(p.Path, dir) && !policy.Within(dir, p.Path) && !gitDirs[p.Path] && !checkouts[p.Path] {
 			continue
 		}
 		found, err := p.Changes()

@@ -146,6 +146,8 @@ func (r *runner) execute(cmd *cobra.Command, command []string) (w *session.Wish,
 	result, err = run.Do(lasting)
 	if r.Engine != nil {
 		r.pruneDaily(lasting)
+	} else if _, err := r.PruneFinished(lasting, time.Time{}, false); err != nil {
+		r.UI.Warn(err.Error())
 	}
 	r.refreshSSHConfig(cmd)
 	return w, result, err

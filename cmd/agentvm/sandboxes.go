@@ -151,7 +151,7 @@ func pruneCommand() *cobra.Command {
 		dryRun bool
 	)
 	cmd := &cobra.Command{
-		Use: "prune", Short: "Remove the stopped sandboxes and the images that have not been used for a while; never a home", Args: cobra.NoArgs,
+		Use: "prune", Short: "Remove the stopped sandboxes, images and finished worktree runs that have not been used for a while", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			limit, err := policy.ParseDuration(age)
 			if err != nil {
@@ -168,6 +168,9 @@ func pruneCommand() *cobra.Command {
 			verb, rows := map[bool]string{false: "Removed", true: "Would remove"}[dryRun], [][]string(nil)
 			for _, name := range pruned.Sandboxes {
 				rows = append(rows, row(verb+" the sandbox "+name+", but not its home."))
+			}
+			for _, dir := range pruned.Worktrees {
+				rows = append(rows, row(verb+" the finished worktree run in "+dir+", but not its commits."))
 			}
 			for _, name := range pruned.Images {
 				rows = append(rows, row(verb+" the image "+name+"."))

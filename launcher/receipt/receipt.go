@@ -81,7 +81,7 @@ func (r Receipt) Lines() []string {
 	if r.TimedOut {
 		lines[0] = "timed out; " + lines[0]
 	}
-	if events := r.events(r.Sandbox, r.Worktree != nil); len(events) > 0 {
+	if events := r.events(r.Sandbox); len(events) > 0 {
 		lines = append(lines, strings.Join(events, "; "))
 	}
 	if len(r.Hidden) > 0 {
@@ -90,15 +90,8 @@ func (r Receipt) Lines() []string {
 	if len(r.SignedIn) > 0 {
 		lines = append(lines, "signed in ("+strings.Join(r.SignedIn, ", ")+"); the host keeps the login, and `agentvm logout` removes it")
 	}
-	if w := r.Worktree; w != nil {
-		line := count(w.Commits, "new commit") + " on the branch " + w.Branch
-		switch {
-		case w.Kept != "" && w.Dirty:
-			line += "; its checkout has other work too, and is kept in " + w.Kept
-		case w.Kept != "":
-			line += "; its checkout is kept in " + w.Kept
-		}
-		lines = append(lines, line)
+	if r.Worktree != nil {
+		lines = append(lines, WorktreeLines(*r.Worktree)...)
 	}
 	return lines
 }

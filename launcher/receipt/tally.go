@@ -51,7 +51,7 @@ func andMore(n int) string {
 	return fmt.Sprintf(" and %d more", n-1)
 }
 
-func (t Tally) events(sandbox string, inWorktree bool) (parts []string) {
+func (t Tally) events(sandbox string) (parts []string) {
 	if len(t.Blocked) > 0 {
 		first := t.Blocked[0]
 		part := fmt.Sprintf("blocked %.100s%s", first.Destination, andMore(len(t.Blocked)))
@@ -66,8 +66,7 @@ func (t Tally) events(sandbox string, inWorktree bool) (parts []string) {
 		parts = append(parts, part)
 	}
 	if len(t.Held) > 0 {
-		review := map[bool]string{false: "`agentvm review`", true: "`agentvm review --all`"}[inWorktree]
-		parts = append(parts, fmt.Sprintf("held the change to %.200s%s: see %s", t.Held[0], andMore(len(t.Held)), review))
+		parts = append(parts, fmt.Sprintf("held the change to %.200s%s: see `agentvm review`", t.Held[0], andMore(len(t.Held))))
 	}
 	if t.Unknown != "" {
 		parts = append(parts, "what was blocked is not known: "+t.Unknown)

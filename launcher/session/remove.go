@@ -15,9 +15,8 @@ import (
 	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/launcher/image"
 	"github.com/agentvm/agentvm/launcher/keeper"
-	"github.com/agentvm/agentvm/launcher/login"
 	"github.com/agentvm/agentvm/launcher/project"
-	"github.com/agentvm/agentvm/policy/layers"
+	"github.com/agentvm/agentvm/launcher/worktree"
 )
 
 // Extent is the set of a sandbox's parts that go, besides its VM.
@@ -44,8 +43,8 @@ func (l *Launcher) Remove(ctx context.Context, id project.Identity, extent Exten
 		return err
 	}
 	defer lock.Close()
-	if l.Engine != nil && extent&Root != 0 {
-		if err := l.SnapshotService(l.Snapshotter).Remove(ctx, snapshotOf(name)); err != nil && !errdefs.IsNotFound(err) {
+	if extent&Root != 0 {
+		if err := l.removeRoot(ctx, name); err != nil {
 			return err
 		}
 	}
@@ -53,7 +52,7 @@ func (l *Launcher) Remove(ctx context.Context, id project.Identity, extent Exten
 		err = l.removeHome(id)
 	}
 	if err == nil && extent&Checkout != 0 {
-		err = project.RemoveTree(l.Store.Checkout(id))
+		err = worktree.Of(l.Store, id).Remove()
 	}
 	if err == nil && extent&Root != 0 {
 		err = l.Store.Forget(id)
@@ -101,12 +100,22 @@ func (l *Launcher) takeDown(ctx context.Context, name string, evenIfBusy bool) (
 	return lock, nil
 }
 
-// removeHome also removes the logins that the host keeps for that home alone.
-func (l *Launcher) removeHome(id project.Identity) error {
-	if err := project.RemoveTree(l.Store.Home(id)); err != nil {
+func (l *Launcher) removeRoot(ctx context.Context, name string) error {
+	if l.Engine == nil {
+		return nil
+	}
+	if err := l.SnapshotService(l.Snapshotter).Remove(ctx, snapshotOf(name)); !errdefs.IsNotFound(err) {
 		return err
 	}
-	return login.Store(layers.Dirs{State: l.Store.State}.Logins()).ForgetHome(id.Name())
+	return nil
+}
+
+// removeHome also removes the logins that the host keeps for that home alone.
+func (l *Launcher) removeHome(id project.Identity) error {
+	if err := l.Store.Discard(l.Store.Home(id)); err != nil {
+		return err
+	}
+	return l.forgetLogins(id)
 }
 
 // stop needs the sandbox's lock.
@@ -157,9 +166,12 @@ func (l *Launcher) Status(ctx context.Context, name string) (Status, error) {
 type Pruned struct {
 	Sandboxes []string `json:"sandboxes"`
 	Images    []string `json:"images"`
+	// Worktrees are the directories of finished worktree runs.
+	Worktrees []string `json:"worktrees"`
 }
 
-// Prune removes the stopped sandboxes and the images that were last used before then. It takes no home and no checkout.
+// Prune removes the stopped sandboxes and the images that were last used before then, and the files of finished worktree runs.
+// It takes no other home or checkout.
 func (l *Launcher) Prune(ctx context.Context, before time.Time, dryRun bool) (Pruned, error) {
 	pruned := Pruned{Sandboxes: []string{}, Images: []string{}}
 	records, _ := l.Store.List() // the age of the others is not known, so they stay
@@ -179,6 +191,8 @@ func (l *Launcher) Prune(ctx context.Context, before time.Time, dryRun bool) (Pr
 	if !dryRun {
 		problems = errors.Join(problems, l.removeAbandonedSteps(ctx)) // independent: each part prunes what it can
 	}
+	finished, err := l.PruneFinished(ctx, before, dryRun)
+	pruned.Worktrees, problems = append([]string{}, finished...), errors.Join(problems, err)
 	images, err := image.Prune(ctx, l.Engine, before, dryRun)
 	pruned.Images = append(pruned.Images, images...)
 	return pruned, errors.Join(problems, err)

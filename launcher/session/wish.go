@@ -56,6 +56,8 @@ type Wish struct {
 	fetched []string
 	// hold counts as a session, for a worktree that has no container.
 	hold *os.File
+	// checkoutHold keeps another run of the worktree from retiring its checkout.
+	checkoutHold *os.File
 }
 
 // Timeout returns how long the run may take, or zero.

@@ -3,13 +3,16 @@ package session
 import (
 	"context"
 	"errors"
-	"io"
-	"os"
+	"fmt"
+	"io/fs"
+	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"github.com/agentvm/agentvm/launcher/box"
+	"github.com/agentvm/agentvm/launcher/login"
+	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/launcher/receipt"
 	"github.com/agentvm/agentvm/launcher/worktree"
 	"github.com/agentvm/agentvm/policy"
@@ -17,86 +20,191 @@ import (
 	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
-// collectTime bounds the wait for a guest's git, which the run may have replaced.
-// lateCollectTime is for a run that is past its timeout.
-const collectTime, lateCollectTime = 15 * time.Minute, 2 * time.Minute
+// statusTime bounds the wait for a guest's git, which the run may have replaced.
+const statusTime = 15 * time.Minute
 
-func (l *Launcher) worktreeOf(w *Wish) worktree.Worktree {
-	id := w.Record.Identity
-	return worktree.Worktree{Name: id.Worktree, Project: id.Project, Dir: l.Store.Checkout(id), Tools: w.Stack.Checkout.Tools()}
-}
+// checkoutInUse is held from when a run has found the checkout, which is before it has a session.
+const checkoutInUse = "checkout"
 
 // CreateWorktree makes the checkout of a wish that names one, unless it is there.
 func (l *Launcher) CreateWorktree(ctx context.Context, w *Wish) error {
+	place := l.Store.Place(w.Record.Name())
 	lock, err := l.lock(ctx, w.Record.Name())
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	_, missing := os.Stat(l.Store.Checkout(w.Record.Identity))
-	if err := l.worktreeOf(w).Create(ctx); err != nil {
+	// The record comes first, so that no checkout is without one that leads to it.
+	if err := l.Store.Save(w.Record); err != nil {
 		return err
 	}
-	if w.newCheckout = missing != nil; !w.Record.Environment.HasContainer() {
-		w.hold, err = l.Store.Place(w.Record.Name()).Join()
+	tree := worktree.New(l.Store, w.Record.Identity, w.Stack.Checkout.Tools())
+	w.newCheckout = !tree.Exists()
+	notes, err := tree.Create(ctx)
+	if err != nil {
+		return errors.Join(err, l.Store.Forget(w.Record.Identity))
 	}
-	return errors.Join(err, l.Store.Save(w.Record))
+	for _, note := range notes {
+		l.UI.Warn(note)
+	}
+	if w.checkoutHold, err = place.Hold(checkoutInUse); err == nil && !w.Record.Environment.HasContainer() {
+		w.hold, err = place.Join()
+	}
+	return err
 }
 
 // Abandon removes a checkout that was made for a run that has not come about.
 func (r Run) Abandon(ctx context.Context) {
-	if r.Wish.newCheckout {
-		if err := unlessBusy(r.Remove(context.WithoutCancel(ctx), r.Wish.Record.Identity, All, false)); err != nil {
-			r.UI.Warn(err.Error())
-		}
+	if !r.Wish.newCheckout {
+		return
+	}
+	if r.Wish.checkoutHold.Close(); r.Store.Place(r.Wish.Record.Name()).IsHeld(checkoutInUse) {
+		return
+	}
+	if err := unlessBusy(r.Remove(context.WithoutCancel(ctx), r.Wish.Record.Identity, All, false)); err != nil {
+		r.UI.Warn(err.Error())
 	}
 }
 
-// finishWorktree brings the commits home, closes the session, and removes what a clean run leaves.
+// finishWorktree closes the session, brings the commits to the project, and retires the checkout of a clean run.
 func (r Run) finishWorktree(ctx context.Context, result *receipt.Receipt, succeeded bool) error {
 	defer r.UI.Begin("collecting the commits")()
-	tree := r.worktreeOf(r.Wish)
-	git := tree.OnHost
+	id := r.Wish.Record.Identity
+	tree, place := worktree.New(r.Store, id, r.Wish.Stack.Checkout.Tools()), r.Store.Place(id.Name())
+	dirty := r.hasUncommitted(ctx, tree, result.TimedOut)
 	if r.Session != nil {
-		git = func(ctx context.Context, stdout io.Writer, args ...string) (string, error) {
-			return r.Session.Check(ctx, box.Process{Args: append([]string{"git"}, args...), Stdout: stdout})
-		}
-	}
-	collecting, cancel := context.WithTimeout(ctx, map[bool]time.Duration{false: collectTime, true: lateCollectTime}[result.TimedOut])
-	defer cancel()
-	outcome, err := tree.Collect(collecting, git)
-	if result.Worktree, outcome.Kept = &outcome, tree.Dir; r.Session != nil {
 		r.Session.Close()
-	} else {
-		r.Wish.hold.Close()
 	}
-	if err != nil || !succeeded || outcome.Dirty {
+	r.Wish.hold.Close()
+	r.Wish.checkoutHold.Close()
+	result.Worktree = &worktree.Outcome{Branch: tree.Branch(), Dirty: dirty, Kept: tree.Dir()}
+	lock, err := r.lock(ctx, id.Name())
+	if err != nil {
 		return err
 	}
-	dir := layers.Resolve(tree.Dir)
-	if err := r.Remove(ctx, r.Wish.Record.Identity, All, false); err != nil {
-		return unlessBusy(err)
+	defer lock.Close()
+	// The VM stops first, since what runs in its background could still commit.
+	done := succeeded && !dirty && !place.HasSessions() && !place.IsHeld(checkoutInUse)
+	if done {
+		err = r.stop(ctx, id.Name())
 	}
-	// What was committed of those is on the branch.
-	outcome.Kept, result.Held = "", []string{}
-	dropHeld(r.Node.HeldDir, dir)
-	return nil
+	outcome, collectErr := tree.Collect(ctx)
+	outcome.Dirty, outcome.Held = outcome.Dirty || dirty, hasHeld(r.Node.HeldDir, tree.Dir())
+	result.Worktree = &outcome
+	if err := errors.Join(err, collectErr); err != nil || !done || outcome.Dirty {
+		return err
+	}
+	if err := r.removeRoot(ctx, id.Name()); err != nil {
+		return err
+	}
+	if outcome.Held {
+		return tree.MarkDone()
+	}
+	result.Held = []string{}
+	return r.retire(tree, &outcome)
 }
 
-// dropHeld forgets the changes that wait for a directory that is gone.
-func dropHeld(store, dir string) {
-	projects, problems := held.Projects(store)
+// hasUncommitted asks the git that the run had, which alone has its filters and sees what is held.
+// A wrong answer costs nothing at once, as a clean checkout is kept for a week too.
+func (r Run) hasUncommitted(ctx context.Context, tree worktree.Worktree, isLate bool) bool {
+	ctx, cancel := context.WithTimeout(ctx, map[bool]time.Duration{false: statusTime, true: time.Minute}[isLate])
+	defer cancel()
+	var (
+		args    = []string{"--no-optional-locks", "status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none"}
+		changes string
+		err     error
+	)
+	if r.Session != nil {
+		changes, err = r.Session.Check(ctx, box.Process{Args: append([]string{"git"}, args...)})
+	} else {
+		var output []byte
+		output, err = tree.Tools.Await(ctx, nil, "git", append([]string{"-C", tree.Dir()}, args...)...)
+		changes = string(output)
+	}
+	if err != nil {
+		logrus.WithError(err).Info("look for uncommitted changes in the checkout")
+	}
+	return err != nil || strings.TrimSpace(changes) != ""
+}
+
+// retire needs the sandbox's lock, and its VM to have stopped.
+func (l *Launcher) retire(tree worktree.Worktree, outcome *worktree.Outcome) error {
+	finished, err := tree.Retire(time.Now())
+	if !tree.Exists() {
+		outcome.Kept, outcome.Finished = "", &finished
+	}
+	if err != nil {
+		return fmt.Errorf("put the finished checkout aside: %w", err)
+	}
+	if err := l.forgetLogins(tree.ID); err != nil {
+		return err
+	}
+	return l.Store.Forget(tree.ID)
+}
+
+// forgetLogins removes those that the host keeps for one home alone.
+func (l *Launcher) forgetLogins(id project.Identity) error {
+	return login.Store(layers.Dirs{State: l.Store.State}.Logins()).ForgetHome(id.Name())
+}
+
+func hasHeld(store, checkout string) bool { return countHeld(store, checkout) > 0 }
+
+// countHeld returns how many changes in a checkout wait for review. Those that cannot be read count as one.
+func countHeld(store, checkout string) (n int) {
+	checkout = layers.Resolve(checkout)
+	projects, _ := held.Projects(store, checkout) // a record that cannot be repaired is another directory's
 	for _, p := range projects {
-		if !policy.Within(dir, p.Path) {
+		if !policy.Within(checkout, p.Path) || p.IsGone() {
 			continue
 		}
 		changes, err := p.Changes()
-		for _, change := range changes {
-			err = errors.Join(err, change.Drop())
+		if n += len(changes); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			n++
 		}
-		problems = errors.Join(problems, err)
 	}
-	if problems != nil {
-		logrus.WithError(problems).Info("drop what was held for the worktree")
+	return n
+}
+
+// Worktrees returns those whose checkouts are in place, for the projects at, above and below a directory.
+func (l *Launcher) Worktrees(dir string) (trees []worktree.Worktree) {
+	records, _ := l.Store.List() // `agentvm ls` reports the others
+	for _, r := range records {
+		if tree := worktree.Of(l.Store, r.Identity); r.Worktree != "" && isRelated(r.Project, dir) && tree.Exists() {
+			trees = append(trees, tree)
+		}
 	}
+	return trees
+}
+
+func isRelated(a, b string) bool { return policy.Within(a, b) || policy.Within(b, a) }
+
+// BeginReview notes what is held for the worktrees. The function that it returns is for the review's end:
+// it brings to the projects the commits that the review has let into the checkouts.
+func (l *Launcher) BeginReview(store string) (end func(context.Context) ([]worktree.Outcome, error)) {
+	trees, before := l.Worktrees("/"), map[string]int{}
+	for _, tree := range trees {
+		before[tree.Dir()] = countHeld(store, tree.Dir())
+	}
+	return func(ctx context.Context) (outcomes []worktree.Outcome, problems error) {
+		for _, tree := range trees {
+			if before[tree.Dir()] > 0 && countHeld(store, tree.Dir()) != before[tree.Dir()] {
+				outcome, err := l.collectReviewed(ctx, tree, store)
+				outcomes, problems = append(outcomes, outcome), errors.Join(problems, err)
+			}
+		}
+		return outcomes, problems
+	}
+}
+
+func (l *Launcher) collectReviewed(ctx context.Context, tree worktree.Worktree, store string) (worktree.Outcome, error) {
+	lock, err := l.lock(ctx, tree.ID.Name())
+	if err != nil {
+		return worktree.Outcome{Branch: tree.Branch(), Kept: tree.Dir()}, err
+	}
+	defer lock.Close()
+	outcome, err := tree.Collect(ctx)
+	if outcome.Held = hasHeld(store, tree.Dir()); err == nil && tree.IsDone() && !outcome.Held && !outcome.Dirty {
+		err = l.retire(tree, &outcome)
+	}
+	return outcome, err
 }
