@@ -104,10 +104,68 @@ func TestRunInAWorktreeKeepsWorkInProgress(t *testing.T) {
 	d.sh("git commit -q --allow-empty --amend -m other", "--worktree", "rewritten").ok().says("1 on agentvm/rewritten+2", "is kept in")
 	d.onHost("git log --format=%s agentvm/rewritten").prints("kept", "one")
 
+	// The next run collects what a killed client has left.
+	term := d.onTerminal("agentvm", "run", "--worktree", "killed", "--", "sh", "-c", "git commit -q --allow-empty -m early; echo committed; sleep 600")
+	term.await(t, "committed")
+	must(t, term.cmd.Process.Kill())
+	_ = term.cmd.Wait()
+	d.sh("true", "--worktree", "killed").ok().says("1 new commit on the branch agentvm/killed")
+
 	// What a run plants in its checkout, the host's git does not run.
 	d.sh(`git config core.fsmonitor 'touch `+d.home+`/planted; false'; git commit -q --allow-empty -m x`, "--worktree", "planted", "--lift", "git").ok()
 	d.cli("prune", "--older-than", "1s").ok()
 	d.onHost("test ! -e ~/planted; echo ~/other/.git/objects > .git/objects/info/alternates").ok()
 	d.sh("true", "--worktree", "borrowed").exits(125).says("alternates")
 	d.sh("true", "--worktree", "../x").exits(125).says("not a worktree's name")
+}
+
+func TestRunInAWorktreeHoldsProtectedCommits(t *testing.T) {
+	asEither(t, func(t *testing.T, d *developer) {
+		d.useFullGit(nil)
+		d.onHost(`mkdir -p .github/workflows hooks; echo mine | tee .envrc .github/workflows/ci.yml; printf '#!/bin/sh\n' > hooks/post-merge; chmod +x hooks/*
+			: > team.conf; git add -A; git commit -qm setup; git config core.hooksPath hooks; git config include.path ../team.conf; git init -q --bare ~/server`).ok()
+		const edit = "echo planted | tee .envrc .github/workflows/ci.yml; git commit -qam protected"
+		for name, script := range map[string]string{
+			"edits":   "echo two > src/file; git commit -qam plain; " + edit,
+			"hook":    `echo 'touch ~/planted' >> hooks/post-merge; git commit -qam hook`,
+			"include": `printf '[core]\nfsmonitor = touch ~/planted\n' > team.conf; git commit -qam include`,
+			"aside":   "git checkout -qb side; " + edit + "; git tag v1; git checkout -q -",
+		} {
+			d.sh(script, "--worktree", name, "--hold", ".github/workflows").ok().says("wait for review", "`agentvm review`", "is kept in")
+		}
+		const useAll = `for branch in $(git branch --list 'agentvm/*' --format='%(refname)'); do git merge -q --no-edit $branch; done; git push -q --mirror ~/server`
+		d.onHost(useAll+"; test ! -e ~/planted; ! git -C ~/server log -p --all | grep planted; cat .envrc src/file; "+listBranches).
+			prints("mine", "two", "agentvm/edits plain", "main plain")
+		d.cli("prune", "--older-than", "1s").ok()
+		checkouts := map[string]string{}
+		for _, run := range d.worktrees().Runs {
+			if run.State == launch.WorktreeInReview {
+				checkouts[run.Name] = run.Checkout
+			}
+		}
+		if len(checkouts) != 4 {
+			t.Fatalf("these wait for review: %v", checkouts)
+		}
+		if shown := d.cli("review").ok().stdout; !strings.Contains(shown, checkouts["edits"]+"/.envrc") || !strings.Contains(shown, checkouts["hook"]+"/hooks/post-merge") {
+			t.Errorf("the review in the project shows %s", shown)
+		}
+
+		d.cli("review", checkouts["edits"], "--apply", "all").ok().says("1 new commit on the branch agentvm/edits", "stay in")
+		d.cli("review", "--drop", "all").ok()
+		d.cli("prune", "--older-than", "1s").ok()
+		d.onHost(useAll+"; test ! -e ~/planted; cat .envrc; git -C ~/server log --all --format=%s").prints("planted", "protected", "plain", "setup", "one")
+		d.onHost("git -C ~/.local/share/agentvm/commits/v1/*/project.git log --all --format=%s | sort").prints("hook", "include", "one", "protected", "setup")
+	})
+}
+
+func TestRunInAWorktreeWithSubmodulesAndLFS(t *testing.T) {
+	asEither(t, func(t *testing.T, d *developer) {
+		d.useFullGit(nil, "git-lfs")
+		d.onHost(`git init -q -b main ~/lib; (cd ~/lib; echo lib > code; git add -A; git commit -qm lib); git -c protocol.file.allow=always submodule -q add ~/lib
+			git lfs install; git lfs track '*.bin'; echo real > a.bin; git add -A; git commit -qm setup; rm -rf ~/lib`).ok()
+		d.sh(`cat a.bin lib/code; git status --porcelain; echo new > b.bin; echo changed > lib/code; git -C lib commit -qam inner; git add -A; git commit -qm outer`,
+			"--worktree", "x").says("1 new commit on the branch agentvm/x, 1 on agentvm/x in the submodule lib", "stay in").prints("real", "lib")
+		d.cli("prune", "--older-than", "1s").ok()
+		d.onHost("git merge -q agentvm/x; git submodule -q update --no-fetch; cat b.bin lib/code; git cat-file -s :b.bin").prints("new", "changed", "126")
+	})
 }

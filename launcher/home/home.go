@@ -2,19 +2,16 @@
 package home
 
 import (
-	"context"
 	"fmt"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/launcher/inside"
 	"github.com/agentvm/agentvm/policy"
-	"github.com/agentvm/agentvm/policy/hosttool"
 	"github.com/agentvm/agentvm/policy/layers"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
@@ -133,25 +130,4 @@ func (f *Files) Snippets(dir string) error {
 		return nil
 	}
 	return f.Copy("", dir)
-}
-
-// Git adds git's settings for a sandbox, where they leave ~/.gitconfig to the user. With
-// identity, they have the name and address that the user's commits in a repository get.
-func (f *Files) Git(ctx context.Context, tools hosttool.Runner, repository string, identity bool, rewrites []layers.Rewrite) {
-	text := fmt.Sprintf("[credential]\n\thelper = %s %s\n[core]\n\tsshCommand = %[1]s %[3]s\n[ssh]\n\tvariant = ssh\n[user]\n", inside.Program, inside.Credential, inside.GitSSH)
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
-	for _, key := range []string{"name", "email"} {
-		if !identity {
-			break
-		}
-		// Only the user's own files are read, but their conditions go by the repository.
-		value, _ := tools.Output(ctx, nil, "git", "-C", repository, "config", "--global", "--includes", "user."+key) // it may be unset
-		if value := strings.TrimSpace(string(value)); value != "" {
-			text += fmt.Sprintf("\t%s = \"%s\"\n", key, quote.Replace(value))
-		}
-	}
-	for _, r := range rewrites {
-		text += fmt.Sprintf("[url \"%s\"]\n\tinsteadOf = \"%s\"\n", quote.Replace(r.Base), quote.Replace(r.InsteadOf))
-	}
-	f.add(inside.File{Path: ".config/git/config", Mode: 0o644, Data: []byte(text)})
 }

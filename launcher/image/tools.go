@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/sirupsen/logrus"
+
 	"github.com/agentvm/agentvm/launcher/box"
 )
 
@@ -13,6 +15,8 @@ type Tool struct {
 	// Script installs it, with the programs in Needs.
 	Script string
 	Needs  []string
+	// Optional is set if a run can do without it. An image that cannot get it is then used as it is.
+	Optional bool
 }
 
 // toolsDir keeps what npm installs apart from the image's own.
@@ -42,6 +46,15 @@ else
 	exit 1
 fi`}
 
+// GitLFS comes from the image's own distribution too.
+var GitLFS = Tool{Program: "git-lfs", Optional: true, Script: `
+if command -v apt-get >/dev/null; then
+	apt-get update -q
+	DEBIAN_FRONTEND=noninteractive apt-get install -q -y --no-install-recommends git-lfs
+else
+	apk add --no-cache git-lfs
+fi`}
+
 // With returns base with a tool.
 func (b *Builder) With(ctx context.Context, base Image, t Tool) (Image, error) {
 	base.Config.Env = box.Merged(base.Env(), []string{"PATH=" + toolsDir + "/bin:" + box.Getenv(base.Env(), "PATH")})
@@ -49,13 +62,22 @@ func (b *Builder) With(ctx context.Context, base Image, t Tool) (Image, error) {
 		if missing, err := running.Missing(ctx, t.Program); err != nil || len(missing) == 0 {
 			return err
 		}
-		if err := running.Require(ctx, "that", append(slices.Clip(t.Needs), "sh")...); err != nil {
-			return err
+		err := b.install(ctx, running, t)
+		if err != nil && t.Optional && ctx.Err() == nil {
+			logrus.Warnf("the sandbox goes without %s, which could not be installed; --rebuild tries again", t.Program)
+			return nil
 		}
-		_, err := running.Check(ctx, box.Process{Args: []string{"sh", "-ec", t.Script}, Stdout: b.Output, Stderr: b.Output})
-		if err != nil {
-			return err
-		}
-		return running.Require(ctx, "the run", t.Program)
+		return err
 	})
+}
+
+func (b *Builder) install(ctx context.Context, running *box.Box, t Tool) error {
+	if err := running.Require(ctx, "that", append(slices.Clip(t.Needs), "sh")...); err != nil {
+		return err
+	}
+	_, err := running.Check(ctx, box.Process{Args: []string{"sh", "-ec", t.Script}, Stdout: b.Output, Stderr: b.Output})
+	if err != nil {
+		return err
+	}
+	return running.Require(ctx, "the run", t.Program)
 }

@@ -28,6 +28,8 @@ const (
 	// Credential is a credential helper of git's, and GitSSH its ssh.
 	Credential = "credential"
 	GitSSH     = "git-ssh"
+	// GitFilter stands in for a filter of the user's git. It takes "clean" or "smudge", the filter's name, a file, and any command that does the work.
+	GitFilter = "git-filter"
 	// Pack writes an archive of a selection, and Unpack reads one. Each takes its part of package tree as JSON.
 	Pack   = "pack"
 	Unpack = "unpack"
@@ -54,4 +56,6 @@ type File struct {
 	Data []byte
 	// Temporary is set for a file that stands in for the home's own, which comes back once it is no longer given.
 	Temporary bool `json:",omitempty"`
+	// ForProgram, if it is set, leaves the file out of a sandbox that lacks that program.
+	ForProgram string `json:",omitempty"`
 }

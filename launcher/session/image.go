@@ -40,6 +40,10 @@ func (w *Wish) Tools() (tools []image.Tool) {
 	if w.Agent.Name != "" {
 		tools = append(tools, image.FromNPM(w.Agent.Name, w.Agent.Package))
 	}
+	// It comes last, so that a project's first LFS file does not have the others installed again.
+	if w.usesLFS() {
+		tools = append(tools, image.GitLFS)
+	}
 	return tools
 }
 

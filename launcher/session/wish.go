@@ -75,7 +75,11 @@ func (w *Wish) whileReadying(ctx context.Context) (context.Context, context.Canc
 func (w *Wish) Complete(store project.Store) (err error) {
 
 	w.Spec = box.Spec{Runtime: compile.Runtime, Dir: w.Record.Project, Devices: w.Plan.Devices, Privileged: w.Plan.Settings.IsOn(policy.KeyDocker)}
-	if w.Spec.Annotations, err = w.Plan.Annotations(nil); err != nil {
+	inherited, err := w.holdsOfMainTree()
+	if err != nil {
+		return err
+	}
+	if w.Spec.Annotations, err = w.Plan.Annotations(inherited); err != nil {
 		return err
 	}
 	w.Spec.Env = append([]string{"HOME=" + inside.Home}, w.Agent.Env...)
@@ -187,7 +191,9 @@ func (w *Wish) furnishings(ctx context.Context) (inside.Furnishings, []string, e
 		err      error
 		settings = w.Plan.Settings
 	)
-	files.Git(ctx, w.Stack.Checkout.Tools(), w.Record.Project, settings.IsOn(policy.KeyCopySettings), w.Stack.OriginRewrites(w.Plan.Network()))
+	if err := w.furnishGit(ctx, &files); err != nil {
+		return inside.Furnishings{}, nil, err
+	}
 	if w.Record.Tier == policy.Untrusted {
 		err = w.patchSettings(&files)
 		return inside.Furnishings{Files: files.List}, nil, err

@@ -115,6 +115,14 @@ func TestADamagedLargeFileDoesNotComeBack(t *testing.T) {
 	f.expect(f.inMain(listBranches+"; ! grep -r forged .git/lfs"), "main lfs")
 }
 
+func TestASparseLargeFileCannotFillTheDisk(t *testing.T) {
+	f := newFixture(t)
+	f.create()
+	f.inCheckout(`commit a; mkdir -p .git/lfs/objects/00/00; truncate -s 17G .git/lfs/objects/00/00/$(printf %064d 0)`)
+	_, err := f.Collect(t.Context())
+	f.expectIn(fmt.Sprint(err), "more than 16")
+}
+
 func TestMissingLargeFilesAreNamed(t *testing.T) {
 	f := newFixture(t)
 	f.inMain(withLFS + `; object=$(grep -rlx real .git/lfs/objects); rm -f $object`)

@@ -47,6 +47,15 @@ func (s lfsStore) open(oid string) (*os.File, error) {
 	return openRegular(root, s.path(oid))
 }
 
+func (s lfsStore) size(oid string) (int64, error) {
+	file, err := s.open(oid)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	return file.Seek(0, io.SeekEnd)
+}
+
 // add stores an object, unless the store has it.
 func (s lfsStore) add(oid string, from lfsStore) error {
 	root, err := os.OpenRoot(s.top)
@@ -62,9 +71,6 @@ func (s lfsStore) add(oid string, from lfsStore) error {
 	}
 	return from.copyTo(root, s.path(oid), oid, 0o644)
 }
-
-// maxLFSObject is the default quota of the checkout. A sparse file could claim any size.
-const maxLFSObject = 16 << 30
 
 var errDamagedObject = errors.New("its contents do not have that SHA-256")
 
@@ -88,7 +94,12 @@ func (s lfsStore) copyTo(root *os.Root, name, oid string, perm fs.FileMode) erro
 
 func copyVerified(target io.Writer, source *os.File, oid string) error {
 	sum := sha256.New()
-	if _, err := io.Copy(io.MultiWriter(target, sum), io.LimitReader(source, maxLFSObject)); err != nil {
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	// A sandbox that is still running could make it grow.
+	if _, err := io.CopyN(io.MultiWriter(target, sum), source, info.Size()); err != nil {
 		return err
 	}
 	if hex.EncodeToString(sum.Sum(nil)) != oid {
@@ -110,11 +121,23 @@ func (s lfsStore) addAll(ctx context.Context, from lfsStore) error {
 		return err
 	}
 	defer root.Close()
+	room := int64(maxCopied)
 	return walkFiles(ctx, root, from.dir, func(name string) error {
-		if oid := filepath.Base(name); lfsObjectName().MatchString(oid) && name == from.path(oid) {
-			return s.add(oid, from)
+		oid := filepath.Base(name)
+		if !lfsObjectName().MatchString(oid) || name != from.path(oid) {
+			return nil
 		}
-		return nil
+		if _, err := s.size(oid); err == nil {
+			return nil
+		}
+		size, err := from.size(oid)
+		if err != nil {
+			return err
+		}
+		if room -= size; room < 0 {
+			return fmt.Errorf("the new LFS objects in %s have more than %s; copy them yourself", filepath.Join(from.top, from.dir), maxCopied)
+		}
+		return s.add(oid, from)
 	})
 }
 
@@ -181,6 +204,10 @@ func (d *draft) fillLargeFiles(ctx context.Context, clone repo, gitDir string, s
 	}
 	// The index has the pointers' sizes, by which git would take the files for changed.
 	if _, err := clone.feed(ctx, filled.String(), "update-index", "-z", "--index-info"); err != nil {
+		return err
+	}
+	// A git without that filter must not store the real files.
+	if _, err := clone.git(ctx, "config", "filter."+gitconfig.LFS+".required", "true"); err != nil {
 		return err
 	}
 	return installLFSHooks(gitDir)

@@ -31,6 +31,8 @@ func (f Finished) Prune(ctx context.Context, store project.Store) error {
 		return err
 	}
 	defer lock.Close()
+	ctx, cancel := context.WithTimeout(ctx, collectTime)
+	defer cancel()
 	if err := f.salvage(ctx, Of(store, f.Identity)); err != nil {
 		return fmt.Errorf("%s stays, since its commits could not be saved: %w", f.Dir, err)
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/agentvm/agentvm/launcher/gitconfig"
 	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/policy/lazy"
 )
 
@@ -40,6 +41,8 @@ const (
 	maxConfig   = 1 << 20
 	maxRefBytes = 256 << 20
 	maxRefFiles = 100_000
+	// maxCopied is the default quota of the checkout. A sparse file could claim any size.
+	maxCopied = 16 * policy.GiB
 )
 
 // takeSnapshot takes a git directory's path below a checkout.
@@ -165,7 +168,7 @@ func (s *snapshot) link(source *os.Root, name string) error {
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(copied, io.LimitReader(file, maxLFSObject))
+	_, err = io.Copy(copied, io.LimitReader(file, int64(maxCopied)))
 	return errors.Join(err, copied.Close())
 }
 

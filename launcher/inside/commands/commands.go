@@ -32,6 +32,7 @@ var commands = map[string]command{
 	inside.SSH:        {0, func([]string) error { return sshd.Serve(os.Stdin, os.Stdout) }},
 	inside.Credential: {1, giveCredential},
 	inside.GitSSH:     {0, runSSH},
+	inside.GitFilter:  {3, standInForFilter},
 	inside.Pack:       {1, withJSON(func(s tree.Selection) error { return s.Pack(os.Stdout) })},
 	inside.Unpack:     {1, withJSON(func(t tree.Target) error { return t.Unpack(os.Stdin) })},
 	inside.As:         {3, runAs},

@@ -8,7 +8,9 @@ import (
 	"io"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/agentvm/agentvm/internal/atomicfile"
@@ -24,6 +26,10 @@ func furnish([]string) (problems error) {
 	if err := json.NewDecoder(os.Stdin).Decode(&f); err != nil {
 		return err
 	}
+	f.Files = slices.DeleteFunc(f.Files, func(file inside.File) bool {
+		_, err := exec.LookPath(file.ForProgram)
+		return file.ForProgram != "" && err != nil
+	})
 	for _, name := range f.Seeded {
 		problems = errors.Join(problems, seed(name))
 	}
