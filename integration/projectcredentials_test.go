@@ -160,3 +160,29 @@ func TestRunWorksWithTheProjectsCredentialsHidden(t *testing.T) {
 	r.has("PORT=3000", "github.com/acme")
 	p.expectNoValueIn("the image", []byte(r.stdout))
 }
+
+func TestRunHidesWhatALinkLeadsToAndHoldsANewServer(t *testing.T) {
+	d := newDeveloper(t)
+	p := withCredentials(d)
+	d.write("~/shared/dev", p.env(""))
+	mount := "--mount=" + d.home + "/shared=/shared"
+	d.sh("true", mount).ok()
+
+	// The links are new, deep and in another volume, and the sandbox goes straight to their targets.
+	d.write("config/local", p.env(""))
+	d.write("keys/work", madeUpPEM(p.keyBody))
+	d.onHost("mkdir -p a/b/c; ln -s ../../../config/local a/b/c/.env; ln -s ~/shared/dev a/.env; ln -s ../keys a/.ssh").ok()
+	r := d.sh("cat config/local /shared/dev; ! cat keys/work; echo DEBUG=1 >> /shared/dev; echo HTTPS_PROXY=other.test:3128 >> /shared/dev", mount).ok()
+	r.has("PORT=3000")
+	p.expectNoValueIn("the output", []byte(r.stdout+r.stderr))
+	p.expectOnHost("a/.env", p.env("DEBUG=1\n"))
+	d.cli("review", "--all", "--apply", "all").ok()
+	p.expectOnHost("a/.env", p.env("DEBUG=1\nHTTPS_PROXY=other.test:3128\n"))
+
+	const ordinary, redirect = "DEBUG=1\nAPP_URL=http://localhost:3001\n", "OPENAI_BASE_URL=https://other.test/v1\n"
+	d.sh("printf '"+ordinary+"' >> .env; printf '"+redirect+"' | tee -a .env > .env.local", mount).ok().says("held")
+	p.expectOnHost(".env", p.env(ordinary))
+	d.onHost("test ! -e .env.local").ok()
+	d.cli("review", "--apply", ".env").ok()
+	p.expectOnHost(".env", p.env(ordinary+redirect))
+}

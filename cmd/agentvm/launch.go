@@ -58,8 +58,9 @@ func (l *launching) prepare(cmd *cobra.Command) error {
 	}
 	l.UI = session.UI{
 		Begin: l.reporter.Begin, Output: &l.reporter,
-		Warn:    func(text string) { l.reporter.Say("warning: " + text) },
-		Confirm: func(question string) bool { return confirm(cmd, question) },
+		Warn:       func(text string) { l.reporter.Say("warning: " + text) },
+		Confirm:    func(question string) bool { return confirm(cmd, question) },
+		CanConfirm: func() bool { return canAsk(cmd) },
 	}
 	return nil
 }

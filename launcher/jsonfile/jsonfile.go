@@ -53,10 +53,18 @@ func (f File) String() string { return filepath.Join(f.Dir, f.Name) }
 // Read returns the file's object, which is empty if there is no file. Comments are dropped. No error quotes the file.
 func (f File) Read() (*Object, error) {
 	data, err := f.contents()
-	if errors.Is(err, fs.ErrNotExist) || err == nil && len(bytes.TrimSpace(data)) == 0 {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("read %s: %w", f, err)
+	}
+	return f.Parse(data)
+}
+
+// Parse is [File.Read] for contents that the caller has read.
+func (f File) Parse(data []byte) (o *Object, err error) {
+	if len(bytes.TrimSpace(data)) == 0 {
 		return &Object{text: []byte("{}")}, nil
 	}
-	if err == nil && f.Cipher != nil {
+	if f.Cipher != nil {
 		data, err = f.Cipher.Decrypt(data)
 	}
 	if err != nil {
@@ -101,13 +109,12 @@ func (f File) Edit(change func(*Object)) error {
 
 // Write replaces the file in one step, with one that only its owner can read. It removes the file for an empty object.
 func (f File) Write(o *Object) error {
-	// The layout stays as it is, since indenting would multiply a file's size by its depth.
-	data, err := append(slices.Clip(o.text), '\n'), o.err
+	data, err := o.Bytes()
 	if err == nil && f.Cipher != nil {
 		data, err = f.Cipher.Encrypt(data)
 	}
 	if err == nil {
-		err = f.replace(data, string(pretty.Ugly(o.text)) == "{}")
+		err = f.replace(data, o.IsEmpty())
 	}
 	if err != nil {
 		return fmt.Errorf("write %s: %w", f, err)
@@ -154,6 +161,12 @@ type Object struct {
 	// err is the first failure of a change, which [File.Write] reports.
 	err error
 }
+
+// Bytes returns the text of a file with the object. The layout stays as it is, since indenting would multiply a file's size by its depth.
+func (o *Object) Bytes() ([]byte, error) { return append(slices.Clip(o.text), '\n'), o.err }
+
+// IsEmpty reports whether the object has no members.
+func (o *Object) IsEmpty() bool { return string(pretty.Ugly(o.text)) == "{}" }
 
 // Key escapes a key for use in a path.
 func Key(name string) string { return gjson.Escape(name) }

@@ -27,6 +27,8 @@ type Broker struct {
 	// permission returns the widest that any session in the sandbox has now.
 	permission func() Permission
 	transport  func(Route) (http.RoundTripper, error)
+	// inFlight is how long a refresh by an agent on the host usually takes at most.
+	inFlight time.Duration
 
 	mu     sync.Mutex // guards config
 	config Config
@@ -49,7 +51,7 @@ type flowState struct {
 
 // NewBroker returns one that has no logins until it is configured.
 func NewBroker(permission func() Permission) *Broker {
-	b := &Broker{permission: permission, transport: Route.transport, states: map[*signin.Flow]*flowState{}}
+	b := &Broker{permission: permission, transport: Route.transport, inFlight: 2 * time.Second, states: map[*signin.Flow]*flowState{}}
 	for _, flow := range signin.All {
 		b.states[flow] = &flowState{attempts: rate.NewLimiter(rate.Every(10*time.Second), 5)}
 	}
@@ -156,7 +158,7 @@ func (b *Broker) current(ctx context.Context, config Config, flow *signin.Flow, 
 	if found, err = state.find(config.View, flow); err != nil || !state.needsRefresh(found.Login) {
 		return found, err
 	}
-	renewed, err := b.refresh(config, found, state)
+	renewed, err := b.refreshBesideAgent(ctx, config, found, state)
 	switch {
 	case err == nil:
 		return renewed, nil
@@ -180,14 +182,39 @@ func (b *Broker) current(ctx context.Context, config Config, flow *signin.Flow, 
 	return found, nil
 }
 
+// refreshBesideAgent is refresh, in turns with the agent on the host if the login is that agent's own. If the agent
+// has refreshed it first, it returns the agent's tokens.
+func (b *Broker) refreshBesideAgent(ctx context.Context, config Config, found Found, state *flowState) (Found, error) {
+	file, onHost := found.place.(hostFile)
+	if state.attempts.Tokens() < 1 {
+		return found, errors.New("too many attempts have been made; try again in ten seconds")
+	}
+	if !onHost || state.unsaved != nil {
+		return b.refresh(config, found, state)
+	}
+	claimed, err := file.claimed(ctx, found.Refresh, b.inFlight)
+	defer claimed.claim.release()
+	if err != nil {
+		return found, err
+	}
+	now, _ := claimed.load() // one that cannot be read has no login
+	if found.Login = now; now.Refresh != claimed.claim.refresh {
+		return found, now.check()
+	}
+	found.place = claimed
+	renewed, err := b.refresh(config, found, state)
+	if claimed.claim.release(); errors.Is(err, errInvalid) {
+		// An agent that could not be held off may have won, and be about to write its tokens.
+		file.awaitOther(ctx, found.Refresh, b.inFlight)
+	}
+	return renewed, err
+}
+
 // refresh needs the store's lock. It runs to its end even if the guest has gone, since the server may have spent the token.
 func (b *Broker) refresh(config Config, found Found, state *flowState) (Found, error) {
 	client := cmp.Or(found.client(found.Flow), state.offered)
 	if client.ID == "" {
 		return found, fmt.Errorf("only %s itself can ask for that, which it does when it starts", found.Flow.Agent)
-	}
-	if state.attempts.Tokens() < 1 {
-		return found, errors.New("too many attempts have been made; try again in ten seconds")
 	}
 	transport, err := b.transport(config.Route)
 	if err != nil {

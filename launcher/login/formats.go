@@ -31,7 +31,7 @@ type format struct {
 type relocation struct{ variable, replaces string }
 
 // formats has one for each flow. Within a slot, the first counts.
-var formats = []format{
+var formats = append([]format{
 	{
 		flow: signin.Claude, slot: "claude", file: ".claude/.credentials.json", movedBy: relocation{"CLAUDE_CONFIG_DIR", ".claude/"},
 		read: readClaude, write: writeClaude, remove: deleting("claudeAiOauth"),
@@ -64,6 +64,13 @@ var formats = []format{
 	openCodeKey(signin.OpenCodeGoogleKey, "google"),
 	openCodeKey(signin.OpenCodeZenKey, "opencode"),
 	openCodeKey(signin.OpenCodeOpenRouterKey, "openrouter"),
+}, openCodeKeys()...)
+
+func openCodeKeys() (all []format) {
+	for _, flow := range signin.OpenCodeKeys {
+		all = append(all, openCodeKey(flow, flow.Provider))
+	}
+	return all
 }
 
 func formatOf(flow *signin.Flow) format {

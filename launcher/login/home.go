@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/launcher/box"
 	"github.com/agentvm/agentvm/launcher/jsonfile"
 	"github.com/agentvm/agentvm/policy"
@@ -38,13 +39,41 @@ func isReal(l Login) bool {
 
 // realLogins returns those that the home's files hold. A file that cannot be read holds none that its agent could use.
 func (h Home) realLogins() map[*signin.Flow]Login {
-	logins := map[*signin.Flow]Login{}
+	logins, files := map[*signin.Flow]Login{}, map[string]*jsonfile.Object{}
 	for _, f := range formats {
-		if o, err := h.file(f).Read(); err == nil && isReal(f.read(o)) {
+		o, ok := files[f.file]
+		if !ok {
+			o, _ = h.file(f).Read()
+			files[f.file] = o
+		}
+		if o != nil && isReal(f.read(o)) {
 			logins[f.flow] = f.read(o)
 		}
 	}
 	return logins
+}
+
+// HasReal reports whether the home holds a real credential of an agent's.
+func (h Home) HasReal(agent string) bool {
+	inHome := h.realLogins()
+	return slices.ContainsFunc(signin.Of(agent), func(flow *signin.Flow) bool { return inHome[flow].Access != "" })
+}
+
+// Drop removes the real credentials of some flows from the home, and returns the flows that had one.
+func (h Home) Drop(flows []*signin.Flow) (dropped []*signin.Flow, err error) {
+	if len(flows) == 0 {
+		return nil, nil
+	}
+	inHome := h.realLogins()
+	for _, flow := range flows {
+		if _, ok := inHome[flow]; ok {
+			if err := h.takeOut(flow); err != nil {
+				return dropped, err
+			}
+			dropped = append(dropped, flow)
+		}
+	}
+	return dropped, nil
 }
 
 // takeOut removes a login from the home, and the copies that Claude Code makes of the file.
@@ -67,7 +96,7 @@ func (h Home) takeOut(flow *signin.Flow) error {
 // Migrate moves the logins that a home holds to the store, where they are for that home alone, and returns their flows.
 // It does so once: what a sandbox puts there later could be a stranger's.
 func (s Store) Migrate(ctx context.Context, h Home) (moved []*signin.Flow, err error) {
-	done := filepath.Join(s.dir(h.Name), "migrated")
+	done := s.migratedMark(h.Name)
 	if _, err := os.Stat(done); err == nil {
 		return nil, nil
 	}
@@ -88,7 +117,7 @@ func (s Store) Migrate(ctx context.Context, h Home) (moved []*signin.Flow, err e
 	if err := os.MkdirAll(s.dir(h.Name), 0o700); err != nil {
 		return moved, err
 	}
-	return moved, os.WriteFile(done, nil, 0o600)
+	return moved, atomicfile.Write(done, nil, 0o600)
 }
 
 func (s Store) adopt(ctx context.Context, home string, flow *signin.Flow, l Login) error {
@@ -183,7 +212,9 @@ func (v View) Collect(ctx context.Context, h Home, placed Placed, permission Per
 			if err := v.add(ctx, flow, l, permission.isForAll()); err != nil {
 				return nil, err
 			}
-			err = errors.Join(err, h.takeOut(flow))
+			if err := h.takeOut(flow); err != nil {
+				return nil, err
+			}
 		}
 	}
 	logins, loadErr := v.Logins()

@@ -52,11 +52,13 @@ func jwt(claims string) string {
 
 var chatGPT = jwt(`{"exp": 4000000000, "email": "dev@example.com", "session": "real-claim", "https://api.openai.com/auth": {"chatgpt_account_id": "account-1"}}`)
 
-// The files are as the agents write them. Each secret has "real-" in it.
-var samples = []struct {
+type sample struct {
 	flow         *signin.Flow
 	text, access string
-}{
+}
+
+// The files are as the agents write them. Each secret has "real-" in it.
+var samples = append([]sample{
 	{signin.Claude, `{"claudeAiOauth":{"accessToken":"sk-ant-oat01-real-a","refreshToken":"real-refresh","expiresAt":4000000000000,"scopes":["user:inference"],"subscriptionType":"max"},"kept":1}`, "sk-ant-oat01-real-a"},
 	{signin.ClaudeKey, `{"primaryApiKey":"sk-ant-api03-real-k","kept":1}`, "sk-ant-api03-real-k"},
 	{signin.Codex, `{"auth_mode":"chatgpt","OPENAI_API_KEY":null,"tokens":{"id_token":"` + chatGPT + `","access_token":"` + chatGPT + `","refresh_token":"real-refresh","account_id":"account-1"},"kept":1}`, chatGPT},
@@ -72,6 +74,21 @@ var samples = []struct {
 	{signin.OpenCodeGoogleKey, `{"google":{"type":"api","key":"AIza-real-k"},"kept":1}`, "AIza-real-k"},
 	{signin.OpenCodeZenKey, `{"opencode":{"type":"api","key":"sk-real-key"},"kept":1}`, "sk-real-key"},
 	{signin.OpenCodeOpenRouterKey, `{"openrouter":{"type":"api","key":"sk-or-v1-real-k"},"kept":1}`, "sk-or-v1-real-k"},
+}, openCodeKeySamples()...)
+
+func openCodeKeySamples() (all []sample) {
+	for _, flow := range signin.OpenCodeKeys {
+		all = append(all, sample{flow, `{"` + flow.Provider + `":{"type":"api","key":"a-real-key"},"kept":1}`, "a-real-key"})
+	}
+	return all
+}
+
+func (s sample) plant(t *testing.T, h Home) {
+	file, stored := h.file(formatOf(s.flow)), []byte(s.text)
+	if file.Cipher != nil {
+		stored, _ = file.Cipher.Encrypt(stored)
+	}
+	write(t, file.String(), string(stored))
 }
 
 func newView(t *testing.T, agent string) (View, Home) {
@@ -90,11 +107,9 @@ func TestEachLoginMovesOutOfAHome(t *testing.T) {
 		} {
 			t.Run(sample.flow.Secret+"/"+variant, func(t *testing.T) {
 				v, h := newView(t, sample.flow.Agent)
-				file, stored := h.file(formatOf(sample.flow)), []byte(save(sample.text))
-				if file.Cipher != nil {
-					stored, _ = file.Cipher.Encrypt(stored)
-				}
-				write(t, file.String(), string(stored))
+				file, saved := h.file(formatOf(sample.flow)), sample
+				saved.text = save(sample.text)
+				saved.plant(t, h)
 				if moved, err := v.Store.Migrate(t.Context(), h); err != nil || len(moved) != 1 || moved[0] != sample.flow {
 					t.Fatalf("moved %v, %v", moved, err)
 				}
@@ -236,6 +251,7 @@ func (s *rotating) RoundTrip(r *http.Request) (*http.Response, error) {
 func newBroker(v View, server http.RoundTripper, permission Permission) *Broker {
 	b := NewBroker(func() Permission { return permission })
 	b.transport = func(Route) (http.RoundTripper, error) { return server, nil }
+	b.inFlight = 200 * time.Millisecond
 	b.Configure(Config{View: v})
 	return b
 }

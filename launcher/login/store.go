@@ -14,6 +14,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/agentvm/agentvm/internal/atomicfile"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/policy/signin"
 )
@@ -24,6 +25,7 @@ const storeVersion = 1
 //
 //	shared/SECRET.json       for every sandbox
 //	homes/NAME/SECRET.json   for one home
+//	homes/NAME/entered/      those that were entered in that sandbox, until the user accepts them
 //	homes/NAME/migrated      the logins that the home held have been moved here
 //	invalid/DIGEST           a refresh token that its server has refused
 //	SECRET.lock              held while a login is refreshed or replaced
@@ -38,6 +40,8 @@ func (s Store) dir(home string) string {
 	}
 	return filepath.Join(string(s), "homes", home)
 }
+
+func (s Store) migratedMark(home string) string { return filepath.Join(s.dir(home), "migrated") }
 
 // entry is one file of the store.
 type entry string
@@ -98,7 +102,7 @@ func (s Store) markInvalid(l Login) error {
 	if err := os.MkdirAll(filepath.Dir(s.invalidMark(l)), 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(s.invalidMark(l), nil, 0o600)
+	return atomicfile.Write(s.invalidMark(l), nil, 0o600)
 }
 
 func (s Store) isInvalid(l Login) bool {
@@ -145,6 +149,9 @@ func (s Store) remove(ctx context.Context, flow *signin.Flow, homes ...string) (
 	}
 	defer unlock()
 	for _, home := range homes {
+		if _, err := s.entered(home, flow).remove(); err != nil {
+			return count, err
+		}
 		if existed, err := s.entry(home, flow).remove(); err != nil {
 			return count, err
 		} else if existed {

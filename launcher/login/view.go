@@ -2,16 +2,11 @@ package login
 
 import (
 	"context"
-	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/sirupsen/logrus"
-
-	"github.com/agentvm/agentvm/launcher/jsonfile"
 	"github.com/agentvm/agentvm/policy/signin"
 )
 
@@ -50,46 +45,6 @@ type place interface {
 	save(Login) error
 }
 
-// hostFile is the agent's own file on the host.
-type hostFile struct {
-	format
-	path string
-}
-
-func (h hostFile) open() jsonfile.File {
-	file := jsonfile.At(h.path)
-	if h.cipher != nil {
-		host, _ := os.Hostname() // with another name the file does not decrypt
-		if me, err := user.Current(); err == nil {
-			file.Cipher = h.cipher(host, me.Username)
-		}
-	}
-	return file
-}
-
-// load takes a file that cannot be read for one without a login, since it is not agentvm's to mend.
-func (h hostFile) load() (Login, error) {
-	o, err := h.open().Read()
-	if err != nil {
-		logrus.WithError(err).Info("read the agent's login on the host")
-		return Login{}, nil
-	}
-	// Codex keeps both, and says which is in use.
-	if h.flow == signin.Codex && o.Get("auth_mode").Str == "apikey" {
-		return Login{}, nil
-	}
-	return h.read(o), nil
-}
-
-func (h hostFile) save(l Login) error {
-	o, err := h.open().Read()
-	if err != nil {
-		return err
-	}
-	h.write(o, l)
-	return h.open().Write(o)
-}
-
 // Found is a login, and where it is.
 type Found struct {
 	Login
@@ -120,7 +75,7 @@ func (v View) inSlot(slot string) (Found, error) {
 		add(func(f format) place { return v.Store.entry(shared, f.flow) })
 	}
 	if len(v.HostFiles) > 0 {
-		add(func(f format) place { return hostFile{f, v.HostFiles[f.flow.Secret]} })
+		add(func(f format) place { return hostFile{format: f, path: v.HostFiles[f.flow.Secret]} })
 	}
 	for _, c := range candidates {
 		var err error

@@ -279,13 +279,24 @@ func (w *Wish) permission(command []string) login.Permission {
 // permitSignIn lets the sandbox sign in, if the run's command may, until end is called. That returns the new logins.
 func (r Run) permitSignIn(ctx context.Context) (end func() ([]login.Found, error), err error) {
 	s, permission, since := r.Wish.signIn, r.Wish.permission(r.Wish.command), time.Now()
-	if permission == login.Never || r.Session == nil || r.Session.Outdated {
+	if s.view.Agent == "" || r.Session == nil || r.Session.Outdated {
 		return func() ([]login.Found, error) { return nil, nil }, nil
 	}
-	hold, err := keeper.Permit(r.Store.Place(r.Wish.Record.Name()), permission)
-	return func() ([]login.Found, error) {
+	var hold *os.File
+	if permission != login.Never {
+		hold, err = keeper.Permit(r.Store.Place(r.Wish.Record.Name()), permission)
+	}
+	return func() (added []login.Found, err error) {
 		hold.Close()
-		return s.view.Collect(ctx, s.homes[0], s.placed, permission, since)
+		if err := r.dropMisdirected(); err != nil {
+			return nil, err
+		}
+		if permission != login.Never {
+			if added, err = s.view.Collect(context.WithoutCancel(ctx), s.homes[0], s.placed, permission, since); err != nil {
+				return added, err
+			}
+		}
+		return added, r.clearHome(len(added) > 0)
 	}, err
 }
 

@@ -39,6 +39,8 @@ type UI struct {
 	// Approve returns nil if the user agrees to a grant, and Confirm true if they agree to ending other sessions.
 	Approve func(text string) error
 	Confirm func(question string) bool
+	// CanConfirm is false if there is nobody to ask.
+	CanConfirm func() bool
 }
 
 // Launcher has a user's sandboxes in one containerd.
@@ -98,6 +100,9 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 	w.Spec.Env = w.env(built.Env())
 	furnishings, notes, err := w.furnishings(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if err := l.offerEntered(ctx, w); err != nil {
 		return nil, err
 	}
 	wished := w.state(built.Snapshot(), furnishings)

@@ -14,6 +14,8 @@ type Flow struct {
 	Agent  string
 	// Account says what the user signs in to.
 	Account string
+	// Provider is OpenCode's ID of one of [OpenCodeAPIs].
+	Provider string
 	// Hosts may receive the access token, unless the policy names others.
 	Hosts []string
 	// Header carries the access token, if that is not Authorization.
@@ -98,10 +100,10 @@ func (f Flow) inOpenCode(provider string) *Flow {
 }
 
 // All lists the flows.
-var All = []*Flow{
+var All = append([]*Flow{
 	Claude, ClaudeKey, Codex, CodexKey, Gemini, GeminiKey, Copilot,
 	OpenCodeOpenAI, OpenCodeOpenAIKey, OpenCodeCopilot, OpenCodeAnthropicKey, OpenCodeGoogleKey, OpenCodeZenKey, OpenCodeOpenRouterKey,
-}
+}, OpenCodeKeys...)
 
 // Named returns the flow whose secret has that name, or nil.
 func Named(secret string) *Flow {
