@@ -23,6 +23,8 @@ type oauthServer struct {
 	newAccess func(expires time.Time) string
 	// lasting is set for a server whose access tokens never expire, and that has no refresh tokens.
 	lasting bool
+	// afterRefresh, if it is set, runs when a refresh token has been spent and the answer is not yet sent.
+	afterRefresh func()
 
 	mu       sync.Mutex
 	lifetime time.Duration
@@ -121,7 +123,11 @@ func (s *oauthServer) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	default:
 		s.refreshes++
 		delete(s.refresh, asked.Refresh)
-		delete(s.access, old)
+		if delete(s.access, old); s.afterRefresh != nil {
+			s.mu.Unlock()
+			s.afterRefresh()
+			s.mu.Lock()
+		}
 	}
 	access, refresh := s.issueLocked()
 	if s.lasting {

@@ -165,7 +165,7 @@ func TestRunHidesWhatALinkLeadsToAndHoldsANewServer(t *testing.T) {
 	d := newDeveloper(t)
 	p := withCredentials(d)
 	d.write("~/shared/dev", p.env(""))
-	mount := "--mount=" + d.home + "/shared=/shared"
+	mount := "--mount=/shared=" + d.home + "/shared"
 	d.sh("true", mount).ok()
 
 	// The links are new, deep and in another volume, and the sandbox goes straight to their targets.

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -244,4 +245,65 @@ func TestRealKeys(t *testing.T) {
 			d.expectEditAtPrompt(d.expectPrompt(c.agent, c.args...))
 		})
 	}
+}
+
+// The real agent on the host wants the same expired login while a sandbox's refresh is at the server.
+func TestRealAgentsRefreshInTurnsWithASandbox(t *testing.T) {
+	const task = "Write the greeting."
+	for _, c := range []struct {
+		agent, file, api string
+		serve            func(*developer) *oauthServer
+		login            func(access, refresh string) string
+		args             []string
+	}{
+		{"claude", ".claude/.credentials.json", "api.anthropic.com/api/oauth/profile", serveClaudeAccount, func(access, refresh string) string {
+			return claudeCredentials(access, refresh, time.Now().Add(-time.Hour))
+		}, []string{"-p", task, "--allowedTools", "Write,Bash"}},
+		{"codex", ".codex/auth.json", "chatgpt.com/backend-api/wham/accounts/check", serveChatGPTAccount, func(access, refresh string) string {
+			return fmt.Sprintf(`{"auth_mode": "chatgpt", "last_refresh": "2020-01-01T00:00:00Z",
+				"tokens": {"id_token": %q, "access_token": %[1]q, "refresh_token": %q, "account_id": "account-1"}}`, access, refresh)
+		}, []string{"exec", "--dangerously-bypass-approvals-and-sandbox", task}},
+		{"opencode", ".local/share/opencode/auth.json", "chatgpt.com/backend-api/wham/accounts/check", serveChatGPTAccount, func(access, refresh string) string {
+			return fmt.Sprintf(`{"openai": {"type": "oauth", "access": %q, "refresh": %q, "expires": 1000, "accountId": "account-1"}}`, access, refresh)
+		}, []string{"run", task}},
+	} {
+		t.Run(c.agent, func(t *testing.T) {
+			d := newDeveloper(t)
+			server, spent := c.serve(d), make(chan struct{})
+			server.setLifetime(-time.Hour)
+			d.write("~/"+c.file, c.login(server.issue()))
+			server.setLifetime(time.Hour)
+			server.afterRefresh = sync.OnceFunc(func() {
+				close(spent)
+				time.Sleep(8 * time.Second)
+			})
+			inSandbox := make(chan result, 1)
+			go func() {
+				inSandbox <- d.sh(`curl -fsS -o /dev/null -H "Authorization: Bearer $(sed -n 's/.*"access\(Token\|_token\)\?": *"\([^"]*\)".*/\2/p' ~/`+c.file+`)" https://`+c.api, "--profile", c.agent)
+			}()
+			select {
+			case <-spent:
+			case r := <-inSandbox:
+				t.Fatalf("the sandbox did not refresh: %s", r.stderr)
+			}
+			const roots = "=/etc/ssl/certs/ca-certificates.crt"
+			d.execute(nil, append([]string{"env", "NODE_EXTRA_CA_CERTS" + roots, "SSL_CERT_FILE" + roots, filepath.Join(w.Output, "tools/agents/.bin", c.agent)}, c.args...)...).ok().has(lastWords)
+			(<-inSandbox).ok()
+			server.expectCounts(0, 1)
+		})
+	}
+}
+
+func TestRealCodexKeepsNoKeyThatIsTypedIn(t *testing.T) {
+	d, key := withoutRoot(t, "codex"), madeUpKey("sk-proj-")
+	d.setenv("OPENAI_API_KEY", madeUpKey("sk-proj-"))
+	d.host("api.openai.com", &provider{t: t, header: "Authorization", value: "Bearer " + key, answer: answerAsOpenAI, dir: d.dir})
+	d.cli("run", "codex", "--", "--version").ok()
+	d.execute(strings.NewReader(key+"\n"), "agentvm", "run", "--profile", "codex", "--", "env", "codex", "login", "--with-api-key").ok().says("has moved to the host")
+	p := d.inTmux("agentvm", "run", "codex")
+	p.await("Use it for this project?")
+	p.enter("y")
+	p.await(prompts["codex"])
+	d.expectEditAtPrompt(p)
+	d.expectOnlyInStore([]string{key})
 }

@@ -79,6 +79,10 @@ func (v *Volume) inspect(file string) (View, error) {
 		return View{}, err
 	}
 	defer opened.Close()
+	return v.viewOf(opened, file, rule)
+}
+
+func (v *Volume) viewOf(opened *os.File, file string, rule Rule) (View, error) {
 	text, err := io.ReadAll(io.LimitReader(opened, rule.MaxSize+1))
 	return v.View(file, rule, string(text), func() Marks {
 		marks := make(Marks, MaxMarksBytes)

@@ -217,23 +217,33 @@ func search(open OpenDir, top string, budget int64, visit func(file string, kind
 	return budget > 0
 }
 
-// ListLinks returns the links to give to [Volume.NoteLink], and whether they are all. It reads only through open, which takes paths in the volume.
-func (v *Volume) ListLinks(open OpenDir, budget int64) (links []string, complete bool) {
-	complete = search(open, "", budget, func(file string, kind fs.FileMode) {
+// Listing is what a search of a volume has found.
+type Listing struct {
+	// Links are for [Volume.NoteLink], and Originals for [Originals.Add].
+	Links, Originals []string
+	// Complete is set if the budget was enough.
+	Complete bool
+}
+
+// List searches the volume. It reads only through open, which takes paths in the volume.
+func (v *Volume) List(open OpenDir, budget int64) (found Listing) {
+	found.Complete = search(open, "", budget, func(file string, kind fs.FileMode) {
 		if kind == fs.ModeSymlink && (!v.Rule(file).IsZero() || v.aliasOf(file) != "") {
-			links = append(links, file)
+			found.Links = append(found.Links, file)
+		} else if kind.IsRegular() && len(found.Originals) < maxOriginals && v.isOriginal(file) {
+			found.Originals = append(found.Originals, file)
 		}
 	})
-	return links, complete
+	return found
 }
 
 // FindLinks searches the volume for links, and reports whether the budget was enough.
 func (v *Volume) FindLinks(budget int64) bool {
-	links, complete := v.ListLinks(func(dir string) (*os.File, error) { return v.indexes.host.OpenDir(v.top + dir) }, budget)
-	for _, link := range links {
+	found := v.List(func(dir string) (*os.File, error) { return v.indexes.host.OpenDir(v.top + dir) }, budget)
+	for _, link := range found.Links {
 		v.NoteLink(link)
 	}
-	return complete
+	return found.Complete
 }
 
 // TargetsOf returns the host's paths of the files that could lose their rules without a link.

@@ -48,9 +48,10 @@ func namesOf(secrets []secret) (names []string) {
 	return slices.Compact(names)
 }
 
-// Oversized returns the view of a file that is larger than its rule's MaxSize. Unless it is denied, the guest reads the file itself.
-func Oversized(rule Rule) View {
-	if rule.Format == Suspect {
+// Oversized returns the view of a file that is larger than its rule's MaxSize, given its first bytes. Unless it
+// is denied, the guest reads the file itself. A Keynote presentation is a large .key, and a bundle in PEM may end in a key.
+func Oversized(rule Rule, head string) View {
+	if rule.Format == Suspect && (rule != keyRule || !strings.Contains(head, "-----BEGIN ")) {
 		return View{rule: rule}
 	}
 	return View{rule: rule, Denied: "too large to search for credentials"}
@@ -62,7 +63,7 @@ func newView(rule Rule, text string, isShown func(secret) bool) View {
 	switch {
 	case int64(len(text)) < rule.MinSize:
 	case int64(len(text)) > rule.MaxSize:
-		v.Denied = Oversized(rule).Denied
+		v.Denied = Oversized(rule, text[:min(len(text), SniffBytes)]).Denied
 	case rule.Format == Store:
 		v.Denied = "a credential store"
 	case rule.Format == Suspect:

@@ -153,7 +153,11 @@ func (s screen) fits(st *unix.Statx_t) bool { return int64(st.Size) <= s.rule.Ma
 // load judges a regular file. The view has its text if it fits.
 func (s screen) load(fd int, st *unix.Statx_t) (credentials.View, error) {
 	if !s.fits(st) {
-		return credentials.Oversized(s.rule), nil
+		if !s.rule.IsGuarded() {
+			return credentials.Oversized(s.rule, ""), nil
+		}
+		head, err := readText(fd, credentials.SniffBytes)
+		return credentials.Oversized(s.rule, head), err
 	}
 	x, key := s.export.screener, version{identityOf(st), stampOf(st), s.file}
 	if st.Size > largeFile {

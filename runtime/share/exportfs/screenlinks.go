@@ -16,6 +16,7 @@ import (
 
 // A link such as .env gives its target a rule, and the host can make one anywhere at any time. So a request that would
 // read, move or destroy a file that looks like a credential first waits for a search of the volumes. No other request waits.
+// The same search finds the hidden files of which that one could be a copy.
 
 const (
 	// Such searches take at most a tenth of the time, once searchBurst is spent.
@@ -27,6 +28,8 @@ const (
 // linkFinder keeps a file system's links current.
 type linkFinder struct {
 	known credentials.Links
+	// originals are those of the last search.
+	originals atomic.Pointer[credentials.Originals]
 	// due is when the next search can be afforded, and stale when one is to start unasked, in Unix nanoseconds.
 	due, stale atomic.Int64
 
@@ -41,7 +44,7 @@ type linkFinder struct {
 type linkSearch struct {
 	began time.Time
 	done  chan struct{}
-	found map[*export][]string
+	found map[*export]credentials.Listing
 	took  time.Duration
 }
 
@@ -71,13 +74,13 @@ func (fs *fileSystem) startSearch() {
 			roots[e] = fd
 		}
 	}
-	s := &linkSearch{began: time.Now(), done: make(chan struct{}), found: map[*export][]string{}}
+	s := &linkSearch{began: time.Now(), done: make(chan struct{}), found: map[*export]credentials.Listing{}}
 	fs.links.running = s
 	fs.links.stale.Store(0)
 	go func() {
 		defer close(s.done)
 		for e, root := range roots {
-			s.found[e], _ = e.screener.ListLinks(func(dir string) (*os.File, error) {
+			s.found[e] = e.screener.List(func(dir string) (*os.File, error) {
 				if fs.nodes.isRemoved(e) {
 					return nil, unix.ESTALE
 				}
@@ -107,11 +110,17 @@ func openDirBeneath(root int, dir string) (*os.File, error) {
 func (fs *fileSystem) finishSearch() *linkSearch {
 	x, s := &fs.links, fs.links.running
 	<-s.done
-	for e, links := range s.found {
-		for _, link := range links {
+	listed, originals := time.Now(), &credentials.Originals{}
+	for e, found := range s.found {
+		for _, link := range found.Links {
 			e.screener.NoteLink(link)
 		}
+		for _, file := range found.Originals {
+			originals.Add(e.screener.Volume, file)
+		}
 	}
+	x.originals.Store(originals)
+	s.took += time.Since(listed)
 	x.running, x.began = nil, s.began
 	x.stale.Store(time.Now().Add(max(minRefresh, refreshShare*s.took)).UnixNano())
 	return s
@@ -164,16 +173,18 @@ func (fs *fileSystem) checkLinks(id uint64, name string) fuse.Status {
 			return nil
 		}
 		fs.refreshLinks()
-		if !fs.links.canAfford() && !fs.links.known.IsFull() {
-			return nil
-		}
 		at, _ := n.export.locate(n, fd)
 		if name != "" {
 			at.path += "/" + name
 		}
-		isDir, sensitive := sniff(n.export, at.path, fd, name)
-		if isDir || sensitive {
+		st, head := sniff(n.export, at.path, fd, name)
+		sensitive := credentials.LooksSensitive(head)
+		// A directory can have a link or a target in it.
+		if sensitive || st.Mode&unix.S_IFMT == unix.S_IFDIR {
 			fs.awaitLinks()
+		}
+		if sensitive && st.Size <= credentials.SniffBytes {
+			fs.links.originals.Load().NoteCopy(n.export.screener.Volume, at.path, credentials.Inode{Device: deviceOf(&st), Number: st.Ino}, head)
 		}
 		if sensitive && fs.links.known.IsFull() {
 			return n.export.rules.Load().refuse(unix.EACCES, "read", at.path, policy.KeyHideCredentials.Path,
@@ -183,25 +194,23 @@ func (fs *fileSystem) checkLinks(id uint64, name string) fuse.Status {
 	})
 }
 
-// sniff reports whether an entry is a directory that could have a link or a target in it, or a file that looks like a credential.
-func sniff(e *export, file string, fd int, name string) (isDir, sensitive bool) {
+// sniff returns an entry's attributes and the start of a regular file, and nothing for one that needs no search.
+func sniff(e *export, file string, fd int, name string) (st unix.Statx_t, head string) {
 	if !e.screener.IsWorthSniffing(file) {
-		return false, false
+		return st, ""
 	}
 	if name != "" {
 		child, _, err := openChild(fd, name)
 		if err != nil {
-			return false, false
+			return st, ""
 		}
 		defer closeFD(child)
 		fd = child
 	}
-	st, err := statFD(fd)
-	if err != nil || !isRegular(&st) || st.Size == 0 {
-		return err == nil && st.Mode&unix.S_IFMT == unix.S_IFDIR, false
+	if st, _ = statFD(fd); isRegular(&st) && st.Size > 0 {
+		head, _ = readText(fd, int64(min(st.Size, credentials.SniffBytes))) // the guest cannot read it either
 	}
-	head, _ := readText(fd, int64(min(st.Size, credentials.SniffBytes))) // the guest cannot read it either
-	return false, credentials.LooksSensitive(head)
+	return st, head
 }
 
 // linkChecked is the file system with [fileSystem.checkLinks] before the requests that need it.

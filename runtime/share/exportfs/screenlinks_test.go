@@ -31,6 +31,12 @@ func (g *guest) tryRead(dir uint64, name string) string {
 	return string(g.expect(0, opRead, file, transfer(le.Uint64(opened), 0, 4096)))
 }
 
+// bare exports a project in which there is no hidden file for another to be a copy of.
+func (g *guest) bare() uint64 {
+	g.put("app/README", "")
+	return g.exportApp()
+}
+
 func TestANewLinkHidesItsTargetBeforeTheGuestComesAcrossIt(t *testing.T) {
 	for _, c := range []struct{ link, target, file, text, want string }{
 		{"a/b/.env", "../../config/local", "config/local", hiddenEnv, maskedEnv},
@@ -40,11 +46,11 @@ func TestANewLinkHidesItsTargetBeforeTheGuestComesAcrossIt(t *testing.T) {
 		{"b.p12", "blob", "blob", "\x30\x82\x00" + hiddenValue, ""},
 		{".ssh", "keys", "keys/work", hiddenKey, ""},
 		{"in-guest.env", "/src/blob", "blob", hiddenEnv, maskedEnv},
-		{"notes", "blob", "blob", hiddenEnv, hiddenEnv},
+		{"notes", "blob", "blob", "API_KEY=another1\n", "API_KEY=another1\n"},
 	} {
 		t.Run(c.link, func(t *testing.T) {
 			g := newGuest(t)
-			top := g.screened()
+			top := g.bare()
 			g.put("app/"+c.file, c.text)
 			g.symlinkOnHost("app/"+c.link, c.target)
 			if got := g.tryRead(top, c.file); got != c.want {
@@ -76,7 +82,7 @@ func TestATargetCannotBeMovedAwayFromALinkThatIsNotKnownYet(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := newGuest(t)
-			top := g.screened()
+			top := g.bare()
 			g.put("app/plain", "plain")
 			g.put("app/config/local", hiddenEnv)
 			g.symlinkOnHost("app/web/.env", "../config/local")
@@ -98,7 +104,7 @@ func TestALinkBeyondTheSearchAtTheStartCounts(t *testing.T) {
 	g.put("app/settings.py", hiddenEnv)
 	g.symlinkOnHost("app/pkg7/a/b/.env", "../../../local")
 	g.symlinkOnHost("app/pkg7/a/b/.envrc", "../../../settings.py")
-	top := g.screened()
+	top := g.bare()
 	for _, name := range []string{"local", "settings.py"} {
 		if got := g.tryRead(top, name); got != maskedEnv {
 			t.Errorf("%s reads %q", name, got)
@@ -110,7 +116,7 @@ func TestALinkLeadsIntoAnotherVolume(t *testing.T) {
 	g := newGuest(t)
 	g.put("shared/dev", hiddenEnv)
 	g.symlinkOnHost("app/.env.local", "../shared/dev")
-	g.screened()
+	g.bare()
 	root, err := os.Open(g.path("shared"))
 	must(t, err)
 	defer root.Close()
@@ -118,6 +124,35 @@ func TestALinkLeadsIntoAnotherVolume(t *testing.T) {
 	defer g.server.Withdraw("shared")
 	if got := g.tryRead(g.walk(fuse.FUSE_ROOT_ID, "shared"), "dev"); got != maskedEnv {
 		t.Errorf("the guest reads %q", got)
+	}
+}
+
+func TestACopyOfAHiddenFileIsHiddenUnderAnyName(t *testing.T) {
+	g := newGuest(t)
+	top := g.screened()
+	const weak, script = "PASSWORD=hunter2\n", "API_KEY=" + hiddenValue + "\ncurl a.test\n"
+	g.put("app/weak.env", weak)
+	must(t, os.Link(g.path("app/weak.env"), g.path("app/linked.txt")))
+	if got := g.tryRead(top, "linked.txt"); got == "" || strings.Contains(got, "hunter2") {
+		t.Errorf("a hard link reads %q", got)
+	}
+	for name, c := range map[string][2]string{
+		"notes.txt": {hiddenEnv, maskedEnv}, "older": {"A=1\n" + hiddenEnv, "A=1\n" + maskedEnv}, "server": {hiddenKey, ""},
+		"guess.txt": {weak, weak}, "run.sh": {script, script},
+	} {
+		if g.put("app/"+name, c[0]); g.tryRead(top, name) != c[1] {
+			t.Errorf("%s reads %q", name, g.tryRead(top, name))
+		}
+	}
+}
+
+func TestALargeBundleWithAKeyIsDenied(t *testing.T) {
+	g := newGuest(t)
+	top := g.screened()
+	g.put("app/bundle.pem", strings.Repeat("-----BEGIN CERTIFICATE-----\n", 50_000)+hiddenKey)
+	g.put("app/talk.key", "PK"+strings.Repeat("\x00", 2<<20))
+	if g.tryRead(top, "bundle.pem") != "" || g.tryRead(top, "talk.key") == "" {
+		t.Error("a large file is not judged by its start")
 	}
 }
 

@@ -189,7 +189,7 @@ func (s spot) merge(st *unix.Statx_t) (*credentials.Edit, error) {
 		if old.IsPrecious() {
 			return nil, errReplacesCredentials
 		}
-		if isRegular(st) && credentials.Oversized(judge.rule).Hides() {
+		if isRegular(st) && credentials.Oversized(judge.rule, "").Hides() {
 			return nil, errors.New("it is too large to search for credentials")
 		}
 		return nil, s.checkSymlink(st)
