@@ -295,15 +295,24 @@ func TestRealAgentsRefreshInTurnsWithASandbox(t *testing.T) {
 }
 
 func TestRealCodexKeepsNoKeyThatIsTypedIn(t *testing.T) {
-	d, key := withoutRoot(t, "codex"), madeUpKey("sk-proj-")
+	d, key := newDeveloper(t), madeUpKey("sk-proj-")
+	vendor, err := filepath.EvalSymlinks(filepath.Join(w.Output, "tools/agents/@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin"))
+	must(t, err)
+	d.serveImages(func(string, string) world.ImageSpec {
+		image := developersImage(t)
+		image.Files["/bin/codex"] = "#!/bin/sh\nexec /opt/codex/codex \"$@\"\n"
+		return image
+	})
+	d.configure("image = 'images.test/codex:latest'")
+	mount := "--mount=/opt/codex=" + vendor
 	d.setenv("OPENAI_API_KEY", madeUpKey("sk-proj-"))
 	d.host("api.openai.com", &provider{t: t, header: "Authorization", value: "Bearer " + key, answer: answerAsOpenAI, dir: d.dir})
-	d.cli("run", "codex", "--", "--version").ok()
-	d.execute(strings.NewReader(key+"\n"), "agentvm", "run", "--profile", "codex", "--", "env", "codex", "login", "--with-api-key").ok().says("has moved to the host")
-	p := d.inTmux("agentvm", "run", "codex")
-	p.await("Use it for this project?")
-	p.enter("y")
-	p.await(prompts["codex"])
-	d.expectEditAtPrompt(p)
+	// In a shell, the sandbox has not been asked to sign in.
+	d.execute(strings.NewReader(key+"\n"), "agentvm", "run", mount, "--profile", "codex", "--", "sh", "-c", "codex login --with-api-key").ok().says("has moved to the host")
+	term := d.onTerminal("agentvm", "run", "codex", mount, "--", "login", "status")
+	term.await(t, "Use it for this project? [y/N]")
+	term.enter(t, "y\r", "Logged in using an API key")
+	must(t, term.cmd.Wait())
+	d.sh("env -u CODEX_API_KEY codex exec --dangerously-bypass-approvals-and-sandbox 'Write the greeting.'", mount, "--profile", "codex").ok().has(lastWords)
 	d.expectOnlyInStore([]string{key})
 }

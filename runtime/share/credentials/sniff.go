@@ -44,8 +44,23 @@ func LooksSensitive(head string) bool {
 	case containsAny(head, markers), !strings.ContainsAny(word, " \n") && isToken(word):
 		return true
 	}
+	lower := strings.ToLower(head)
+	hints := slices.DeleteFunc(slices.Clone(nameHints), func(hint string) bool { return !strings.Contains(lower, hint) })
 	for line := range strings.Lines(head) {
-		if hasSecretField(line) || (strings.Contains(line, "password ") || strings.Count(line, ":") == 4) && storeLine().MatchString(line) {
+		isWorthParsing := strings.Contains(line, "@") || hasLongWord(line) || len(hints) > 0 && containsAny(strings.ToLower(line), hints)
+		if isWorthParsing && hasSecretField(line) || (strings.Contains(line, "password ") || strings.Count(line, ":") == 4) && storeLine().MatchString(line) {
+			return true
+		}
+	}
+	return false
+}
+
+// hasLongWord reports whether a line has room for a token between its spaces.
+func hasLongWord(line string) bool {
+	for start, i := 0, 0; i < len(line); i++ {
+		if line[i] == ' ' {
+			start = i + 1
+		} else if i-start >= minPrefixed {
 			return true
 		}
 	}

@@ -140,16 +140,17 @@ func TestAnOpenHandleGetsNoCredentialThatComesLater(t *testing.T) {
 func TestTheGuestCanUseAKeyThatItMade(t *testing.T) {
 	g := newGuest(t)
 	top := g.screened()
+	ownKey := strings.ReplaceAll(hiddenKey, "HIDDEN", "MADEUP")
 	for _, names := range [][2]string{{"own.pem", "own.pem"}, {"tmp", "moved.pem"}, {"own-key.json", "own-key.json"}, {"tmp", "moved-key.json"}} {
 		file, handle := g.create(top, names[0])
-		g.expect(0, opWrite, file, transfer(handle, 0, len(hiddenKey)), []byte(hiddenKey))
+		g.expect(0, opWrite, file, transfer(handle, 0, len(ownKey)), []byte(ownKey))
 		g.expect(0, opRelease, file, u64(handle, 0, 0))
 		g.expect(0, opRename, top, u64(top), text(names[0]), text(names[1]))
-		g.expectOnHost("app/"+names[1], hiddenKey)
-		if got := g.read(g.walk(top, names[1])); got != hiddenKey {
+		g.expectOnHost("app/"+names[1], ownKey)
+		if got := g.read(g.walk(top, names[1])); got != ownKey {
 			t.Errorf("%s reads %q", names[1], got)
 		}
-		g.put("app/"+names[1], hiddenKey+hiddenKey)
+		g.put("app/"+names[1], ownKey+ownKey)
 		_, _ = g.send(opOpen, g.walk(top, names[1]), u32(0, 0)) // the new size can take a second try
 		g.expect(unix.EACCES, opOpen, g.walk(top, names[1]), u32(0, 0))
 	}

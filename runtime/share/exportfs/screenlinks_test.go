@@ -169,3 +169,20 @@ func TestAnOpenFileIsHiddenOnceTheHostRenamesIt(t *testing.T) {
 	g.expect(unix.ENOTSUP, opCopyFileRange, file, u64(handle, 0, plain, out, 0, 4096, 0))
 	g.expect(unix.EACCES, opWrite, file, transfer(handle, 0, 1), []byte("x"))
 }
+
+// BenchmarkOpen opens and reads a file of 4 KiB: where nothing is hidden, one whose name spares it a look, and one that is sniffed.
+func BenchmarkOpen(b *testing.B) {
+	for _, file := range []string{"rw/values.yaml", "app/values.go", "app/values.yaml"} {
+		b.Run(file, func(b *testing.B) {
+			g := newGuest(b)
+			top := map[string]uint64{"rw": g.rw, "app": g.screened()}[path.Dir(file)]
+			g.put(file, strings.Repeat("  name: some-service\n  replicas: 3\n  image: a/b:1.2\n", 80))
+			node := g.walk(top, path.Base(file))
+			for b.Loop() {
+				handle := g.open(node, unix.O_RDONLY)
+				g.expect(0, opRead, node, transfer(handle, 0, 4096))
+				g.expect(0, opRelease, node, u64(handle, 0, 0))
+			}
+		})
+	}
+}
