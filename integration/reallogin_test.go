@@ -313,6 +313,6 @@ func TestRealCodexKeepsNoKeyThatIsTypedIn(t *testing.T) {
 	term.await(t, "Use it for this project? [y/N]")
 	term.enter(t, "y\r", "Logged in using an API key")
 	must(t, term.cmd.Wait())
-	d.sh("env -u CODEX_API_KEY codex exec --dangerously-bypass-approvals-and-sandbox 'Write the greeting.'", mount, "--profile", "codex").ok().has(lastWords)
+	d.sh("codex exec --dangerously-bypass-approvals-and-sandbox 'Write the greeting.'", mount, "--profile", "codex").ok().has(lastWords)
 	d.expectOnlyInStore([]string{key})
 }

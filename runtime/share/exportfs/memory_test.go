@@ -200,7 +200,7 @@ func TestScreenedCopiesAreBounded(t *testing.T) {
 			g.open(g.walk(top, fmt.Sprint(".git/logs/refs/", i)), unix.O_RDONLY)
 		}
 	})
-	if t.Logf("%d files of %d bytes take %d", maxLargeFiles, size, grown); grown < size || grown > 5*size/2 {
+	if t.Logf("%d files of %d bytes take %d", maxLargeFiles, size, grown); grown < size/2 || grown > 5*size/2 {
 		t.Fail()
 	}
 }

@@ -196,6 +196,7 @@ func TestALinkIsNoWayToACredential(t *testing.T) {
 	g := newGuest(t)
 	top := g.screened()
 	g.link("app/.env", "app/notes")
+	g.expect(unix.ESTALE, opSetattr, g.walk(top, "notes"), setattr(fuse.FATTR_SIZE, 1)) // the guest now has a masked copy
 	fileChanges["truncate"](g, top, "notes")
 	g.expectOnHost("app/.env", hiddenEnv)
 }
