@@ -237,7 +237,7 @@ func TestHeldChangesWaitForReview(t *testing.T) {
 	onHost(t, dir, "cat .envrc .mcp.json .idea/* .vscode/*; find . -type f | wc -l").prints("old", "{}", "mine", "new", "7")
 	expectHeld(t, dir, ".claude/settings.json", ".devcontainer/devcontainer.json", ".envrc", ".github/workflows/ci.yml", ".idea", ".idea/workspace.xml",
 		".mcp.json", ".vscode/tasks.json", "agentvm.toml", "mise.toml")
-	expectRecords(t, "first", "held file /src/.envrc direnv", "held file /src/.mcp.json mcp", "held file /src/.github/workflows/ci.yml **/.github/workflows")
+	expectRecords(t, "first", "held file /src/.envrc direnv", "held file /src/.mcp.json mcp", "held file /src/.github/workflows/ci.yml ci")
 	if advice := cli(t, "audit", "--suggest", "first").ok().stdout; !strings.Contains(advice, `# lift = ["direnv"]`) {
 		t.Errorf("the suggestion is\n%s", advice)
 	}

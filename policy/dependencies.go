@@ -12,6 +12,10 @@ var DependencyDirs = []string{
 	"node_modules", "bower_components", ".pnpm-store", "site-packages", "dist-packages", "vendor/bundle", ".cargo/registry",
 	// Go's module cache. A project can have a pkg/mod of its own, but its packages have no dot in their names.
 	"pkg/mod/cache", "pkg/mod/*.*",
+	// What go mod vendor copies. The rest of vendor can be a project's own.
+	"vendor/*.com", "vendor/*.org", "vendor/gopkg.in", "vendor/k8s.io", "vendor/*.*.io",
+	// The clones that Cargo, Terraform and Swift make.
+	".cargo/git", ".terraform/modules", ".build/checkouts",
 }
 
 // InDependencies reports whether a path lies below one of [DependencyDirs]. To ask about what a directory holds, end its path with a slash.

@@ -15,6 +15,8 @@ func TestInDependencies(t *testing.T) {
 		"/vendor/bundle/a":                  true,
 		"/vendor/bundle":                    false,
 		"/vendor/a":                         false,
+		"/vendor/github.com/a/b/c.go":       true,
+		"/vendor/llama.cpp/a":               false,
 		"/.go/pkg/mod/golang.org/x/a":       true,
 		"/.go/pkg/mod/cache/download/a":     true,
 		"/pkg/mod/mod.go":                   false,

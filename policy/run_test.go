@@ -38,7 +38,6 @@ func testNode(t *testing.T) Node {
 }
 
 func TestAdmitLaysAnnotationsOverTheirProfile(t *testing.T) {
-	files := Filesystem{Hold: []string{"**/.github/workflows", "**/.gitlab-ci.yml"}}
 	solitary, err := Profiles{}.Load("solitary")
 	if err != nil {
 		t.Fatal(err)
@@ -53,14 +52,13 @@ func TestAdmitLaysAnnotationsOverTheirProfile(t *testing.T) {
 		"grants add up and the nearest scalar wins": {
 			launch: "profile=team egress.allow=a.test,@anthropic resources.cpus=2",
 			want: Policy{
-				Filesystem: files,
-				Network:    Network{Allow: mustRules("*:443 git.test:22 a.test api.anthropic.com:443"), Deny: mustRules("x.test")},
-				Resources:  Resources{CPUs: 2, Memory: 4 * GiB},
+				Network:   Network{Allow: mustRules("*:443 git.test:22 a.test api.anthropic.com:443"), Deny: mustRules("x.test")},
+				Resources: Resources{CPUs: 2, Memory: 4 * GiB},
 			},
 		},
 		"none drops grants and keeps denies": {
 			launch: "profile=team network=none egress.allow=a.test",
-			want:   Policy{Filesystem: files, Network: Network{Allow: mustRules("a.test"), Deny: mustRules("x.test")}, Resources: Resources{CPUs: 4, Memory: 4 * GiB}},
+			want:   Policy{Network: Network{Allow: mustRules("a.test"), Deny: mustRules("x.test")}, Resources: Resources{CPUs: 4, Memory: 4 * GiB}},
 		},
 		"solitary without a key reaches nothing": {launch: "profile=solitary ANTHROPIC_API_KEY=", want: Policy{Network: Network{Inspect: true, DenyRequests: solitary.Settings.Policy().Network.DenyRequests}}},
 	} {

@@ -47,7 +47,7 @@ func TestLayers(t *testing.T) {
 func TestNoneBelowAClass(t *testing.T) {
 	m := newMachine(t, map[string]string{userDir + "config.toml": "profile = 'ai-agent'\nnetwork.profile = 'none'"})
 	m.compiles("", "network=none profile=ai-agent")
-	m.compiles("--network private", "fs.hold=**/.github/workflows,**/.gitlab-ci.yml fs.setuid=false fs.writable_submounts=false network=private resources.cpus=4 resources.memory=4G")
+	m.compiles("--network private", "fs.setuid=false fs.writable_submounts=false network=private resources.cpus=4 resources.memory=4G")
 }
 
 func TestXDGCountsWhenAbsolute(t *testing.T) {

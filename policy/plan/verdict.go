@@ -118,8 +118,8 @@ func (p *Plan) JudgePath(path string) Verdict {
 		return by(Held, s)
 	}
 	protections, lower := p.Settings.Policy().Filesystem.Protections(), strings.ToLower(path)
-	if s, ok := policy.TopSet(m.Destination, protections).Find("/", lower); ok {
-		return Verdict{Access: Held, Reason: "by the protection " + s.Name}
+	if name, ok := policy.NamesOf(protections).Covering(strings.TrimPrefix(path, strings.TrimSuffix(m.Destination, "/"))); ok {
+		return Verdict{Access: Held, Reason: "by the protection " + name}
 	}
 	if gitsOwn.MatchString(lower) && slices.Contains(protections, policy.GitProtection) {
 		return Verdict{Access: Held, Reason: "by the protection git, unless the change is harmless"}

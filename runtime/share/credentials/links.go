@@ -191,9 +191,9 @@ const (
 // OpenDir opens a directory for listing.
 type OpenDir func(dir string) (*os.File, error)
 
-// search visits what is below a directory and is no directory itself, nearest to the top first. It leaves
+// Search visits what is below a directory and is no directory itself, nearest to the top first. It leaves
 // out dependencies, git's objects and what cannot be read, and reports whether the budget was enough.
-func search(open OpenDir, top string, budget int64, visit func(file string, kind fs.FileMode)) bool {
+func Search(open OpenDir, top string, budget int64, visit func(file string, kind fs.FileMode)) bool {
 	const batch = 512
 	for dirs := []string{""}; len(dirs) > 0; dirs = dirs[1:] {
 		if budget -= directoryCost; budget <= 0 {
@@ -226,8 +226,12 @@ type Listing struct {
 }
 
 // List searches the volume. It reads only through open, which takes paths in the volume.
-func (v *Volume) List(open OpenDir, budget int64) (found Listing) {
-	found.Complete = search(open, "", budget, func(file string, kind fs.FileMode) {
+// It calls note with every link that it sees.
+func (v *Volume) List(open OpenDir, budget int64, note func(link string)) (found Listing) {
+	found.Complete = Search(open, "", budget, func(file string, kind fs.FileMode) {
+		if kind == fs.ModeSymlink {
+			note(file)
+		}
 		if kind == fs.ModeSymlink && (!v.Rule(file).IsZero() || v.aliasOf(file) != "") {
 			found.Links = append(found.Links, file)
 		} else if kind.IsRegular() && len(found.Originals) < maxOriginals && v.isOriginal(file) {
@@ -239,7 +243,7 @@ func (v *Volume) List(open OpenDir, budget int64) (found Listing) {
 
 // FindLinks searches the volume for links, and reports whether the budget was enough.
 func (v *Volume) FindLinks(budget int64) bool {
-	found := v.List(func(dir string) (*os.File, error) { return v.indexes.host.OpenDir(v.top + dir) }, budget)
+	found := v.List(func(dir string) (*os.File, error) { return v.indexes.host.OpenDir(v.top + dir) }, budget, func(string) {})
 	for _, link := range found.Links {
 		v.NoteLink(link)
 	}
@@ -278,7 +282,7 @@ func (v *Volume) LinkedBelow(dir string) (found []string) {
 // filesIn adds to some targets the files with a rule in those that are directories.
 func (v *Volume) filesIn(targets []string) []string {
 	for _, target := range targets {
-		search(v.indexes.host.OpenDir, target, FullSearch, func(file string, _ fs.FileMode) {
+		Search(v.indexes.host.OpenDir, target, FullSearch, func(file string, _ fs.FileMode) {
 			if !v.links.ruleOf(target + file).IsZero() {
 				targets = append(targets, target+file)
 			}

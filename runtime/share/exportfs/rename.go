@@ -126,7 +126,7 @@ func exchange(a, b spot, stA, stB *unix.Statx_t, flags uint32) error {
 		(a.guard.MoveMatters(a.path, b.path) || a.guard.MoveExposes(a.path, b.path) || a.guard.MoveExposes(b.path, a.path)) {
 		return unix.EINVAL
 	}
-	defer a.guard.Forget()
+	defer a.guard.Forget(a.path, b.path)
 	return a.fs.rename(a, b, flags)
 }
 
@@ -158,7 +158,7 @@ func renameDir(from, to spot, flags uint32) error {
 	if err := from.fs.rename(from, to, flags); err != nil {
 		return err
 	}
-	from.guard.Forget()
+	from.guard.Forget(from.path, to.path)
 	return tree.MoveBelow(from.path, to.path)
 }
 

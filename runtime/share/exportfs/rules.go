@@ -46,6 +46,7 @@ func (fs *fileSystem) setRules(e *export, given Rules) {
 	}
 	if e.held != nil && !e.ReadOnly {
 		r.guard = writeback.New(hostView{fs}, e.HostPath, e.Destination, e.Protections, given.Hold)
+		r.guard.SearchLinksWith(func() writeback.LinkWalk { return fs.linkWalk(e) })
 		if e.HideCredentials {
 			r.guard.HideCredentials(hostView{fs})
 		}

@@ -80,16 +80,23 @@ func (fs *fileSystem) startSearch() {
 	go func() {
 		defer close(s.done)
 		for e, root := range roots {
-			s.found[e] = e.screener.List(func(dir string) (*os.File, error) {
-				if fs.nodes.isRemoved(e) {
-					return nil, unix.ESTALE
-				}
-				return openDirBeneath(root, dir)
-			}, credentials.FullSearch)
+			e.guard().ShareLinkSearch(func(note func(string)) {
+				s.found[e] = e.screener.List(fs.dirOpener(e, root), credentials.FullSearch, note)
+			})
 			closeFD(root)
 		}
 		s.took = time.Since(s.began)
 	}()
+}
+
+// dirOpener opens an export's directories through a descriptor of the caller's, until the export is withdrawn.
+func (fs *fileSystem) dirOpener(e *export, root int) credentials.OpenDir {
+	return func(dir string) (*os.File, error) {
+		if fs.nodes.isRemoved(e) {
+			return nil, unix.ESTALE
+		}
+		return openDirBeneath(root, dir)
+	}
 }
 
 func (t *nodeTable) isRemoved(e *export) bool {

@@ -31,6 +31,8 @@ type pinCache struct {
 	mu    sync.Mutex
 	pins  map[string][]pin
 	since time.Time
+	// reaches has its own lock.
+	reaches reachCache
 }
 
 func (c *pinCache) get(dir string, find func() []pin) []pin {
@@ -45,18 +47,18 @@ func (c *pinCache) get(dir string, find func() []pin) []pin {
 	return c.pins[dir]
 }
 
-// Forget drops what is known of the settings, for when directories have moved.
-func (g *Guard) Forget() {
+// Forget drops what is known of the settings. After a rename, give it both paths, and it keeps what cannot have changed.
+func (g *Guard) Forget(moved ...string) {
 	if g != nil {
+		g.pins.reaches.forget(moved)
 		g.pins.mu.Lock()
 		defer g.pins.mu.Unlock()
 		g.pins.since = time.Time{}
 	}
 }
 
-// pinsOver returns those of the volume's top, and of each repository that holds a path.
-func (g *Guard) pinsOver(file string) []pin {
-	pins := append([]pin(nil), g.pins.get("", g.pinsOfLinks)...)
+// pinsOver returns those of each repository that holds a path.
+func (g *Guard) pinsOver(file string) (pins []pin) {
 	for _, dir := range above(file) {
 		pins = append(pins, g.pins.get(dir, func() []pin { return g.pinsOfDir(dir) })...)
 	}
@@ -70,18 +72,6 @@ func (g *Guard) pinsOfDir(dir string) (pins []pin) {
 	}
 	if g.git && !isDotGit(dir) && g.isGitDir(dir) {
 		pins = append(pins, g.pinsOfRepository(dir, dir)...)
-	}
-	return pins
-}
-
-// pinsOfLinks follows the bundled names that the project has as links.
-func (g *Guard) pinsOfLinks() (pins []pin) {
-	for _, by := range g.protections {
-		for _, pattern := range policy.TopProtections[by] {
-			if !strings.Contains(pattern, "*") {
-				pins = append(pins, g.pinsThrough(g.top+"/"+pattern, pin{by: by})...)
-			}
-		}
 	}
 	return pins
 }

@@ -17,11 +17,12 @@ import (
 type Guard struct {
 	host Host
 	// top is the volume's path on the host, and destination in the container.
-	top, destination         string
-	protections              []string
-	git                      bool
-	bundled, own, inPackages *policy.PathSet
-	pins                     *pinCache
+	top, destination string
+	protections      []string
+	git              bool
+	names            names
+	own, inPackages  *policy.PathSet
+	pins             *pinCache
 	// credentials is nil if none are hidden.
 	credentials Credentials
 	memory      memory
@@ -33,13 +34,10 @@ type Guard struct {
 func New(host Host, top, destination string, protections, own []string) *Guard {
 	return &Guard{
 		host: host, top: strings.TrimSuffix(top, "/"), destination: destination, protections: protections,
-		git: slices.Contains(protections, policy.GitProtection), bundled: policy.TopSet(topName, protections), pins: &pinCache{}, memory: newMemory(),
+		git: slices.Contains(protections, policy.GitProtection), names: newNames(protections), pins: &pinCache{}, memory: newMemory(),
 		own: policy.PathSetOf(own), inPackages: policy.PathSetOf(slices.DeleteFunc(slices.Clone(own), func(pattern string) bool { return !inPackage(pattern) })),
 	}
 }
-
-// topName stands for the volume's top in the bundled patterns.
-const topName = "/top"
 
 // inPackage is true of a path or pattern in node_modules. Packages are full of other projects' settings,
 // so only the patterns that name that directory apply there.
@@ -50,8 +48,9 @@ func (g *Guard) Classify(file string, kind Kind) Class {
 	if g == nil || kind == Dir {
 		return Class{}
 	}
-	if s, ok := match(g.bundled, "/", topName+strings.ToLower(file), kind); ok {
-		return Class{By: s.Name}
+	class := g.classifyByName(file, kind)
+	if !class.IsPlain() && class.Harmless == nil {
+		return class
 	}
 	own := g.own
 	if inPackage(file) {
@@ -60,9 +59,9 @@ func (g *Guard) Classify(file string, kind Kind) Class {
 	if s, ok := match(own, g.destination, g.destination+file, kind); ok {
 		return Class{By: s.Value}
 	}
-	onHost, class := g.top+file, Class{}
+	onHost := g.top + file
 	if g.git {
-		class = g.classifyForGit(onHost, kind)
+		class = stricter(class, g.classifyForGit(onHost, kind))
 	}
 	for _, p := range g.pinsOver(onHost) {
 		if covers := within(p.path, onHost); covers && p.isConfig && kind == File {
@@ -92,10 +91,9 @@ func (g *Guard) MoveMatters(from, to string) bool {
 	if g.inDependencies(g.top+from) != g.inDependencies(g.top+to) || inPackage(from) != inPackage(to) && !g.own.IsEmpty() || !g.own.Alike(g.destination, g.destination+from, g.destination+to) || g.AfterMaking(to) != nil {
 		return true
 	}
-	return slices.ContainsFunc([]string{from, to}, func(dir string) bool {
+	return g.namesMatter(from, to) || slices.ContainsFunc([]string{from, to}, func(dir string) bool {
 		onHost := g.top + dir
-		return !g.bundled.Alike("/", topName+strings.ToLower(dir), "/elsewhere") ||
-			g.git && (isDotGit(onHost) || slices.ContainsFunc(above(onHost), g.isGitDir)) ||
+		return g.git && (isDotGit(onHost) || slices.ContainsFunc(above(onHost), g.isGitDir)) ||
 			slices.ContainsFunc(g.pinsOver(onHost), func(p pin) bool { return within(p.path, onHost) || within(onHost, p.path) })
 	})
 }

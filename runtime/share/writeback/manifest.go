@@ -1,0 +1,94 @@
+package writeback
+
+import (
+	"encoding/json"
+	"io"
+	"maps"
+	"path"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/share/writeback/callees"
+)
+
+// Hook managers read their commands from package.json too. Only a change to those keys is held.
+
+// manifestKeys returns the keys that are protected.
+func (g *Guard) manifestKeys() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(policy.ManifestProtections)), func(key string) bool {
+		return !slices.Contains(g.protections, policy.ManifestProtections[key])
+	})
+}
+
+func (g *Guard) isManifest(file string) bool {
+	switch strings.ToLower(path.Base(file)) {
+	case "package.json", "package.yaml", "package.yml":
+		return !policy.InDependencies(file) && !strings.Contains(file, "/.git/") && len(g.manifestKeys()) > 0
+	}
+	return false
+}
+
+func (g *Guard) classifyManifest(file string, kind Kind) Class {
+	if !g.isManifest(file) {
+		return Class{}
+	}
+	keys := g.manifestKeys()
+	class := Class{By: policy.ManifestProtections[keys[0]]}
+	if slices.Contains(g.protections, policy.LintStagedProtection) {
+		class.By = policy.LintStagedProtection // the most common of them
+	}
+	if kind == Link {
+		return class
+	}
+	class.Harmless = func(before, after *io.SectionReader) bool {
+		oldText, oldOK := textOf(before)
+		text, ok := textOf(after)
+		old, _ := hookSettings(file, oldText, keys) // a damaged file has none
+		settings, known := hookSettings(file, text, keys)
+		return oldOK && ok && known && reflect.DeepEqual(old, settings)
+	}
+	return class
+}
+
+// hookSettings returns a manifest's values for some keys. A text that is malformed has none, unless a lenient parser might find one.
+func hookSettings(file, text string, keys []string) (settings map[string]any, known bool) {
+	decode := json.Unmarshal
+	if callees.IsYAML(file) {
+		decode = yaml.Unmarshal
+	}
+	if decode([]byte(strings.TrimPrefix(text, "\ufeff")), &settings) != nil {
+		return map[string]any{}, !strings.ContainsAny(text, "\\\x00") && !slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(text, key) })
+	}
+	kept := map[string]any{}
+	for _, key := range keys {
+		if value, ok := settings[key]; ok {
+			kept[key] = value
+		}
+	}
+	return kept, true
+}
+
+// followManifest covers all of a file that is a manifest through a link, and the scripts that a manifest's hooks run.
+func (f *reachFinder) followManifest(named string) {
+	keys, file := f.manifestKeys(), named
+	if by := policy.ManifestProtections[keys[0]]; f.host.Kind(named) == Link {
+		file = f.resolveAndPin(named, by)
+		if !f.isManifest(strings.TrimPrefix(file, f.top)) && f.host.Kind(file) != Dir {
+			f.add(file, by, whole(by))
+		}
+	}
+	text := f.host.Read(file)
+	if f.site == "" || !slices.ContainsFunc(keys, func(key string) bool { return strings.Contains(text, key) }) {
+		return
+	}
+	settings, _ := hookSettings(named, text, keys)
+	for key, value := range settings {
+		if commands, err := json.Marshal(value); err == nil {
+			f.calls(callees.InCommands(string(commands)), file, policy.ManifestProtections[key])
+		}
+	}
+}

@@ -1,0 +1,130 @@
+package writeback
+
+import (
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/agentvm/agentvm/policy"
+)
+
+// A file is protected by its own name, by the name of a link that leads to it, or because a protected config runs it.
+// This file has the first, and keeps what reach.go finds of the others.
+
+// names is a guard's protected names.
+type names struct {
+	policy.ProtectedNames
+	links *linkSearch
+}
+
+func newNames(protections []string) names {
+	return names{policy.NamesOf(protections), &linkSearch{found: make(chan struct{})}}
+}
+
+// classifyByName covers a link in the place of a directory such as .vscode too, which would lead round the names in that.
+func (g *Guard) classifyByName(file string, kind Kind) Class {
+	find := g.names.Covering
+	if kind == Link {
+		find = g.names.Leading
+	}
+	if by, ok := find(file); ok {
+		return Class{By: by}
+	}
+	for _, r := range g.reachesOver(file) {
+		if by, ok := r.covering(strings.ToLower(g.top+file), kind); ok {
+			return Class{By: by}
+		}
+	}
+	return g.classifyManifest(file, kind)
+}
+
+// namesMatter reports whether renaming a directory can change what classifyByName says of anything in it.
+// A directory moves freely with the protected files that it has, and with the scripts that those run.
+func (g *Guard) namesMatter(from, to string) bool {
+	return !g.names.Alike(from, to) || slices.ContainsFunc([]string{from, to}, func(dir string) bool {
+		return slices.ContainsFunc(g.reachesOver(dir), func(r *reach) bool { return r.touches(strings.ToLower(g.top + dir)) })
+	})
+}
+
+// reachesOver returns those of the volume's links, and of each of its directories that holds a path.
+func (g *Guard) reachesOver(file string) []*reach {
+	if len(g.protections) == 0 {
+		return nil
+	}
+	links := g.names.links.current(g.isProtectedLink)
+	reaches := []*reach{g.pins.reaches.get(reachKey{links: links}, func() *reach { return g.reachOfLinks(links.paths) })}
+	for _, dir := range append(above(file), "") {
+		if !policy.InDependencies(dir + "/") {
+			reaches = append(reaches, g.pins.reaches.get(reachKey{dir: dir}, func() *reach { return g.reachOfDir(dir) }))
+		}
+	}
+	return reaches
+}
+
+func (g *Guard) isProtectedLink(file string) bool {
+	_, ok := g.names.Leading(file)
+	return ok || g.isManifest(file)
+}
+
+const (
+	// A reach is kept for refreshShare times as long as it took to find, between pinLife and maxReachLife.
+	refreshShare, maxReachLife = 100, 10 * time.Second
+	// maxCachedTargets bounds the memory of all reaches together.
+	maxCachedTargets = 50_000
+)
+
+// reachCache holds reaches by the directory or the list of links that they start from.
+type reachCache struct {
+	mu      sync.Mutex
+	entries map[reachKey]cachedReach
+	// size counts the entries and their targets.
+	size int
+}
+
+type reachKey struct {
+	dir   string
+	links *linkList
+}
+
+type cachedReach struct {
+	*reach
+	until time.Time
+}
+
+func (c *reachCache) get(key reachKey, find func() *reach) *reach {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	began := time.Now()
+	if cached, ok := c.entries[key]; ok && began.Before(cached.until) {
+		return cached.reach
+	}
+	if c.entries == nil || len(c.entries) > maxPinRoots || c.size > maxCachedTargets {
+		c.entries, c.size = map[reachKey]cachedReach{}, 0
+	}
+	c.drop(key)
+	found := find()
+	c.entries[key] = cachedReach{found, time.Now().Add(min(max(pinLife, refreshShare*time.Since(began)), maxReachLife))}
+	c.size += found.size()
+	return found
+}
+
+func (c *reachCache) drop(key reachKey) {
+	c.size -= c.entries[key].size()
+	delete(c.entries, key)
+}
+
+// forget drops the reaches of the directories that have moved, or with none given all. No other reach can have changed,
+// since a directory with a target in it does not move.
+func (c *reachCache) forget(moved []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(moved) == 0 {
+		c.entries = nil
+	}
+	for key := range c.entries {
+		if slices.ContainsFunc(moved, func(dir string) bool { return within(dir, key.dir) }) {
+			c.drop(key)
+		}
+	}
+}
