@@ -91,18 +91,23 @@ func describe(objects *Objects, id ID, kind string) (string, error) {
 	return strings.TrimSuffix(string(data), "\n"), err
 }
 
+// showArgs makes git print what describe returns.
+func showArgs(kind, id string) []string {
+	return map[string][]string{
+		"commit": {"show", "-s", "--format=%T [%P] %ct %s", id},
+		"tag":    {"cat-file", "--batch-check=%(objectname) %(objecttype)"},
+		"tree":   {"ls-tree", "--format=%(objectmode) %(objectname) %(path)", id},
+		"blob":   {"cat-file", "blob", id},
+	}[kind]
+}
+
 func TestObjectsAreReadAsGitReadsThem(t *testing.T) {
 	gittest.Each(t, func(t *testing.T, git gittest.Git) {
 		dir := sample(t, git, 10)
 		kinds, want := map[string]string{}, map[string]string{}
 		for line := range strings.Lines(git.Run(t, dir, "cat-file", "--batch-all-objects", "--batch-check")) {
 			id, kind := strings.Fields(line)[0], strings.Fields(line)[1]
-			kinds[id], want[id] = kind, git.Input(t, dir, id+"^{}\n", map[string][]string{
-				"commit": {"show", "-s", "--format=%T [%P] %ct %s", id},
-				"tag":    {"cat-file", "--batch-check=%(objectname) %(objecttype)"},
-				"tree":   {"ls-tree", "--format=%(objectmode) %(objectname) %(path)", id},
-				"blob":   {"cat-file", "blob", id},
-			}[kind]...)
+			kinds[id], want[id] = kind, git.Input(t, dir, id+"^{}\n", showArgs(kind, id)...)
 		}
 		for _, layout := range []struct{ name, script, gitDir string }{
 			{"loose", "true", ".git"},

@@ -30,6 +30,9 @@ type Class struct {
 	Removal Treatment
 	// State is set for a file that is held together with others of its repository, such as a ref or the index.
 	State *State
+	// isConditional is set if the file is protected by what it or another file holds, and not by its name.
+	// The guest can have written the same path in another worktree before it was protected there.
+	isConditional bool
 	// keepsIf, if it is set and reports true, makes Removal count as Discard. It is too slow to call for each write.
 	keepsIf func() bool
 }
@@ -64,7 +67,7 @@ func stricter(a, b Class) Class {
 		return a
 	}
 	// A file that is two things at once is neither alone, so the user reviews it as a file.
-	both := Class{By: a.By}
+	both := Class{By: a.By, isConditional: a.isConditional || b.isConditional}
 	if a.Write == Refuse || b.Write == Refuse {
 		both.Write, both.Reason = Refuse, a.Reason+b.Reason
 	}

@@ -37,7 +37,11 @@ func (j *judge) version(c change) {
 		if c.old.kind() != c.new.kind() {
 			class = stricter(class, j.host.Classify(top+c.path, c.old.kind()))
 		}
-		if !class.IsPlain() && !j.isReviewed(c) && !j.isHarmless(class, c) {
+		witnesses := j.places()
+		if class.isConditional {
+			witnesses = []string{top}
+		}
+		if !class.IsPlain() && !j.isReviewed(c, witnesses) && !j.isHarmless(class, c) {
 			j.findVersion(top, c, "")
 			return
 		}
@@ -89,13 +93,13 @@ func (j *judge) isInReviewedTree(c change) bool {
 	})
 }
 
-// isReviewed reports whether the user has the version already, in a working tree or in HEAD.
-func (j *judge) isReviewed(c change) bool {
+// isReviewed reports whether the user has the version already, in one of some working trees or in HEAD.
+func (j *judge) isReviewed(c change, tops []string) bool {
 	if c.new == (version{}) {
 		// Another worktree may lack the file only because it is on another branch.
 		return !slices.ContainsFunc(j.places(), func(top string) bool { return j.isLeaf(top + c.path) }) || j.isInReviewedTree(c)
 	}
-	return slices.ContainsFunc(j.places(), func(top string) bool { return j.isOnHost(top+c.path, c.new) }) || j.isInReviewedTree(c)
+	return slices.ContainsFunc(tops, func(top string) bool { return j.isOnHost(top+c.path, c.new) }) || j.isInReviewedTree(c)
 }
 
 func (j *judge) isLeaf(file string) bool {

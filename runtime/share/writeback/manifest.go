@@ -37,7 +37,7 @@ func (g *Guard) classifyManifest(file string, kind Kind) Class {
 		return Class{}
 	}
 	keys := g.manifestKeys()
-	class := Class{By: policy.ManifestProtections[keys[0]]}
+	class := Class{By: policy.ManifestProtections[keys[0]], isConditional: true}
 	if slices.Contains(g.protections, policy.LintStagedProtection) {
 		class.By = policy.LintStagedProtection // the most common of them
 	}

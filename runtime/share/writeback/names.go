@@ -33,7 +33,7 @@ func (g *Guard) classifyByName(file string, kind Kind) Class {
 	}
 	for _, r := range g.reachesOver(file) {
 		if by, ok := r.covering(strings.ToLower(g.top+file), kind); ok {
-			return Class{By: by}
+			return Class{By: by, isConditional: true}
 		}
 	}
 	return g.classifyManifest(file, kind)

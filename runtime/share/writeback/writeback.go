@@ -101,7 +101,7 @@ func (g *Guard) MoveMatters(from, to string) bool {
 // MovesWithRepository reports whether a file, given by its path in a directory that is being renamed,
 // is in a .git that moves whole with its working tree. It then means to git what it meant before.
 func (g *Guard) MovesWithRepository(from, to, file string) bool {
-	return strings.Contains(file, "/.git/") && g.inDependencies(g.top+from) == g.inDependencies(g.top+to) &&
+	return strings.Contains(file, "/.git/") && g.inDependencies(g.top+from+file) == g.inDependencies(g.top+to+file) &&
 		!slices.ContainsFunc(slices.Concat(above(g.top+from+"/file"), above(g.top+to+"/file")), g.isGitDir)
 }
 
