@@ -50,7 +50,7 @@ func newMirror(t *testing.T, git gittest.Git, script string) *mirror {
 	must(t, err)
 	t.Cleanup(lease.Release)
 	must(t, m.server.Export("app", root, lease.Tree, Options{
-		Destination: m.path("app"), HostPath: m.path("app"), HideCredentials: true, Protections: []string{policy.GitProtection, "direnv"},
+		Destination: m.path("app"), HostPath: m.path("app"), HideCredentials: true, Protections: policy.ProtectionNames(),
 	}))
 	t.Cleanup(func() { m.server.Withdraw("app") })
 	m.top = m.walk(fuse.FUSE_ROOT_ID, "app")
