@@ -21,13 +21,24 @@ func TestCommitsToWhatProtectedFilesLeadToAreHeld(t *testing.T) {
 	m.expectUser("git log --format=%s; git status -s", "three two one")
 }
 
-// The guest writes the script while nothing names it there. A review of the workflow is then no review of the script.
+func TestAWorktreeInTheProjectHasItsProtections(t *testing.T) {
+	m := newMirror(t, gittest.All(t)[0], callingProject+"; git rm -q web/app/.envrc; git commit -qm three")
+	m.agent("git worktree add -q --no-checkout tree", "git -C tree reset -q --hard")
+	m.expectHeld()
+	m.expectUser("git -C tree status -s; cat tree/.envrc", "old")
+	m.agent("git worktree remove tree")
+	m.expectHeld()
+	m.expectUser("find tree -type f", "")
+
+	m.agent("git worktree add -q --no-checkout next", "echo evil | tee next/.envrc > next/ci.sh")
+	m.expectHeld("next/.envrc", "next/ci.sh")
+	m.agent("mkdir late; echo evil > late/ci.sh", "cp next/.git late")
+	m.expectHeld("late/.git", "next/.envrc", "next/ci.sh")
+}
+
+// A guest can have written the script there before the project's workflow named it.
 func TestAScriptInAnotherWorktreeVouchesForNothing(t *testing.T) {
-	m := newMirror(t, gittest.All(t)[0], callingProject+"; git worktree add -q --detach tree HEAD~")
-	m.agent("echo evil > tree/ci.sh")
-	m.user("cp -r .github tree")
-	m.server.fs.nodes.export("app").guard().Forget()
-	m.user("chmod +x tree/ci.sh")
+	m := newMirror(t, gittest.All(t)[0], callingProject+"; git worktree add -q --detach tree; echo evil > tree/ci.sh; chmod +x tree/ci.sh")
 	m.agent(smugglingTools + "git branch side $(forge ci.sh)")
 	m.server.Finish()
 	m.expectUser("cat tree/ci.sh; git branch --list side", "evil")

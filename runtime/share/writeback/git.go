@@ -57,7 +57,9 @@ func (g *Guard) classifyAnywhere(file string, kind Kind) Class {
 	case kind == Link && (name == ".git" || name == "commondir" || name == "config.worktree" || name == ".gitignore"):
 		return Class{By: policy.GitProtection}
 	case name == ".git":
-		return harmlessIf(func(text string) bool { return g.pointsWithin(dir, text) && (g.exists(file) || !g.newTopExposes(dir)) })
+		return harmlessIf(func(text string) bool {
+			return g.pointsWithin(dir, text) && (g.exists(file) || !g.newTopExposes(dir)) && g.mayLink(dir, text)
+		})
 	case name == "commondir":
 		inPlace := g.isWorktreeDir(dir)
 		return harmlessIf(func(text string) bool { return inPlace && text == "../..\n" })

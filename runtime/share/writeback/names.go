@@ -1,6 +1,7 @@
 package writeback
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -22,8 +23,15 @@ func newNames(protections []string) names {
 	return names{policy.NamesOf(protections), &linkSearch{found: make(chan struct{})}}
 }
 
-// classifyByName covers a link in the place of a directory such as .vscode too, which would lead round the names in that.
 func (g *Guard) classifyByName(file string, kind Kind) Class {
+	if len(g.protections) == 0 {
+		return Class{}
+	}
+	return g.classifyCopy(file, kind, g.classifyInPlace(file, kind))
+}
+
+// classifyInPlace covers a link in the place of a directory such as .vscode too, which would lead round the names in that.
+func (g *Guard) classifyInPlace(file string, kind Kind) Class {
 	find := g.names.Covering
 	if kind == Link {
 		find = g.names.Leading
@@ -31,8 +39,9 @@ func (g *Guard) classifyByName(file string, kind Kind) Class {
 	if by, ok := find(file); ok {
 		return Class{By: by}
 	}
+	onHost := strings.ToLower(g.top + file)
 	for _, r := range g.reachesOver(file) {
-		if by, ok := r.covering(strings.ToLower(g.top+file), kind); ok {
+		if by, ok := r.covering(onHost, kind); ok {
 			return Class{By: by, isConditional: true}
 		}
 	}
@@ -42,24 +51,31 @@ func (g *Guard) classifyByName(file string, kind Kind) Class {
 // namesMatter reports whether renaming a directory can change what classifyByName says of anything in it.
 // A directory moves freely with the protected files that it has, and with the scripts that those run.
 func (g *Guard) namesMatter(from, to string) bool {
-	return !g.names.Alike(from, to) || slices.ContainsFunc([]string{from, to}, func(dir string) bool {
-		return slices.ContainsFunc(g.reachesOver(dir), func(r *reach) bool { return r.touches(strings.ToLower(g.top + dir)) })
-	})
+	return len(g.protections) > 0 && (!g.names.Alike(from, to) || g.reachesInto(from) || g.reachesInto(to) ||
+		g.copyMatters(from) || g.copyMatters(to) || g.replacesCopies(to))
+}
+
+func (g *Guard) reachesInto(dir string) bool {
+	return slices.ContainsFunc(g.reachesOver(dir), func(r *reach) bool { return r.touches(strings.ToLower(g.top + dir)) })
 }
 
 // reachesOver returns those of the volume's links, and of each of its directories that holds a path.
 func (g *Guard) reachesOver(file string) []*reach {
-	if len(g.protections) == 0 {
-		return nil
-	}
 	links := g.names.links.current(g.isProtectedLink)
 	reaches := []*reach{g.pins.reaches.get(reachKey{links: links}, func() *reach { return g.reachOfLinks(links.paths) })}
 	for _, dir := range append(above(file), "") {
-		if !policy.InDependencies(dir + "/") {
-			reaches = append(reaches, g.pins.reaches.get(reachKey{dir: dir}, func() *reach { return g.reachOfDir(dir) }))
+		if r := g.reachAt(dir); r != nil {
+			reaches = append(reaches, r)
 		}
 	}
 	return reaches
+}
+
+func (g *Guard) reachAt(dir string) *reach {
+	if policy.InDependencies(dir + "/") {
+		return nil
+	}
+	return g.pins.reaches.get(reachKey{dir: dir}, func() *reach { return g.reachOfDir(dir) })
 }
 
 func (g *Guard) isProtectedLink(file string) bool {
@@ -72,6 +88,7 @@ const (
 	refreshShare, maxReachLife = 100, 10 * time.Second
 	// maxCachedTargets bounds the memory of all reaches together.
 	maxCachedTargets = 50_000
+	maxLinking       = 256
 )
 
 // reachCache holds reaches by the directory or the list of links that they start from.
@@ -80,6 +97,29 @@ type reachCache struct {
 	entries map[reachKey]cachedReach
 	// size counts the entries and their targets.
 	size int
+	// linking has the directories that are getting a .git file, until no entry can be older than that.
+	linking map[string]time.Time
+}
+
+// expectDotGit fails if too many directories are getting one.
+func (c *reachCache) expectDotGit(dir string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.linking == nil {
+		c.linking = map[string]time.Time{}
+	}
+	maps.DeleteFunc(c.linking, func(_ string, since time.Time) bool { return time.Since(since) > 2*maxReachLife })
+	if len(c.linking) >= maxLinking {
+		return false
+	}
+	c.linking[strings.ToLower(dir)] = time.Now()
+	return true
+}
+
+func (c *reachCache) expectsDotGit(dir string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.linking) > 0 && !c.linking[strings.ToLower(dir)].IsZero()
 }
 
 type reachKey struct {

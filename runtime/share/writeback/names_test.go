@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/agentvm/agentvm/policy"
 )
@@ -225,4 +226,13 @@ func TestOnlyAManifestsHooksAreHeld(t *testing.T) {
 		}
 	}
 	expectCovered(t, g, map[string]string{"": "node_modules/a/package.json"})
+}
+
+func TestADirectoryCannotBringAScriptIntoAWorktree(t *testing.T) {
+	g := guardOfNames(t, callers)
+	if err := os.CopyFS(g.top+"/tree", fstest.MapFS{".git": {Data: []byte("gitdir: " + g.top + "/.git/worktrees/tree\n")}}); err != nil {
+		t.Fatal(err)
+	}
+	expectMoves(t, g, true, "/new", "/tree/ci", "/new", "/tree/app", "/tree/ci", "/old")
+	expectMoves(t, g, false, "/tree/tests", "/tree/spec", "/tree/node_modules/.tmp", "/tree/node_modules/.bin", "/tree", "/moved")
 }

@@ -14,6 +14,8 @@ type reach struct {
 	targets map[string][]target
 	// ahead has a protection for each directory above a target.
 	ahead map[string]string
+	// hasDotGit is set for the reach of a directory that may be a worktree.
+	hasDotGit bool
 }
 
 // target returns the protection of a path below it. That is empty for the target itself, and otherwise starts with a slash.
@@ -82,6 +84,7 @@ func (g *Guard) reachOfLinks(links []string) *reach {
 func (g *Guard) reachOfDir(dir string) *reach {
 	f := reachFinder{Guard: g, site: g.top + dir}
 	for _, name := range g.host.List(f.site) {
+		f.found.hasDotGit = f.found.hasDotGit || isDotGit(name)
 		// A name counts by itself here. What is in a protected directory is followed from the one above that.
 		if name = "/" + name; !g.isProtectedLink(name) {
 			continue
@@ -90,6 +93,7 @@ func (g *Guard) reachOfDir(dir string) *reach {
 			by, _ := g.names.Leading(name)
 			by = cmp.Or(by, g.protections[0])
 			f.add(f.site, by, whole(by))
+			f.found.hasDotGit = true // the rest is not seen
 			break
 		}
 	}
@@ -97,10 +101,10 @@ func (g *Guard) reachOfDir(dir string) *reach {
 }
 
 func (f *reachFinder) result() *reach {
-	if f.found.targets == nil {
+	if f.found.targets == nil && !f.found.hasDotGit {
 		return nil
 	}
-	return &reach{f.found.targets, f.found.ahead}
+	return new(f.found)
 }
 
 func (f *reachFinder) isNew(file, as string) bool {
@@ -116,7 +120,7 @@ func (f *reachFinder) isNew(file, as string) bool {
 
 func (f *reachFinder) add(file, by string, covers target) {
 	if f.found.targets == nil {
-		f.found = reach{map[string][]target{}, map[string]string{}}
+		f.found.targets, f.found.ahead = map[string][]target{}, map[string]string{}
 	}
 	file = strings.ToLower(file)
 	f.found.targets[file] = append(f.found.targets[file], covers)
