@@ -100,3 +100,25 @@ func TestDamagedRecordsBlockNoCommand(t *testing.T) {
 		d.only("idle")
 	})
 }
+
+// The file server refuses a guest the names of the host's drafts, and the copier runs in the guest.
+func TestCopyReplacesFilesInAGuardedProject(t *testing.T) {
+	begin(t)
+	dir, source := tree(t, map[string]string{"file": "old\n", ".envrc": "old\n"}), tree(t, map[string]string{"file": "new\n", ".envrc": "new\n"})
+	must(t, os.Symlink("file", source+"/link"))
+	id := box(t, agentvm, "-v", dir+":/src", annotation("profile", "ai-agent"), busybox)
+	cli(t, "cp", source+"/.", id+":/src").ok()
+	onHost(t, dir, "LC_ALL=C ls -A; cat link .envrc").prints(".envrc", "file", "link", "new", "old")
+	expectHeld(t, dir, ".envrc")
+}
+
+func TestSSHIsNotPointedAtAFileThatWasNeverWritten(t *testing.T) {
+	d := newDeveloper(t)
+	d.write("~/.ssh/config", "Host mine\n")
+	d.cli("ssh-config").ok()
+	file := strings.Split(d.onHost("cat ~/.ssh/config").ok().stdout, `"`)[1]
+	d.cli("ssh-config", "--undo").ok()
+	must(t, os.Mkdir(file, 0o700)) // no file can replace it
+	d.cli("ssh-config").fails(file)
+	expectFile(t, d.home+"/.ssh/config", "Host mine\n")
+}

@@ -131,12 +131,11 @@ func logoutCommand() *cobra.Command {
 				path, _ := found.OnHost()
 				tell(cmd, "sandboxes still use the login that %s has on this machine, in %s; sign out there, or set session.copy_settings = false", a.Name, path)
 			}
-			if err != nil {
-				return err
-			} else if count == 0 {
-				return show(cmd, count, row("No login of "+a.Name+" is stored."))
+			said := "Signed " + a.Name + " out."
+			if count == 0 {
+				said = "No login of " + a.Name + " is stored."
 			}
-			return show(cmd, count, row("Signed "+a.Name+" out."))
+			return errors.Join(show(cmd, count, row(said)), err)
 		},
 	}
 }

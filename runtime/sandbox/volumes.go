@@ -102,17 +102,17 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 		slices.ContainsFunc(places[1:], func(p place) bool { return p.writable })
 	if !s.policy.Network.Unrestricted() {
 		access.ReadOnly = v.ReadOnly || isNameFile(v)
-		if err := s.nameGuard.admit(v, places, !access.ReadOnly || access.WritableSubmounts); err != nil {
+		if err := s.nameGuard.admit(v, places, isWritable(access)); err != nil {
 			return err
 		}
 	}
-	if err := c.admitSource(source, table, !access.ReadOnly || access.WritableSubmounts); err != nil {
+	if err := c.admitSource(source, table, isWritable(access)); err != nil {
 		return err
 	}
 	if err := c.admitNameFile(v); err != nil {
 		return err
 	}
-	if access.ReadOnly && !access.WritableSubmounts {
+	if !isWritable(access) {
 		mount.Options = append(mount.Options, "ro")
 	}
 	if size := sharedMemorySize(v, source); size > 0 {
@@ -127,6 +127,8 @@ func (c *Container) exportVolume(ctx context.Context, v guestspec.Volume, table 
 	}
 	return err
 }
+
+func isWritable(a share.Access) bool { return !a.ReadOnly || a.WritableSubmounts }
 
 // sharedMemorySize recognises the tmpfs that a launcher makes for a pod's /dev/shm.
 // The guest makes its own, as memory that went through virtio-fs would be held twice.
