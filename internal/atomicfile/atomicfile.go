@@ -180,10 +180,12 @@ func (f *File) publish(replace bool) (err error) {
 		} else if !replace || !errors.Is(err, unix.EEXIST) {
 			return err
 		}
-		_ = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB) // nobody else can have it yet
+		_ = unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB) // nobody else can have it yet
 		if f.draft, err = stage(f.staging, dir, f.name, f.link); err != nil {
 			return err
 		}
+	} else if err := f.stopWriting(); err != nil {
+		return err
 	}
 	if replace {
 		err = unix.Renameat(f.draft.dir, f.draft.name, dir, f.name)
@@ -194,6 +196,21 @@ func (f *File) publish(replace bool) (err error) {
 		f.draft = draft{}
 	}
 	return err
+}
+
+// stopWriting closes a named draft, and keeps its lock through a reader. NFS reports
+// errors on close, and agentvm's file server does not hold a file that is still being written.
+func (f *File) stopWriting() error {
+	fd, err := unix.Openat(f.draft.dir, f.draft.name, unix.O_RDONLY|openFlags, 0)
+	if errors.Is(err, unix.EACCES) {
+		return nil // its mode allows no reader, so the writer keeps the lock
+	} else if err != nil {
+		return err
+	}
+	_ = unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) // as for the writer
+	writer := f.File
+	f.File = os.NewFile(uintptr(fd), writer.Name())
+	return writer.Close()
 }
 
 // link gives an unnamed file a name. Before Linux 6.10 the first way takes a capability; the second takes /proc.

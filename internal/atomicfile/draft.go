@@ -25,7 +25,7 @@ func IsDraft(path string) bool {
 	return strings.HasPrefix(strings.ToLower(filepath.Base(path)), DraftPrefix)
 }
 
-// draft is a name in a directory. The writer of a draft holds a lock on it, so one without a lock is abandoned.
+// draft is a name in a directory. The writer of a draft holds a shared lock on it, so one without a lock is abandoned.
 type draft struct {
 	dir  int
 	name string
@@ -68,7 +68,7 @@ func stage(staging, dir int, target string, create func(draft) error) (draft, er
 
 func (d draft) createLocked(mode uint32) (int, error) {
 	fd, err := unix.Openat(d.dir, d.name, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
-	if err == nil && !d.lock(fd) {
+	if err == nil && !d.lock(fd, unix.LOCK_SH) {
 		unix.Close(fd)
 		return -1, unix.EEXIST // another writer took it for abandoned
 	}
@@ -76,23 +76,25 @@ func (d draft) createLocked(mode uint32) (int, error) {
 }
 
 // lock reports whether nobody else has the file, and it still has the draft's name.
-func (d draft) lock(fd int) bool {
+func (d draft) lock(fd, how int) bool {
 	var open, named unix.Stat_t
-	return !errors.Is(unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) &&
+	return !errors.Is(unix.Flock(fd, how|unix.LOCK_NB), unix.EWOULDBLOCK) &&
 		unix.Fstat(fd, &open) == nil && unix.Fstatat(d.dir, d.name, &named, unix.AT_SYMLINK_NOFOLLOW) == nil && open.Ino == named.Ino
 }
 
+// openFlags are for a draft's name, at which a sandbox can have put anything.
+const openFlags = unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+
 func (d draft) removeIfAbandoned() bool {
-	const flags = unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
-	fd, err := unix.Openat(d.dir, d.name, unix.O_RDWR|flags, 0) // NFS locks only what is open for writing
+	fd, err := unix.Openat(d.dir, d.name, unix.O_RDWR|openFlags, 0) // NFS locks only what is open for writing
 	if errors.Is(err, unix.EACCES) {
-		fd, err = unix.Openat(d.dir, d.name, unix.O_RDONLY|flags, 0)
+		fd, err = unix.Openat(d.dir, d.name, unix.O_RDONLY|openFlags, 0)
 	}
 	if err == nil {
 		defer unix.Close(fd)
 	}
 	// A link cannot be locked. If its writer is alive after all, its rename fails and the target stays whole.
-	return (errors.Is(err, unix.ELOOP) || err == nil && d.lock(fd)) && unix.Unlinkat(d.dir, d.name, 0) == nil
+	return (errors.Is(err, unix.ELOOP) || err == nil && d.lock(fd, unix.LOCK_EX)) && unix.Unlinkat(d.dir, d.name, 0) == nil
 }
 
 func (d *draft) remove() {
