@@ -26,7 +26,7 @@ func TestAWorktreeInTheProjectHasItsProtections(t *testing.T) {
 	m.agent("git worktree add -q --no-checkout tree", "git -C tree reset -q --hard")
 	m.expectHeld()
 	m.expectUser("git -C tree status -s; cat tree/.envrc", "old")
-	m.agent("git worktree remove tree")
+	m.agent("rm tree/.git", "rm -r tree; git worktree prune")
 	m.expectHeld()
 	m.expectUser("find tree -type f", "")
 

@@ -21,15 +21,20 @@ func (g *Guard) mayLink(dir, text string) bool {
 		return true
 	}
 	return !slices.ContainsFunc(g.host.List(dir), func(name string) bool { return name != ".git" }) &&
-		g.pins.reaches.expectDotGit(strings.TrimPrefix(dir, g.top))
+		g.pins.reaches.noteWorktree(strings.TrimPrefix(dir, g.top))
 }
 
-// originalOf returns the path at the volume's top of one in a worktree.
-func (g *Guard) originalOf(file string) (original string, ok bool) {
-	for _, dir := range above(file) {
-		if r := g.reachAt(dir); (r != nil && r.hasDotGit || g.pins.reaches.expectsDotGit(dir)) && g.linksToTop(g.host.Read(g.top+dir+"/.git")) {
-			original = file[len(dir):]
-			return original, original != "/.git"
+// originalOf returns the path at the volume's top of one in a worktree, or "". A worktree that is being removed
+// can lose its .git file first, and is then not linked.
+func (g *Guard) originalOf(file string) (original string, isLinked bool) {
+	for _, dir := range sitesOver(file) {
+		r, wasNoted := g.reachAt(dir), g.pins.reaches.isNotedWorktree(dir)
+		if !wasNoted && (r == nil || !r.hasDotGit) {
+			continue
+		}
+		if isLinked = g.linksToTop(g.host.Read(g.top + dir + "/.git")); isLinked || wasNoted {
+			g.pins.reaches.noteWorktree(dir)
+			return file[len(dir):], isLinked
 		}
 	}
 	return "", false
@@ -37,18 +42,18 @@ func (g *Guard) originalOf(file string) (original string, ok bool) {
 
 // classifyCopy adds to the class that a file has by itself.
 func (g *Guard) classifyCopy(file string, kind Kind, class Class) Class {
-	original, ok := g.originalOf(file)
-	if !ok {
+	original, isLinked := g.originalOf(file)
+	if original == "" {
 		return class
 	}
 	inherited := g.classifyInPlace(original, kind)
 	if inherited.IsPlain() {
 		return class
 	}
-	if class.IsPlain() || inherited.Harmless == nil && class.Harmless != nil {
+	if isLinked && (class.IsPlain() || inherited.Harmless == nil && class.Harmless != nil) {
 		class, class.isConditional = inherited, true
 	}
-	if kind != File {
+	if kind != File || class.IsPlain() {
 		return class
 	}
 	isOriginal := func(contents *io.SectionReader) bool {
@@ -56,7 +61,7 @@ func (g *Guard) classifyCopy(file string, kind Kind, class Class) Class {
 	}
 	harmless := class.Harmless
 	class.Harmless = func(before, after *io.SectionReader) bool {
-		return isOriginal(after) || harmless != nil && harmless(before, after)
+		return isLinked && isOriginal(after) || harmless != nil && harmless(before, after)
 	}
 	if g.withFile(g.top+file, isOriginal) {
 		class.Removal = Pass
@@ -75,13 +80,13 @@ func isSameText(a, b *io.SectionReader) bool {
 
 // copyMatters reports whether a directory in a worktree can have files that are protected for their originals' sake.
 func (g *Guard) copyMatters(dir string) bool {
-	original, ok := g.originalOf(dir)
-	return ok && g.reachesInto(original)
+	original, _ := g.originalOf(dir)
+	return original != "" && g.reachesInto(original)
 }
 
 // replacesCopies reports whether a directory that is moved into a worktree takes the place of one of the project's.
 // That may have configs of its own, which name files in it.
 func (g *Guard) replacesCopies(to string) bool {
-	original, ok := g.originalOf(to)
-	return ok && !g.inDependencies(g.top+to) && g.exists(g.top+original)
+	original, _ := g.originalOf(to)
+	return original != "" && !g.inDependencies(g.top+to) && g.exists(g.top+original)
 }

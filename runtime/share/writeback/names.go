@@ -63,7 +63,7 @@ func (g *Guard) reachesInto(dir string) bool {
 func (g *Guard) reachesOver(file string) []*reach {
 	links := g.names.links.current(g.isProtectedLink)
 	reaches := []*reach{g.pins.reaches.get(reachKey{links: links}, func() *reach { return g.reachOfLinks(links.paths) })}
-	for _, dir := range append(above(file), "") {
+	for _, dir := range append(sitesOver(file), "") {
 		if r := g.reachAt(dir); r != nil {
 			reaches = append(reaches, r)
 		}
@@ -71,10 +71,18 @@ func (g *Guard) reachesOver(file string) []*reach {
 	return reaches
 }
 
-func (g *Guard) reachAt(dir string) *reach {
-	if policy.InDependencies(dir + "/") {
-		return nil
+// sitesOver returns the directories that hold a path and in which names count, nearest first, without the top.
+func sitesOver(file string) []string {
+	dirs := make([]string, 0, strings.Count(file, "/"))
+	for end := strings.LastIndex(file, "/"); end > 0; end = strings.LastIndex(file[:end], "/") {
+		if len(dirs) > 0 || !policy.InDependencies(file[:end+1]) {
+			dirs = append(dirs, file[:end])
+		}
 	}
+	return dirs
+}
+
+func (g *Guard) reachAt(dir string) *reach {
 	return g.pins.reaches.get(reachKey{dir: dir}, func() *reach { return g.reachOfDir(dir) })
 }
 
@@ -88,7 +96,8 @@ const (
 	refreshShare, maxReachLife = 100, 10 * time.Second
 	// maxCachedTargets bounds the memory of all reaches together.
 	maxCachedTargets = 50_000
-	maxLinking       = 256
+	// At most maxWorktrees are remembered, each for longer than a reach lives.
+	maxWorktrees, worktreeMemory = 256, 2 * maxReachLife
 )
 
 // reachCache holds reaches by the directory or the list of links that they start from.
@@ -97,29 +106,31 @@ type reachCache struct {
 	entries map[reachKey]cachedReach
 	// size counts the entries and their targets.
 	size int
-	// linking has the directories that are getting a .git file, until no entry can be older than that.
-	linking map[string]time.Time
+	// worktrees has the directories that were last seen to get or have a worktree's .git file, and when. Their entries can be older.
+	worktrees map[string]time.Time
 }
 
-// expectDotGit fails if too many directories are getting one.
-func (c *reachCache) expectDotGit(dir string) bool {
+// noteWorktree fails if too many are in use.
+func (c *reachCache) noteWorktree(dir string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.linking == nil {
-		c.linking = map[string]time.Time{}
+	if c.worktrees == nil {
+		c.worktrees = map[string]time.Time{}
 	}
-	maps.DeleteFunc(c.linking, func(_ string, since time.Time) bool { return time.Since(since) > 2*maxReachLife })
-	if len(c.linking) >= maxLinking {
-		return false
+	if dir = strings.ToLower(dir); c.worktrees[dir].IsZero() {
+		maps.DeleteFunc(c.worktrees, func(_ string, seen time.Time) bool { return time.Since(seen) > worktreeMemory })
+		if len(c.worktrees) >= maxWorktrees {
+			return false
+		}
 	}
-	c.linking[strings.ToLower(dir)] = time.Now()
+	c.worktrees[dir] = time.Now()
 	return true
 }
 
-func (c *reachCache) expectsDotGit(dir string) bool {
+func (c *reachCache) isNotedWorktree(dir string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return len(c.linking) > 0 && !c.linking[strings.ToLower(dir)].IsZero()
+	return len(c.worktrees) > 0 && time.Since(c.worktrees[strings.ToLower(dir)]) < worktreeMemory
 }
 
 type reachKey struct {
@@ -162,6 +173,9 @@ func (c *reachCache) forget(moved []string) {
 	if len(moved) == 0 {
 		c.entries = nil
 	}
+	maps.DeleteFunc(c.worktrees, func(worktree string, _ time.Time) bool {
+		return slices.ContainsFunc(moved, func(dir string) bool { return within(dir, worktree) })
+	})
 	for key := range c.entries {
 		if slices.ContainsFunc(moved, func(dir string) bool { return within(dir, key.dir) }) {
 			c.drop(key)
