@@ -37,6 +37,12 @@ func (d *developer) worktrees() (listed struct {
 	return listed
 }
 
+// pruneAll removes every finished run.
+func (d *developer) pruneAll() {
+	d.t.Helper()
+	d.onHost(`sleep 1; agentvm prune --older-than 1s; test -z "$(ls ~/.local/share/agentvm/finished 2>/dev/null)"`).ok()
+}
+
 func TestRunInWorktrees(t *testing.T) {
 	asEither(t, func(t *testing.T, d *developer) {
 		d.onHost("git branch other; echo mine > uncommitted").ok()
@@ -113,7 +119,7 @@ func TestRunInAWorktreeKeepsWorkInProgress(t *testing.T) {
 
 	// What a run plants in its checkout, the host's git does not run.
 	d.sh(`git config core.fsmonitor 'touch `+d.home+`/planted; false'; git commit -q --allow-empty -m x`, "--worktree", "planted", "--lift", "git").ok()
-	d.cli("prune", "--older-than", "1s").ok()
+	d.pruneAll()
 	d.onHost("test ! -e ~/planted; echo ~/other/.git/objects > .git/objects/info/alternates").ok()
 	d.sh("true", "--worktree", "borrowed").exits(125).says("alternates")
 	d.sh("true", "--worktree", "../x").exits(125).says("not a worktree's name")
@@ -136,7 +142,7 @@ func TestRunInAWorktreeHoldsProtectedCommits(t *testing.T) {
 		const useAll = `for branch in $(git branch --list 'agentvm/*' --format='%(refname)'); do git merge -q --no-edit $branch; done; git push -q --mirror ~/server`
 		d.onHost(useAll+"; test ! -e ~/planted; ! git -C ~/server log -p --all | grep planted; cat .envrc src/file; "+listBranches).
 			prints("mine", "two", "agentvm/edits plain", "main plain")
-		d.cli("prune", "--older-than", "1s").ok()
+		d.pruneAll()
 		checkouts := map[string]string{}
 		for _, run := range d.worktrees().Runs {
 			if run.State == launch.WorktreeInReview {
@@ -152,7 +158,8 @@ func TestRunInAWorktreeHoldsProtectedCommits(t *testing.T) {
 
 		d.cli("review", checkouts["edits"], "--apply", "all").ok().says("1 new commit on the branch agentvm/edits", "stay in")
 		d.cli("review", "--drop", "all").ok()
-		d.cli("prune", "--older-than", "1s").ok()
+		d.cli("review").prints("Nothing is held.")
+		d.pruneAll()
 		d.onHost(useAll+"; test ! -e ~/planted; cat .envrc; git -C ~/server log --all --format=%s").prints("planted", "protected", "plain", "setup", "one")
 		d.onHost("git -C ~/.local/share/agentvm/commits/v1/*/project.git log --all --format=%s | sort").prints("hook", "include", "one", "protected", "setup")
 	})
@@ -165,7 +172,7 @@ func TestRunInAWorktreeWithSubmodulesAndLFS(t *testing.T) {
 			git lfs install; git lfs track '*.bin'; echo real > a.bin; git add -A; git commit -qm setup; rm -rf ~/lib`).ok()
 		d.sh(`cat a.bin lib/code; git status --porcelain; echo new > b.bin; echo changed > lib/code; git -C lib commit -qam inner; git add -A; git commit -qm outer`,
 			"--worktree", "x").says("1 new commit on the branch agentvm/x, 1 on agentvm/x in the submodule lib", "stay in").prints("real", "lib")
-		d.cli("prune", "--older-than", "1s").ok()
+		d.pruneAll()
 		d.onHost("git merge -q agentvm/x; git submodule -q update --no-fetch; cat b.bin lib/code; git cat-file -s :b.bin").prints("new", "changed", "126")
 	})
 }

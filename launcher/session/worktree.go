@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 
@@ -101,7 +102,7 @@ func (r Run) finishWorktree(ctx context.Context, result *receipt.Receipt, succee
 		return tree.MarkDone()
 	}
 	result.Held = []string{}
-	return r.retire(tree, &outcome)
+	return r.retire(tree, &outcome, r.Node.HeldDir)
 }
 
 // hasUncommitted asks the git that the run had, which alone has its filters and sees what is held.
@@ -128,13 +129,20 @@ func (r Run) hasUncommitted(ctx context.Context, tree worktree.Worktree, isLate 
 }
 
 // retire needs the sandbox's lock, and its VM to have stopped.
-func (l *Launcher) retire(tree worktree.Worktree, outcome *worktree.Outcome) error {
+func (l *Launcher) retire(tree worktree.Worktree, outcome *worktree.Outcome, store string) error {
+	projects := heldProjects(store, tree.Dir())
 	finished, err := tree.Retire(time.Now())
 	if !tree.Exists() {
 		outcome.Kept, outcome.Finished = "", &finished
 	}
 	if err != nil {
 		return fmt.Errorf("put the finished checkout aside: %w", err)
+	}
+	// What is left there was only for the sandbox to see, such as its remote-tracking branches.
+	for _, p := range projects {
+		if err := p.Forget(); err != nil {
+			logrus.WithError(err).Info("drop what was held for the worktree")
+		}
 	}
 	if err := l.forgetLogins(tree.ID); err != nil {
 		return err
@@ -151,18 +159,20 @@ func hasHeld(store, checkout string) bool { return countHeld(store, checkout) > 
 
 // countHeld returns how many changes in a checkout wait for review. Those that cannot be read count as one.
 func countHeld(store, checkout string) (n int) {
-	checkout = layers.Resolve(checkout)
-	projects, _ := held.Projects(store, checkout) // a record that cannot be repaired is another directory's
-	for _, p := range projects {
-		if !policy.Within(checkout, p.Path) || p.IsGone() {
-			continue
-		}
+	for _, p := range heldProjects(store, checkout) {
 		changes, err := p.Changes()
 		if n += len(changes); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			n++
 		}
 	}
 	return n
+}
+
+// heldProjects leaves out those of an earlier checkout at that path.
+func heldProjects(store, checkout string) []held.Project {
+	checkout = layers.Resolve(checkout)
+	projects, _ := held.Projects(store, checkout) // a record that cannot be repaired is another directory's
+	return slices.DeleteFunc(projects, func(p held.Project) bool { return !policy.Within(checkout, p.Path) || p.IsGone() })
 }
 
 // Worktrees returns those whose checkouts are in place, for the projects at, above and below a directory.
@@ -204,7 +214,7 @@ func (l *Launcher) collectReviewed(ctx context.Context, tree worktree.Worktree, 
 	defer lock.Close()
 	outcome, err := tree.Collect(ctx)
 	if outcome.Held = hasHeld(store, tree.Dir()); err == nil && tree.IsDone() && !outcome.Held && !outcome.Dirty {
-		err = l.retire(tree, &outcome)
+		err = l.retire(tree, &outcome, store)
 	}
 	return outcome, err
 }
