@@ -3,6 +3,7 @@ package gitconfig
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -67,6 +68,11 @@ func (c Config) Get(key string) string {
 // Scope returns either the repository's own settings, or the others.
 func (c Config) Scope(local bool) Config {
 	return slices.DeleteFunc(slices.Clone(c), func(s Setting) bool { return s.Local != local })
+}
+
+// Outside returns the settings that a sandbox's git may not find by itself: all but those in the repository's own files.
+func (c Config) Outside() Config {
+	return slices.DeleteFunc(slices.Clone(c), func(s Setting) bool { return s.Local && filepath.IsLocal(s.Origin) })
 }
 
 // Subsections returns those of a section, such as the names of the filters or the remotes.

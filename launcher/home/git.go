@@ -42,7 +42,7 @@ func (f *Files) Git(setup GitSetup) {
 	for _, r := range setup.Rewrites {
 		config.Add("url."+r.Base+".insteadOf", r.InsteadOf)
 	}
-	config = append(config, users.ForContents()...)
+	config = append(config, setup.Config.Outside().ForContents()...)
 	config = append(config, setup.filters()...)
 	if setup.Config.HasFilter(gitconfig.LFS, "clean") {
 		config.Add("include.path", "lfs")

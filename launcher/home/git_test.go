@@ -93,6 +93,8 @@ func (g twoGits) inBox(script string, succeeds bool, want string) {
 func TestGitAgreesWithTheHosts(t *testing.T) {
 	for name, setup := range map[string]string{
 		"default places": "mkdir -p ~/.config/git; cd ~/.config/git; echo '*.mine' > ignore; echo '*.raw -text' > attributes",
+		"included by the repository": `mkdir -p ~/.config/git; echo '*.mine' > .git/info/exclude; echo '*.raw -text' > .git/info/attributes
+			git config --global --unset core.autocrlf; git config -f ~/work core.autocrlf input; git config include.path '~/work'`,
 		"named files": `mkdir ~/dotfiles; printf '\357\273\277*.mine\r\n' > ~/dotfiles/i; ln -s dotfiles/i ~/.i; echo '*.raw -text' > ~/a
 			git config --global includeIf.gitdir:$PWD/.path ~/work; git config -f ~/work core.excludesFile '~/.i'; git config --global core.attributesFile ~/a`,
 	} {

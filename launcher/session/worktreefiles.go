@@ -3,11 +3,9 @@ package session
 import (
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	"github.com/agentvm/agentvm/launcher/worktree"
-	"github.com/agentvm/agentvm/policy/layers"
 )
 
 // WorktreeState says what has become of a worktree run.
@@ -51,12 +49,7 @@ func (l *Launcher) ListWorktrees(dir, store string) (runs []WorktreeFiles, archi
 			runs = append(runs, WorktreeFiles{f.Worktree, f.Project, WorktreeFinished, f.Checkout(), f.Home(), f.Expires()})
 		}
 	}
-	for top := range layers.Upward(dir) {
-		if _, err := os.Lstat(worktree.ArchiveDir(l.Store, top)); err == nil {
-			archives = append(archives, worktree.ArchiveDir(l.Store, top))
-		}
-	}
-	return runs, archives, err
+	return runs, worktree.Archives(l.Store, dir), err
 }
 
 // PruneFinished removes the files of the worktree runs that have expired, or that ended before then. It returns their directories.

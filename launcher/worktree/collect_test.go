@@ -127,6 +127,11 @@ func TestTheArchiveOutlivesTheProject(t *testing.T) {
 	must(t, os.RemoveAll(f.ID.Project))
 	must(t, finished.Prune(t.Context(), f.Store))
 	f.expect(f.archived(), "lost", "one")
+	for dir, want := range map[string]int{f.ID.Project + "/src": 1, "/": 1, f.home + "/other": 0} {
+		if got := Archives(f.Store, dir); len(got) != want {
+			t.Errorf("%s has the archives %q", dir, got)
+		}
+	}
 	f.expectIn(f.sh(ArchiveDir(f.Store, f.ID.Project), "git -C project.git for-each-ref"), "refs/runs/x-", "/tags/v1")
 }
 
@@ -220,6 +225,7 @@ func TestOtherKindsOfProject(t *testing.T) {
 		"SHA-256":        `git init -q --object-format=sha256 "My App"; cd "My App"; commit one`,
 		"shallow":        `(cd old; commit two); git clone -q --depth 1 "file://$PWD/old" "My App"`,
 		"git's worktree": `git -C old worktree add -qb other "../My App"`,
+		"partial":        `(cd old; git rm -q file; commit two; git config uploadpack.allowFilter true); git clone -q --filter=blob:none "file://$PWD/old" "My App"; rm -rf old`,
 		"bare":           `git clone -q --bare old "My App"`,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -92,6 +92,20 @@ func TestASubmodulesNameCannotLeadOutOfItsDirectory(t *testing.T) {
 	f.expect(f.inCheckout("test -d a/.git; test ! -e .git/modules/n/hooks; cat a/a b/b"), "a", "b")
 }
 
+func TestAForgedCommitCannotPutASubmoduleOutsideTheCheckout(t *testing.T) {
+	f := newFixture(t)
+	f.inMain(`mkdir ~/outside; git init -q a/b; (cd a/b; commit b)
+		dir=$(printf '160000 commit %s\tb\n' $(git -C a/b rev-parse HEAD) | git mktree); link=$(printf %s ~/outside | git hash-object -w --stdin)
+		raw() { printf '%s\0' "$1"; for byte in $(echo $2 | sed 's/../& /g'); do printf "\\$(printf %o 0x$byte)"; done; }
+		tree=$({ raw '40000 a' $dir; raw '120000 a' $link; } | git hash-object -w --literally -t tree --stdin)
+		git update-ref HEAD $(git commit-tree -m forged $tree)`)
+	notes, err := f.Create(t.Context())
+	if err == nil {
+		f.expectIn(fmt.Sprint(notes), "through a link")
+	}
+	f.expect(f.inMain("ls -A ~/outside"))
+}
+
 const withLFS = `git lfs install; git lfs track '*.bin'; echo real > a.bin; echo tool > 'b c.bin'; chmod +x 'b c.bin'; : > empty.bin; git add -A; git commit -qm lfs`
 
 func TestLargeFiles(t *testing.T) {

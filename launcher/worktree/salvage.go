@@ -23,6 +23,22 @@ func ArchiveDir(store project.Store, top string) string {
 	return filepath.Join(store.Data, "commits", "v1", project.Identity{Project: top}.Name())
 }
 
+// Archives returns those of the projects at and above a directory, or for the root directory all.
+func Archives(store project.Store, dir string) (archives []string) {
+	wanted := map[string]bool{}
+	for top := range layers.Upward(dir) {
+		wanted[ArchiveDir(store, top)] = true
+	}
+	parent := filepath.Dir(ArchiveDir(store, dir))
+	entries, _ := os.ReadDir(parent) // there may be none yet
+	for _, entry := range entries {
+		if archive := filepath.Join(parent, entry.Name()); dir == "/" || wanted[archive] {
+			archives = append(archives, archive)
+		}
+	}
+	return archives
+}
+
 // Prune removes a finished run's files, once each commit in its checkout is safe elsewhere.
 // It returns [project.ErrBusy] while another process prunes.
 func (f Finished) Prune(ctx context.Context, store project.Store) error {
@@ -116,11 +132,35 @@ func (s *salvager) salvage(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	refs, err := s.from.refsToKeep(ctx, commits)
-	if err != nil || len(refs) == 0 {
+	refs := s.from.refsToKeep(ctx, commits)
+	if len(refs) == 0 {
+		return nil
+	}
+	if err = s.archive(ctx, refs); err == nil || ctx.Err() != nil {
+		return err
+	}
+	// A partial clone lacks the files of its older commits.
+	if err := s.from.cutHistory(commits); err != nil {
 		return err
 	}
 	return s.archive(ctx, refs)
+}
+
+// cutHistory makes the snapshot shallow at the parents of some commits that are not among them.
+func (s *snapshot) cutHistory(commits []string) error {
+	isAmong := map[string]bool{}
+	for _, line := range commits {
+		isAmong[strings.Fields(line)[0]] = true
+	}
+	shallow, _ := os.ReadFile(filepath.Join(s.dir, "shallow")) // most have none
+	for _, line := range commits {
+		for _, parent := range strings.Fields(line)[1:] {
+			if !isAmong[parent] {
+				shallow, isAmong[parent] = append(shallow, parent+"\n"...), true
+			}
+		}
+	}
+	return s.write("shallow", shallow)
 }
 
 // uniqueCommits returns, for each commit that is neither in the project nor on a server, its id and then its parents' ids.
@@ -189,7 +229,7 @@ func (s *snapshot) serversTips(ctx context.Context) ([]string, error) {
 }
 
 // refsToKeep returns refs that reach all of some commits: those that the repository has, and one named by its id for each other tip.
-func (s *snapshot) refsToKeep(ctx context.Context, commits []string) (kept []ref, err error) {
+func (s *snapshot) refsToKeep(ctx context.Context, commits []string) (kept []ref) {
 	isUnique, isReached := map[string]bool{}, map[string]bool{}
 	for _, line := range commits {
 		ids := strings.Fields(line)
@@ -210,7 +250,7 @@ func (s *snapshot) refsToKeep(ctx context.Context, commits []string) (kept []ref
 			kept = append(kept, ref{"unnamed/" + id, id})
 		}
 	}
-	return kept, nil
+	return kept
 }
 
 var notInFileName = lazy.Regexp(`[^\w.-]+`)

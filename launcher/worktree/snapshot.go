@@ -17,6 +17,7 @@ import (
 	"github.com/agentvm/agentvm/launcher/gitconfig"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/layers"
 	"github.com/agentvm/agentvm/policy/lazy"
 )
 
@@ -53,9 +54,7 @@ func (w Worktree) takeSnapshot(ctx context.Context, checkout, gitDir string) (_ 
 	}
 	defer top.Close()
 	// A link could lead to where the file server has not judged the refs.
-	if real, err := filepath.EvalSymlinks(filepath.Join(checkout, gitDir)); err != nil {
-		return nil, err
-	} else if realTop, _ := filepath.EvalSymlinks(checkout); real != filepath.Join(realTop, gitDir) {
+	if hasLink(checkout, gitDir) {
 		return nil, fmt.Errorf("%s is reached through a link", gitDir)
 	}
 	source, err := top.OpenRoot(gitDir)
@@ -73,6 +72,11 @@ func (w Worktree) takeSnapshot(ctx context.Context, checkout, gitDir string) (_ 
 		return nil, err
 	}
 	return s, nil
+}
+
+// hasLink reports whether a link is on the way from a directory to a path below it.
+func hasLink(top, path string) bool {
+	return layers.Resolve(filepath.Join(top, path)) != filepath.Join(layers.Resolve(top), path)
 }
 
 func (s *snapshot) close() { s.scratch.Close() }

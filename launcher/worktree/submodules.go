@@ -66,6 +66,10 @@ func (d *draft) whyNotCloned(ctx context.Context, r repository) string {
 	if d.inProject(r.Path).commit(ctx, r.Base) == "" {
 		return fmt.Sprintf("the main tree's copy lacks the commit %.12s; run `git fetch` there", r.Base)
 	}
+	// A forged commit can have both a link and a submodule below that.
+	if hasLink(d.dir, r.Path) {
+		return "its path leads through a link"
+	}
 	// With one git directory inside another's, a commit could supply that one's hooks.
 	for _, other := range d.record.Repositories {
 		if policy.Within("/"+r.GitDir, "/"+other.GitDir) || strings.HasPrefix(r.GitDir, other.GitDir+"/") && !strings.HasPrefix(r.Path+"/", prefixOf(other.Path)) {
@@ -82,7 +86,7 @@ func prefixOf(dir string) string { return strings.TrimPrefix(dir+"/", "./") }
 func (w Worktree) hasRepository(path string) bool {
 	top := filepath.Join(w.ID.Project, path)
 	gitDir := layers.GitDirOf(top)
-	return gitDir != "" && layers.Resolve(top) == top &&
+	return gitDir != "" && !hasLink(w.ID.Project, path) &&
 		(path == "." || policy.Within(w.ID.Project, gitDir) || policy.Within(layers.GitDirOf(w.ID.Project), gitDir))
 }
 
