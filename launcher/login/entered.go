@@ -2,7 +2,6 @@ package login
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 
 	"github.com/agentvm/agentvm/policy/signin"
@@ -18,7 +17,7 @@ func (s Store) entered(home string, flow *signin.Flow) entry {
 // TakeEntered moves the agent's real credentials out of a home, and returns the flows of those that are new.
 // It leaves a home that is still to be migrated alone.
 func (v View) TakeEntered(h Home) (taken []*signin.Flow, err error) {
-	if _, err := os.Stat(v.Store.migratedMark(h.Name)); err != nil {
+	if !v.Store.isMigrated(h.Name) {
 		return nil, nil
 	}
 	inHome := h.realLogins()

@@ -96,8 +96,7 @@ func (h Home) takeOut(flow *signin.Flow) error {
 // Migrate moves the logins that a home holds to the store, where they are for that home alone, and returns their flows.
 // It does so once: what a sandbox puts there later could be a stranger's.
 func (s Store) Migrate(ctx context.Context, h Home) (moved []*signin.Flow, err error) {
-	done := s.migratedMark(h.Name)
-	if _, err := os.Stat(done); err == nil {
+	if s.isMigrated(h.Name) {
 		return nil, nil
 	}
 	logins := h.realLogins()
@@ -117,7 +116,7 @@ func (s Store) Migrate(ctx context.Context, h Home) (moved []*signin.Flow, err e
 	if err := os.MkdirAll(s.dir(h.Name), 0o700); err != nil {
 		return moved, err
 	}
-	return moved, atomicfile.Write(done, nil, 0o600)
+	return moved, atomicfile.Write(s.migratedMark(h.Name), nil, 0o600)
 }
 
 func (s Store) adopt(ctx context.Context, home string, flow *signin.Flow, l Login) error {

@@ -43,6 +43,11 @@ func (s Store) dir(home string) string {
 
 func (s Store) migratedMark(home string) string { return filepath.Join(s.dir(home), "migrated") }
 
+func (s Store) isMigrated(home string) bool {
+	_, err := os.Stat(s.migratedMark(home))
+	return err == nil
+}
+
 // entry is one file of the store.
 type entry string
 

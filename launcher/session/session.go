@@ -136,18 +136,22 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 		return l.furnish(ctx, s, furnishings, notes)
 	})
 	if err == nil {
-		err = l.Store.Save(w.Record)
-	}
-	if err == nil {
-		err = wished.save(l.Store.Place(name))
-	}
-	if err == nil {
-		err = l.join(s, name, wished)
+		err = l.saveAndJoin(s, w, wished)
 	}
 	if err != nil && isNew {
 		err = errors.Join(err, s.Stop(ctx))
 	}
 	return s, err
+}
+
+func (l *Launcher) saveAndJoin(s *Session, w *Wish, has state) error {
+	if err := l.Store.Save(w.Record); err != nil {
+		return err
+	}
+	if err := has.save(l.Store.Place(w.Record.Name())); err != nil {
+		return err
+	}
+	return l.join(s, w.Record.Name(), has)
 }
 
 // makeReady prepares a running sandbox for the session's command, and returns the variables with its logins' placeholders.
