@@ -61,6 +61,8 @@ func (p *pack) readEntry(z *inflater) (packEntry, error) {
 		if entry.base, err = p.index.find(ID(id)); err != nil {
 			return entry, fmt.Errorf("a pack lacks the base %s of a delta", ID(id))
 		}
+	default:
+		return entry, errMalformedPack
 	}
 	if entry.base < packHeaderSize {
 		return entry, errMalformedPack

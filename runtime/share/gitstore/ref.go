@@ -47,6 +47,23 @@ func ParseRef(text string) (Ref, bool) {
 	return Ref{ID: id}, ok
 }
 
+// packedLines returns a packed-refs file without its header, and whether that says it is sorted.
+func packedLines(text string) (lines string, isSorted bool, err error) {
+	if text != "" && !strings.HasSuffix(text, "\n") {
+		return "", false, errors.New("the last line has no end")
+	}
+	rest, hasHeader := strings.CutPrefix(text, "# pack-refs with:")
+	if !hasHeader {
+		return text, false, nil
+	}
+	traits, lines, _ := strings.Cut(rest, "\n")
+	// Git's reading of the traits ends at a NUL, and its versions differ on the first space.
+	if !strings.HasPrefix(traits, " ") || strings.Contains(traits, "\x00") {
+		return "", false, errors.New("the header is malformed")
+	}
+	return lines, slices.Contains(strings.Split(traits, " "), "sorted"), nil
+}
+
 // ParsePackedRefs reads a packed-refs file. It refuses any in which git's binary search could find something else.
 // A nil reader is an empty file.
 func ParsePackedRefs(file *io.SectionReader) (map[string]Ref, error) {
@@ -54,17 +71,9 @@ func ParsePackedRefs(file *io.SectionReader) (map[string]Ref, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, isSorted := string(data), false
-	if text != "" && !strings.HasSuffix(text, "\n") {
-		return nil, errors.New("the last line has no end")
-	}
-	if rest, ok := strings.CutPrefix(text, "# pack-refs with:"); ok {
-		var traits string
-		traits, text, _ = strings.Cut(rest, "\n")
-		// Git's reading of the traits ends at a NUL, and its versions differ on the first space.
-		if isSorted = slices.Contains(strings.Split(traits, " "), "sorted"); !strings.HasPrefix(traits, " ") || strings.Contains(traits, "\x00") {
-			return nil, errors.New("the header is malformed")
-		}
+	text, isSorted, err := packedLines(string(data))
+	if err != nil {
+		return nil, err
 	}
 	refs, last := map[string]Ref{}, ""
 	for line := range strings.Lines(text) {

@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"hash"
 	"hash/crc32"
 	"io"
 	"slices"
@@ -62,7 +61,7 @@ type indexedEntry struct {
 
 // checksumOf returns the checksum at a file's end, if it is right.
 func checksumOf(file *io.SectionReader, hashSize int) ([]byte, error) {
-	var sum hash.Hash = sha256.New()
+	sum := sha256.New()
 	if hashSize == SHA1Size {
 		sum = sha1.New() //nolint:gosec // as above
 	}

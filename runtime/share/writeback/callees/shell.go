@@ -76,7 +76,7 @@ func (f *Found) script(text string, depth int) {
 	var words []string
 	for _, word := range append(token().FindAllString(text, -1), "\n") {
 		switch {
-		case len(word) == 1 && strings.Contains("\n;&|()`", word):
+		case len(word) == 1 && strings.ContainsAny(word, "\n;&|()`"):
 			f.command(words, depth)
 			words = words[:0]
 		case word[0] != '#':
