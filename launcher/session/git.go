@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/sirupsen/logrus"
@@ -34,12 +33,11 @@ func (w *Wish) furnishGit(ctx context.Context, files *home.Files) error {
 
 // holdsOfMainTree has a worktree's checkout hold the files that the main tree's own set-up protects, such as its hooks.
 func (w *Wish) holdsOfMainTree() (policy.Annotations, error) {
-	protections := w.Plan.Settings.Policy().Filesystem.Protections()
-	if w.Record.Worktree == "" || !w.Record.Environment.Isolates() || !slices.Contains(protections, policy.GitProtection) {
+	if w.Record.Worktree == "" || !w.Record.Environment.Isolates() {
 		return nil, nil
 	}
 	var holds policy.Settings
-	for _, path := range writeback.ProtectedBySetup(w.Record.Project) {
+	for _, path := range writeback.ProtectedBySetup(w.Record.Project, w.Plan.Settings.Policy().Filesystem.Protections()) {
 		for _, m := range w.Plan.Mounts {
 			if m.Source == w.Record.Project {
 				// An annotation's list has no way to quote a comma.

@@ -12,11 +12,11 @@ import (
 )
 
 // ProtectedBySetup returns the paths in a working tree that are protected only because of how the user has set that
-// tree up: what core.hooksPath, an include or a hook's link leads to. Each path stands for all below it too.
+// tree up: what core.hooksPath, an include, or a link with a protected name leads to. Each path stands for all below it too.
 // The guard of a clone cannot know them, and a commit from there would change them.
-func ProtectedBySetup(top string) (paths []string) {
-	g := New(localHost{}, top, top, []string{policy.GitProtection}, nil)
-	for _, p := range g.pinsWithSubmodules(top) {
+func ProtectedBySetup(top string, protections []string) (paths []string) {
+	g := New(localHost{}, top, top, protections, nil)
+	for _, p := range append(g.pinsWithSubmodules(top), g.pinsBehindLinks()...) {
 		if p.path != top && policy.Within(top, p.path) && !strings.Contains(strings.TrimPrefix(p.path, top)+"/", "/.git/") {
 			paths = append(paths, p.path)
 		}
@@ -34,6 +34,28 @@ func (g *Guard) pinsWithSubmodules(top string) []pin {
 		dir := Resolve(g.host, from(top, e.value))
 		if strings.HasSuffix(e.key, ".path") && !seen[dir] && path.Clean(from(top, e.value)) == dir && policy.Within(top, dir) && g.exists(dir+"/.git") {
 			seen[dir], pins = true, append(pins, g.pinsWithSubmodules(dir)...)
+		}
+	}
+	return pins
+}
+
+// pinsBehindLinks follows the links among the protected names at the top. Git need not track such a link.
+func (g *Guard) pinsBehindLinks() (pins []pin) {
+	names := []string{""}
+	for steps := 0; len(names) > 0 && steps < maxReachSteps; steps++ {
+		name := names[0]
+		file := Resolve(g.host, g.top+name)
+		if names = names[1:]; name != "" && (policy.Within(file, g.top) || !policy.Within(g.top, file)) {
+			continue
+		}
+		if by, covered := g.names.Covering(name); covered && file != g.top+name {
+			pins = append(pins, pin{path: file, by: by})
+			continue
+		}
+		for _, entry := range g.host.List(file) {
+			if _, leads := g.names.Leading(name + "/" + entry); leads && !policy.InDependencies(name+"/") {
+				names = append(names, name+"/"+entry)
+			}
 		}
 	}
 	return pins
