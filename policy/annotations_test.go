@@ -61,6 +61,7 @@ func TestAnnotationsRoundTrip(t *testing.T) {
 		cpusType:        func() string { return fmt.Sprint(1 + r.IntN(MaxCPUs)) },
 		sizeType:        func() string { return fmt.Sprint(128+r.IntN(1<<16), "M") },
 		spaceType:       func() string { return fmt.Sprint(1+r.IntN(1<<20), "M") },
+		undoType:        func() string { return pick(r, "off", fmt.Sprint(1+r.IntN(1<<20), "M")) },
 		durationType:    func() string { return fmt.Sprint(1+r.IntN(1000), pick(r, "ms", "s", "m", "h", "d")) },
 		pathType:        func() string { return awkwardPath(r) },
 		socketType:      func() string { return pick(r, "x11", awkwardPath(r)) },

@@ -108,6 +108,8 @@ func (c *Ceiling) Limit(ss Settings) (Settings, []Note) {
 		switch s.Key {
 		case KeySecret:
 			return s.Name != anySecret && !secrets[s.Name]
+		case KeyUndo:
+			return true
 		case KeyNetwork, KeyCPUs, KeyMemory: // the last two would fix the VM's size
 			return false
 		}
@@ -168,6 +170,8 @@ func (l *limiter) within(s Setting) Settings {
 		allowed = l.settings.Has(s.Key, s.Value) || l.settings.Has(s.Key, everyProtection)
 	case KeyHideCredentials, KeyReveal:
 		allowed = !l.settings.Has(KeyHideCredentials, on) || l.settings.Has(s.Key, s.Value)
+	case KeyUndo:
+		allowed = len(l.settings.Of(KeyUndo)) == 0 || l.settings.Has(s.Key, s.Value)
 	case KeySockets, KeyDNSServers, KeySetuid, KeyWritableSubmounts:
 		allowed = s.Effect() != Grants || l.settings.Has(s.Key, s.Value)
 	}

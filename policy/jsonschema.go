@@ -85,6 +85,8 @@ func (t *Type) schema() *schema {
 		return text("[0-9]+", "integer")
 	case t == sizeType, t == spaceType:
 		return text(`[0-9.]+ *[KMGTkmgt][Ii]?[Bb]?`)
+	case t == undoType:
+		return text(`[0-9.]+ *[KMGTkmgt][Ii]?[Bb]?|off|Off|OFF|false|False|FALSE`, "boolean")
 	case t == durationType:
 		return text(`([0-9.]+ *([DHMSdhms]|ms) *)+`)
 	case t == ruleType:

@@ -49,7 +49,7 @@ const VariablePrefix = "AGENTVM_"
 // Keys is the schema, in the order in which a policy is shown.
 var Keys = append([]*Key{
 	KeyProfile, KeyAppliesTo, KeyImage, KeyPorts, KeyEnvDeny, KeyEnv,
-	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyHold, KeyLift, KeyHideCredentials, KeyReveal, KeyQuota, KeyKeepOwner, KeySetuid, KeyWritableSubmounts, KeyMount,
+	KeyRead, KeyWrite, KeyExecute, KeyDeny, KeyProtect, KeyHold, KeyLift, KeyHideCredentials, KeyReveal, KeyUndo, KeyQuota, KeyKeepOwner, KeySetuid, KeyWritableSubmounts, KeyMount,
 	KeyNetwork, KeyEgressAllow, KeyEgressDeny, KeyHTTPGrant, KeyHTTPAllow, KeyHTTPDeny, KeyIngress, KeyDNSServers, KeyInspect, KeyLearn, KeyGroup,
 	KeySecret, KeySecretHeader, KeySecretFile, KeySecretCommand, KeySecretRepositories,
 	KeyDevices, KeySockets, KeyCPUs, KeyMemory, KeyDiskSize, KeyTmpSize, KeyTimeout, KeyStartHook,
@@ -148,6 +148,11 @@ var (
 	KeyKeepOwner = &Key{
 		Path: "filesystem.keep_owner", Annotation: "fs.keep_owner", Flag: "keep-owner", Type: switchType, Effect: Grants,
 		Help: "whether the container's user stands for each volume's owner, who then owns all new files", Says: "act as the owner of its volumes",
+	}
+	// KeyUndo counts as a grant whatever its value: less puts the user's work at risk, and more takes their disk.
+	KeyUndo = &Key{
+		Path: "filesystem.undo", Annotation: "fs.undo", Flag: "undo", Type: undoType, Effect: Grants,
+		Help: "how much the undo journal may keep of one run, or off", Says: "have its undo journal set to VALUE",
 	}
 	KeyQuota = &Key{
 		Path: "filesystem.quota", Annotation: "fs.quota", Flag: "quota", Type: spaceType, Effect: Limits,

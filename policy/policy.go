@@ -43,6 +43,8 @@ type Filesystem struct {
 	Reveal          []string
 	// Quota is for each volume, TmpSize for /tmp, and DiskSize for the rest. Zero sets none.
 	Quota, TmpSize, DiskSize Size
+	// Undo bounds what the undo journal keeps of one run. Zero keeps no journal.
+	Undo Size
 }
 
 // Network holds the network grants.
@@ -104,7 +106,7 @@ func (ss Settings) Policy() Policy {
 		Filesystem: Filesystem{
 			Setuid: ss.Has(KeySetuid, on), WritableSubmounts: ss.Has(KeyWritableSubmounts, on), KeepOwner: ss.Has(KeyKeepOwner, on),
 			Deny: ss.Values(KeyDeny), Protect: ss.Values(KeyProtect), Hold: ss.Values(KeyHold), Execute: ss.Values(KeyExecute), Lifted: ss.Values(KeyLift),
-			HideCredentials: ss.Has(KeyHideCredentials, on), Reveal: ss.Values(KeyReveal),
+			HideCredentials: ss.Has(KeyHideCredentials, on), Reveal: ss.Values(KeyReveal), Undo: Size(ss.Last(KeyUndo).Amount()),
 			Quota: Size(ss.Last(KeyQuota).Amount()), TmpSize: Size(ss.Last(KeyTmpSize).Amount()), DiskSize: Size(ss.Last(KeyDiskSize).Amount()),
 		},
 		Network: Network{

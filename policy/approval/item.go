@@ -97,6 +97,8 @@ func describe(s policy.Setting) string {
 		return "have none of the egress that lower layers grant"
 	case s.Key == policy.KeyHideCredentials && s.Effect() == policy.Grants:
 		return "read every credential in its volumes, such as .env files and private keys"
+	case s.Key == policy.KeyUndo && s.Amount() == 0:
+		return "change and delete your files for good, with no `agentvm undo`"
 	case s.Key.Effect == policy.Grants && s.Effect() == policy.Restricts:
 		return "be unable to " + says
 	case redirects(s):

@@ -69,6 +69,8 @@ func adviceOn(d Decision) string {
 	switch {
 	case d.Rule == policy.KeyHideCredentials.Path:
 		return fmt.Sprintf("reveal = [%q] # risky: the sandbox could read, change and remove the credentials in it", policy.QuotePattern(d.Destination))
+	case d.Rule == policy.KeyUndo.Path:
+		return "more room for undo, since " + d.Reason
 	case d.Verdict == Held && slices.Contains(policy.ProtectionNames(), d.Rule):
 		return fmt.Sprintf("lift = [%q] # risky: your machine runs those files; `agentvm review` applies one change", d.Rule)
 	case d.Verdict == Held:

@@ -52,6 +52,7 @@ type Config struct {
 	TemplateDir string
 	// HeldDir keeps the changes to projects that wait for review.
 	HeldDir string
+	Undo    Undo
 	Audit   audit.Config
 	Proxy   Proxy
 	// CAFiles hold the certificates by which servers are believed, besides the system's.
@@ -83,6 +84,7 @@ func Parse(path string, data []byte) (Config, error) {
 		Templates:   true,
 		TemplateDir: "/var/cache/agentvm/templates",
 		HeldDir:     "/var/lib/agentvm/held",
+		Undo:        Undo{Dir: "/var/lib/agentvm/undo", MaxAge: policy.Duration(14 * 24 * time.Hour), TotalSize: 10 * policy.GiB},
 		Audit:       audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB},
 	}
 	if Rootless() {
@@ -115,7 +117,7 @@ func (c Config) With(name string, data []byte) (Config, error) {
 		into("audit.total_size", &c.Audit.TotalSize, policy.ParseSpace),
 		each("tls.ca_files", &c.CAFiles, parsePath),
 	}
-	err := configfile.Decode(name, data, configfile.Schema{Keys: slices.Concat(keys, c.tierKeys(), c.Proxy.keys())})
+	err := configfile.Decode(name, data, configfile.Schema{Keys: slices.Concat(keys, c.tierKeys(), c.Proxy.keys(), c.Undo.keys())})
 	return c, cmp.Or(err, c.Proxy.check(name))
 }
 

@@ -70,6 +70,9 @@ func (c *Config) useUserDirs() (err error) {
 	if c.HeldDir, err = xdg.State.Path("held"); err != nil {
 		return err
 	}
+	if c.Undo.Dir, err = xdg.State.Path("undo"); err != nil {
+		return err
+	}
 	c.Audit.Dir, err = xdg.State.Path("audit")
 	return err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/paths"
@@ -31,8 +32,8 @@ type view struct {
 	destination string
 	// holds is set for a directory in which changes can be held.
 	holds bool
-	// templates are the patterns for the node's, joined by NUL, so that views can be compared.
-	templates string
+	// stores are the patterns for the node's templates and undo journals, joined by NUL, so that views can be compared.
+	stores string
 }
 
 // sandboxHome matches a home that `agentvm run` keeps.
@@ -43,6 +44,13 @@ func (c *Container) exportUnderPolicy(ctx context.Context, v guestspec.Volume, t
 	options, shown, err := c.volumePolicy(v, tree.Source, table, places)
 	if err != nil {
 		return "", err
+	}
+	if options.Undo != nil && (!tree.ReadOnly || tree.WritableSubmounts) {
+		if options.Undo, err = c.journalVolume(ctx, journal.Mount{Path: options.Undo.HostPath, IsFile: options.HostPath == ""}); err != nil {
+			return "", err
+		}
+	} else {
+		options.Undo = nil
 	}
 	tree.Policy = options
 	e, err := c.exportView(ctx, tree, shown)
@@ -76,6 +84,9 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 		// A file that is mounted by itself has been granted by name.
 		o.HideCredentials, o.Reveal = files.HideCredentials && info.IsDir(), files.Reveal
 	}
+	if files.Undo > 0 && !isOwn && !isNameFile(v) {
+		o.Undo = &exportfs.Undo{HostPath: hostPath}
+	}
 	if files.KeepOwner && (!isOwn || isHome) && !isNameFile(v) {
 		o.Owner = c.mapOwner(info.Sys().(*syscall.Stat_t))
 	}
@@ -83,7 +94,8 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 		return o, nil, fmt.Errorf("it holds %s, where the sandbox could change what waits for review", store)
 	}
 	holds := info.IsDir() && !isOwn && len(o.Protections)+len(files.Hold) > 0 || o.HideCredentials
-	shown = &view{places[0], v.Destination, holds, strings.Join(s.templatesIn(v.Destination, hostPath, table, places[0]), "\x00")}
+	stores := slices.Concat(storeIn(s.node.TemplateDir, v.Destination, hostPath, table, places[0]), storeIn(s.node.Undo.Dir, v.Destination, hostPath, table, places[0]))
+	shown = &view{places[0], v.Destination, holds, strings.Join(stores, "\x00")}
 	if !slices.Contains(s.views, *shown) {
 		s.views = append(s.views, *shown)
 	}
@@ -119,7 +131,7 @@ func (s *Sandbox) rulesOf(v view) exportfs.Rules {
 	for _, dir := range files.Execute {
 		programs = append(programs, policy.QuotePattern(dir))
 	}
-	denied := append(through(files.Deny), strings.FieldsFunc(v.templates, func(r rune) bool { return r == 0 })...)
+	denied := append(through(files.Deny), strings.FieldsFunc(v.stores, func(r rune) bool { return r == 0 })...)
 	return exportfs.Rules{Deny: denied, Protect: through(files.Protect), Hold: through(files.Hold), NoExec: len(programs) > 0, Execute: through(programs)}
 }
 

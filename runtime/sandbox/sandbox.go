@@ -20,6 +20,7 @@ import (
 
 	"github.com/containerd/log"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/bundle"
@@ -75,6 +76,7 @@ type Sandbox struct {
 	vmStarted chan struct{}
 	timeline  timeline
 	share     *share.Server
+	journal   *journal.Lease
 	agent     *guest.Agent
 
 	// link is the gateway's end of the guest's network card. The first container
@@ -280,6 +282,7 @@ func (s *Sandbox) Stop() { s.stop() }
 func (s *Sandbox) tearDown() {
 	s.end(errStopped)
 	s.parts.Wait()
+	s.journal.Release()
 	s.releaseDevices()
 	s.link.Close()
 	if s.network != nil {

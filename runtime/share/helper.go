@@ -26,6 +26,8 @@ type request struct {
 	Finish  bool
 	// Agent says that the descriptor leads to the guest agent instead.
 	Agent bool
+	// JournalLimit says that the descriptors are an undo journal's segments and marks instead.
+	JournalLimit int64
 }
 
 // confinement lets the server act for any user in the trees that it is handed.
@@ -74,6 +76,10 @@ func serve() jail.Handler[request] {
 		}
 	}()
 	return func(r request, files []*os.File) error {
+		if r.JournalLimit > 0 {
+			server.KeepJournal(files[0], files[1], r.JournalLimit)
+			return nil
+		}
 		defer fdpass.Close(files...)
 		switch {
 		case r.Agent:

@@ -15,6 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
+	"github.com/agentvm/agentvm/runtime/fdpass"
 	"github.com/agentvm/agentvm/runtime/jail"
 	"github.com/agentvm/agentvm/runtime/share/exportfs"
 )
@@ -59,6 +61,26 @@ func (s *Server) Export(ctx context.Context, t Tree) (string, error) {
 	}
 	defer held.Close()
 	return name, s.Call(ctx, request{Name: name, Options: options}, root, held)
+}
+
+// KeepJournal hands the server the parts of a journal that it may use, for the exports that ask for one.
+func (s *Server) KeepJournal(ctx context.Context, lease *journal.Lease, limit int64) error {
+	segmentsDir, marksFile, err := lease.Files()
+	if err != nil {
+		return err
+	}
+	defer fdpass.Close(segmentsDir, marksFile)
+	segments, _, err := Tree{Source: segmentsDir}.detach()
+	if err != nil {
+		return err
+	}
+	defer segments.Close()
+	marks, _, err := Tree{Source: marksFile, Access: Access{ReadOnly: true}}.detach()
+	if err != nil {
+		return err
+	}
+	defer marks.Close()
+	return s.Call(ctx, request{JournalLimit: limit}, segments, marks)
 }
 
 // SetRules replaces an export's.

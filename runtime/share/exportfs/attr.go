@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
 
@@ -135,7 +136,7 @@ func revokeSetID(n *node, fd int, in *fuse.SetAttrIn) error {
 	if err != nil || revoked == 0 {
 		return err
 	}
-	return unix.Chmod(paths.OfFD(fd), uint32(st.Mode&^unix.S_IFMT&^revoked))
+	return n.chmod(fd, uint32(st.Mode&^unix.S_IFMT&^revoked))
 }
 
 func setOwner(n *node, fd int, in *fuse.SetAttrIn) error {
@@ -144,7 +145,9 @@ func setOwner(n *node, fd int, in *fuse.SetAttrIn) error {
 	if !hasUID && !hasGID || n.export.Owner != nil {
 		return nil
 	}
-	return unix.Fchownat(fd, "", int(uid), int(gid), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	return n.journaled(fd, journal.Edit{}, func() error {
+		return unix.Fchownat(fd, "", int(uid), int(gid), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	})
 }
 
 func setMode(n *node, fd int, in *fuse.SetAttrIn) error {
@@ -155,7 +158,7 @@ func setMode(n *node, fd int, in *fuse.SetAttrIn) error {
 	if n.kind == unix.S_IFLNK {
 		return unix.EOPNOTSUPP
 	}
-	return unix.Chmod(paths.OfFD(fd), n.export.permitted(uint32(n.kind)|mode))
+	return n.chmod(fd, n.export.permitted(uint32(n.kind)|mode))
 }
 
 func (fs *fileSystem) setSize(n *node, fd int, in *fuse.SetAttrIn) error {
@@ -168,10 +171,12 @@ func (fs *fileSystem) setSize(n *node, fd int, in *fuse.SetAttrIn) error {
 		return err
 	}
 	defer closeFD(file)
-	return fs.grow(n, file, int64(size), 0, func() error { return unix.Ftruncate(file, int64(size)) })
+	return fs.grow(n, file, int64(size), 0, func() error {
+		return n.journaled(fd, overwrites(journal.From(int64(size))), func() error { return unix.Ftruncate(file, int64(size)) })
+	})
 }
 
-func setTimes(_ *node, fd int, in *fuse.SetAttrIn) error {
+func setTimes(n *node, fd int, in *fuse.SetAttrIn) error {
 	if in.Valid&(fuse.FATTR_ATIME|fuse.FATTR_MTIME) == 0 {
 		return nil
 	}
@@ -184,10 +189,11 @@ func setTimes(_ *node, fd int, in *fuse.SetAttrIn) error {
 		}
 		return unix.Timespec{Nsec: unix.UTIME_OMIT}
 	}
-	return unix.UtimesNanoAt(unix.AT_FDCWD, paths.OfFD(fd), []unix.Timespec{
+	times := []unix.Timespec{
 		choose(fuse.FATTR_ATIME, fuse.FATTR_ATIME_NOW, in.Atime, in.Atimensec),
 		choose(fuse.FATTR_MTIME, fuse.FATTR_MTIME_NOW, in.Mtime, in.Mtimensec),
-	}, 0)
+	}
+	return n.journaled(fd, journal.Edit{}, func() error { return unix.UtimesNanoAt(unix.AT_FDCWD, paths.OfFD(fd), times, 0) })
 }
 
 // permitted returns the permission bits that a file of the given type and mode

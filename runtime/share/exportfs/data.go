@@ -6,6 +6,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
 
@@ -55,12 +56,12 @@ func (fs *fileSystem) Writev(_ <-chan struct{}, in *fuse.WriteIn, pages [][]byte
 	for _, page := range pages {
 		length += len(page)
 	}
-	start := offset
+	start, destroys := offset, journal.Range(offset, int64(length))
 	if in.Flags&unix.O_APPEND != 0 && in.WriteFlags&fuse.WRITE_CACHE == 0 {
-		flags, start = unix.RWF_APPEND, -1
+		flags, start, destroys = unix.RWF_APPEND, -1, journal.Appended
 	}
 	var n int
-	status := fs.growHandle(in.Fh, start, int64(length), func(fd int) (err error) {
+	status := fs.growHandle(in.Fh, start, int64(length), overwrites(destroys), func(fd int) (err error) {
 		judge := fs.handles.screenOf(in.Fh)
 		marks := judge.marksAfter(fd, start, pages, length)
 		if n, err = unix.Pwritev2(fd, pages, offset, flags); len(marks) > 0 {
@@ -81,7 +82,7 @@ func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.St
 		added = 0
 	}
 	// With KEEP_SIZE a file's blocks say nothing of where they are, so all of the range counts.
-	return fs.growHandle(in.Fh, -1, added, func(fd int) error { return unix.Fallocate(fd, mode, offset, length) })
+	return fs.growHandle(in.Fh, -1, added, allocates(mode, offset, length), func(fd int) error { return unix.Fallocate(fd, mode, offset, length) })
 }
 
 func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
@@ -120,7 +121,7 @@ func (fs *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn)
 	fromOffset, toOffset := int64(in.OffIn), int64(in.OffOut)
 	length := min(int64(min(in.Len, maxCopy)), max(int64(source.Size)-fromOffset, 0))
 	var n int
-	status := fs.growHandle(in.FhOut, toOffset, length, func(to int) (err error) {
+	status := fs.growHandle(in.FhOut, toOffset, length, overwrites(journal.Range(toOffset, length)), func(to int) (err error) {
 		n, err = unix.CopyFileRange(from, &fromOffset, to, &toOffset, int(length), 0)
 		return err
 	})
@@ -129,6 +130,11 @@ func (fs *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn)
 
 func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	const dataOnly = 1
+	if h := fs.handles.get(in.Fh); h != nil {
+		if err := fs.syncJournal(h.node.export); err != nil {
+			return fuse.ToStatus(err)
+		}
+	}
 	if in.FsyncFlags&dataOnly != 0 {
 		return fs.withHandle(in.Fh, unix.Fdatasync)
 	}

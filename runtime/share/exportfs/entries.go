@@ -100,7 +100,9 @@ func (fs *fileSystem) create(s *spot, in *fuse.InHeader, kind uint16, cost int64
 	if err != nil {
 		return err
 	}
-	if err = asOwner(e.creator(in.Owner), func() error { return build(dir, name) }); err != nil {
+	if err = s.journaledCreate(func() error {
+		return asOwner(e.creator(in.Owner), func() error { return build(dir, name) })
+	}); err != nil {
 		e.quota.add(-cost)
 	}
 	return err
@@ -227,7 +229,7 @@ func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out 
 				return err
 			}
 			fs.nodes.moves.Lock()
-			err := unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), s.dir, name, unix.AT_SYMLINK_FOLLOW)
+			err := s.journaledCreate(func() error { return unix.Linkat(unix.AT_FDCWD, paths.OfFD(fd), s.dir, name, unix.AT_SYMLINK_FOLLOW) })
 			if fs.nodes.moves.Unlock(); err != nil {
 				n.export.quota.add(-entryCost)
 				return err

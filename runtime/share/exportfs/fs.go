@@ -18,6 +18,8 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
+	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/share/held"
 )
@@ -38,6 +40,8 @@ type Options struct {
 	// HideCredentials is for a volume that is a directory. Reveal names the variables and files that it does not apply to.
 	HideCredentials bool
 	Reveal          []string
+	// Undo is nil unless the export's changes are kept.
+	Undo *Undo
 }
 
 // Owner has all new files belong to Host, and shows what that owns as Guest's.
@@ -59,6 +63,8 @@ type export struct {
 	state            heldState
 	// reported has the paths of the changes that are on record as held.
 	reported sync.Map
+	// journal is nil unless the export has Undo.
+	journal *journal.Volume
 	// rootPath and heldPath are what the kernel calls the two trees.
 	rootPath, heldPath string
 }
@@ -86,6 +92,9 @@ type fileSystem struct {
 	// onHost are the exports that have a HostPath, and pools the quotas. They change only between requests.
 	onHost atomic.Pointer[[]*export]
 	pools  map[string]*quota
+	// recorder is nil without an undo journal. It is set between requests.
+	recorder  *journal.Recorder
+	undoLimit policy.Size
 }
 
 // lockLayout locks for writing, if the export has rules, and returns the unlock.
@@ -197,6 +206,9 @@ func (fs *fileSystem) addExport(name string, fd int, tree *held.Tree, options Op
 	e.screener = fs.newScreener(e)
 	if e.rootPath, err = pathOf(fd); err == nil && tree != nil {
 		err = fs.takeHeld(e)
+	}
+	if err == nil {
+		err = fs.startJournal(e, fd)
 	}
 	if err == nil {
 		err = fs.nodes.addExport(name, e, fd, &st)

@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
 
@@ -129,7 +130,7 @@ func (fs *fileSystem) withHandle(id uint64, f func(fd int) error) fuse.Status {
 }
 
 // growHandle is withHandle for a change that can add to the file. See [fileSystem.grow].
-func (fs *fileSystem) growHandle(id uint64, offset, length int64, f func(fd int) error) fuse.Status {
+func (fs *fileSystem) growHandle(id uint64, offset, length int64, edit journal.Edit, f func(fd int) error) fuse.Status {
 	return fuse.ToStatus(retryReplaced(func() error {
 		h := fs.handles.get(id)
 		if h == nil || length < 0 {
@@ -142,7 +143,9 @@ func (fs *fileSystem) growHandle(id uint64, offset, length int64, f func(fd int)
 			if err := h.currentScreen().admitWrite(fd); err != nil {
 				return err
 			}
-			return fs.grow(h.node, fd, offset, length, func() error { return f(fd) })
+			return fs.grow(h.node, fd, offset, length, func() error {
+				return h.node.journaled(fd, edit, func() error { return f(fd) })
+			})
 		})
 	}))
 }

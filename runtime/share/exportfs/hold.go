@@ -269,7 +269,7 @@ func (s spot) giveToHost(st *unix.Statx_t, edit *credentials.Edit) error {
 		return unix.EDQUOT
 	}
 	credit := s.fs.creditFor(s.export, s.dir, s.name)
-	if err := s.copyEntry(s.export.held.FD(), held.Name(s.path), s.dir, s.name, edit); err != nil {
+	if err := s.journaledReplace("write", func() error { return s.copyEntry(s.export.held.FD(), held.Name(s.path), s.dir, s.name, edit) }); err != nil {
 		s.export.quota.add(-size)
 		return err
 	}

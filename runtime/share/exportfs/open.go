@@ -112,7 +112,7 @@ func dropSetID(n *node, fd int) error {
 	if err != nil || st.Mode&(unix.S_ISUID|unix.S_ISGID) == 0 {
 		return err
 	}
-	return unix.Chmod(paths.OfFD(fd), n.export.permitted(uint32(st.Mode)))
+	return n.chmod(fd, n.export.permitted(uint32(st.Mode)))
 }
 
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {

@@ -33,7 +33,7 @@ func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) 
 // unlink removes the host's entry.
 func (fs *fileSystem) unlink(s spot, flags int) error {
 	credit := fs.creditFor(s.parent.export, s.dir, s.name)
-	err := unix.Unlinkat(s.dir, s.name, flags)
+	err := s.journaledReplace("remove", func() error { return unix.Unlinkat(s.dir, s.name, flags) })
 	if err == nil {
 		credit()
 	}

@@ -50,7 +50,7 @@ func (fs *fileSystem) rename(from, to spot, flags uint32) error {
 	}
 	fs.nodes.moves.Lock()
 	defer fs.nodes.moves.Unlock()
-	if err := unix.Renameat2(from.dir, from.name, to.dir, to.name, uint(flags)); err != nil {
+	if err := journaledRename(from, to, func() error { return unix.Renameat2(from.dir, from.name, to.dir, to.name, uint(flags)) }); err != nil {
 		return err
 	}
 	credit()

@@ -51,7 +51,7 @@ func (fs *fileSystem) setRules(e *export, given Rules) {
 			r.guard.HideCredentials(hostView{fs})
 		}
 	}
-	if e.held == nil && len(given.Deny)+len(given.Protect) == 0 && !given.NoExec && !e.HideCredentials {
+	if e.held == nil && len(given.Deny)+len(given.Protect) == 0 && !given.NoExec && !e.HideCredentials && e.journal == nil {
 		r = nil
 	}
 	e.rules.Store(r)

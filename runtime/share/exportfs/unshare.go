@@ -130,12 +130,22 @@ func (fs *fileSystem) replaceWithCopy(n *node, fd int, found hardLinks, contents
 	if len(now.paths) != len(found.paths) || now.st.Mtime != found.st.Mtime || now.st.Size != found.st.Size {
 		return unix.ESTALE
 	}
-	copyFD, st, err := c.publish(len(found.paths) > 0)
+	var copyFD int
+	var st unix.Statx_t
+	publish := func() (err error) {
+		copyFD, st, err = c.publish(len(found.paths) > 0)
+		return err
+	}
+	if len(found.paths) == 0 {
+		err = publish()
+	} else {
+		err = n.export.journaledReplace(found.paths[0], publish)
+	}
 	if err != nil {
 		return err
 	}
 	for i := 1; i < len(found.paths) && err == nil; i++ {
-		err = atomicfile.LinkAt(copyFD, top, "."+found.paths[i])
+		err = n.export.journaledReplace(found.paths[i], func() error { return atomicfile.LinkAt(copyFD, top, "."+found.paths[i]) })
 	}
 	for i := 0; len(found.paths) > 1 && i < len(found.paths); i++ {
 		n.export.hardLinks.add(fileNumber{st.Mnt_id, st.Ino}, found.paths[i])

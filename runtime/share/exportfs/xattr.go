@@ -7,6 +7,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
@@ -76,7 +77,9 @@ func (fs *fileSystem) SetXAttr(_ <-chan struct{}, in *fuse.SetXAttrIn, name stri
 		if err := fs.admitXattrChange(n, fd); err != nil {
 			return err
 		}
-		return fs.grow(n, fd, -1, int64(len(value)), func() error { return unix.Setxattr(paths.OfFD(fd), name, value, int(in.Flags)) })
+		return fs.grow(n, fd, -1, int64(len(value)), func() error {
+			return n.journaled(fd, journal.Edit{Xattrs: true}, func() error { return unix.Setxattr(paths.OfFD(fd), name, value, int(in.Flags)) })
+		})
 	})
 }
 
@@ -88,7 +91,7 @@ func (fs *fileSystem) RemoveXAttr(_ <-chan struct{}, in *fuse.InHeader, name str
 		if err := fs.admitXattrChange(n, fd); err != nil {
 			return err
 		}
-		return unix.Removexattr(paths.OfFD(fd), name)
+		return n.journaled(fd, journal.Edit{Xattrs: true}, func() error { return unix.Removexattr(paths.OfFD(fd), name) })
 	})
 }
 

@@ -12,9 +12,9 @@ import (
 	"github.com/agentvm/agentvm/policy/layers"
 )
 
-// templatesIn returns the patterns that cover the node's templates in a volume. A guest that
-// could change one would run in every later sandbox, so no policy lets it near them.
-func (s *Sandbox) templatesIn(destination, hostPath string, table mountTable, volume place) (patterns []string) {
+// storeIn returns the patterns that cover one of the node's stores in a volume. No policy lets a guest
+// near them: with a template it would run in every later sandbox, and a journal has other projects' files and steers an undo.
+func storeIn(storeDir, destination, hostPath string, table mountTable, volume place) (patterns []string) {
 	cover := func(top, store string) {
 		switch {
 		case policy.Within(top, store):
@@ -24,8 +24,8 @@ func (s *Sandbox) templatesIn(destination, hostPath string, table mountTable, vo
 		}
 	}
 	// By the name too, since a link on the way could be replaced.
-	resolved := layers.Resolve(s.node.TemplateDir)
-	cover(hostPath, s.node.TemplateDir)
+	resolved := layers.Resolve(storeDir)
+	cover(hostPath, storeDir)
 	cover(hostPath, resolved)
 	// And by the place, which a bind mount shows under another path.
 	for dir := range layers.Upward(resolved) {

@@ -1,0 +1,147 @@
+package restore
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/agentvm/agentvm/internal/journal"
+)
+
+// A repository must stay consistent. So its objects come back and are never removed, and its refs, their logs and the
+// state of a merge or rebase go back together or not at all.
+
+// usedSince is the reason for every step in a repository that stays as it is.
+const usedSince = "the repository has been used outside the sandbox since the run began"
+
+// looseGitFiles depend on no other file of a repository. One that ends in / stands for a directory's.
+var looseGitFiles = []string{"config", "config.worktree", "description", "hooks/", "info/", "FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "gc.log"}
+
+type repository struct {
+	*Plan
+	dir string
+	// all has the steps in the directory. objects, state and indexes divide those of files, but for the loose ones.
+	all, objects, state, indexes []*Step
+}
+
+func (p *Plan) planRepositories() {
+	byDir := map[string]*repository{}
+	for _, s := range p.steps {
+		if s.GitDir == "" {
+			continue
+		}
+		if byDir[s.GitDir] == nil {
+			byDir[s.GitDir] = &repository{Plan: p, dir: s.GitDir}
+		}
+		byDir[s.GitDir].add(s)
+	}
+	for _, r := range byDir {
+		r.acceptRefreshedIndexes()
+		if top := p.byPath[r.dir]; top != nil && !isDir(top.target) {
+			r.planRemoval()
+		} else {
+			r.planRollback()
+		}
+	}
+}
+
+func (r *repository) add(s *Step) {
+	r.all = append(r.all, s)
+	rest := strings.TrimPrefix(s.Path, r.dir)
+	isLoose := slices.ContainsFunc(looseGitFiles, func(name string) bool {
+		return rest == "/"+name || strings.HasSuffix(name, "/") && strings.HasPrefix(rest, "/"+name)
+	})
+	switch {
+	case journal.IsGitObject(rest):
+		r.objects = append(r.objects, s)
+	case s.IsDir, isLoose, strings.HasSuffix(rest, ".lock"):
+	case path.Base(rest) == "index" && !strings.Contains(rest, "/refs/"):
+		r.indexes = append(r.indexes, s)
+	case strings.HasPrefix(path.Base(rest), "sharedindex."):
+		r.objects = append(r.objects, s) // an index that stays can need it
+	default:
+		r.state = append(r.state, s)
+	}
+}
+
+// acceptRefreshedIndexes is for `git status` and editors, which rewrite the index with the same entries.
+// Staging a change stores an object, or changes the index's size.
+func (r *repository) acceptRefreshedIndexes() {
+	for _, s := range r.indexes {
+		if s.Action != Keep || s.change.Result == nil || s.change.Interleaved {
+			continue
+		}
+		if now, err := r.Stat(s.Path); err == nil && now.IsRegular() && now.Size == s.change.Result.Left.Size && !r.hasNewObjects(path.Dir(s.Path)) {
+			s.accepted = now
+			r.planStep(s)
+		}
+	}
+}
+
+// hasNewObjects reports whether anyone else has stored a loose object since the run began.
+func (r *repository) hasNewObjects(gitDir string) (found bool) {
+	for i := 0; i < 256 && !found; i++ {
+		dir := fmt.Sprintf("%s/objects/%02x", gitDir, i)
+		if !r.modifiedAfter(dir, r.Run.Started) {
+			continue
+		}
+		r.walk(dir, func(file string, s journal.State) bool {
+			found = found || r.ByPath[file] == nil && s.Modified > r.Run.Started.UnixNano()
+			return false
+		})
+	}
+	return found
+}
+
+// planRemoval is for a repository that the run made. It goes only if nobody else has used it.
+func (r *repository) planRemoval() {
+	used := slices.ContainsFunc(r.all, func(s *Step) bool {
+		// git gives an object a new time when it would have stored it again.
+		return s.Action == Keep && !s.IsDir || s.change.Interleaved && s.target != nil && !slices.Contains(r.indexes, s)
+	})
+	r.walk(r.dir, func(file string, _ journal.State) bool {
+		used = used || r.ByPath[file] == nil
+		return !used
+	})
+	if used {
+		keepAll(r.all)
+	}
+}
+
+func keepAll(steps []*Step) {
+	for _, s := range steps {
+		if s.Action != done {
+			s.Action, s.Reason = Keep, usedSince
+		}
+	}
+}
+
+func (r *repository) planRollback() {
+	head, _ := r.Stat(r.dir + "/HEAD") // one that cannot be seen is of no use either
+	interleaved := slices.ContainsFunc(slices.Concat(r.state, r.indexes), func(s *Step) bool { return s.change.Interleaved })
+	for _, s := range r.objects {
+		if rescued := s.change.Rescued; s.target == nil && rescued != nil && interleaved {
+			s.target = rescued
+			r.planStep(s)
+		}
+		if s.target == nil && s.Action != Fail {
+			s.Action = done
+		}
+	}
+	if !head.Exists() {
+		return
+	}
+	if slices.ContainsFunc(r.state, r.isUsedSince) {
+		keepAll(slices.Concat(r.state, r.indexes))
+	}
+}
+
+// isUsedSince also takes a removal for a use, since `git gc` removes the refs that it packs.
+func (r *repository) isUsedSince(s *Step) bool {
+	if s.Action == Keep || s.Action == Fail || s.change.Interleaved {
+		return true
+	}
+	now, err := r.Stat(s.Path)
+	return s.Action == Restore && err == nil && !now.Exists() && s.change.Result != nil && !s.change.Unfinished && !r.IsResumed()
+}
