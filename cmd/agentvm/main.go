@@ -38,6 +38,7 @@ func rootCommand() *cobra.Command {
 		allowCommand(), denyCommand(), cpCommand(), auditCommand(), reviewCommand(), secretCommand(), profileCommand(), configCommand(), doctorCommand())
 	root.AddCommand(worktreesCommand())
 	root.AddCommand(setupCommand())
+	root.AddCommand(historyCommand(), diffCommand(), undoCommand())
 	return root
 }
 

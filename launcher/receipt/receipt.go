@@ -24,6 +24,8 @@ type Receipt struct {
 	Status      int              `json:"status"`
 	TimedOut    bool             `json:"timed_out,omitempty"`
 	Tally
+	// Changed is missing if the sandbox keeps no undo journal.
+	Changed *Changed `json:"changed,omitempty"`
 	// SignedIn names the accounts of the logins that were made during the run.
 	SignedIn []string          `json:"signed_in,omitempty"`
 	Worktree *worktree.Outcome `json:"worktree,omitempty"`
@@ -84,6 +86,7 @@ func (r Receipt) Lines() []string {
 	if events := r.events(r.Sandbox); len(events) > 0 {
 		lines = append(lines, strings.Join(events, "; "))
 	}
+	lines = append(lines, r.changedLines()...)
 	if len(r.Hidden) > 0 {
 		lines = append(lines, describeHidden(r.Hidden))
 	}

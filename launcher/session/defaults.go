@@ -14,6 +14,7 @@ func Defaults() (ss policy.Settings) {
 	for _, s := range []policy.Setting{
 		{Key: policy.KeyKeepOwner, Value: "true"},
 		{Key: policy.KeyHideCredentials, Value: "true"},
+		{Key: policy.KeyUndo, Value: "4G"},
 		{Key: policy.KeyQuota, Value: "16G"},
 		{Key: policy.KeyCPUs, Value: "4"},
 		{Key: policy.KeyMemory, Value: "4G"},

@@ -75,7 +75,9 @@ func (r Run) Do(ctx context.Context) (receipt.Receipt, error) {
 		r.UI.Warn("the sandbox will not be able to sign in: " + err.Error())
 	}
 	stopWatching := keepWatch(ctx, watch, notifier)
+	endRun := r.markRun()
 	status, err := r.command(ctx, notifier)
+	result.Changed = endRun()
 	stopWatching()
 	logins, signInErr := endSignIn()
 	for _, found := range logins {
@@ -98,6 +100,9 @@ func (r Run) Do(ctx context.Context) (receipt.Receipt, error) {
 		err = errors.Join(err, r.finishWorktree(ctx, &result, succeeded)) // independent: a run that failed can have commits
 	} else if r.Session != nil {
 		r.Session.Close()
+	}
+	if result.Worktree != nil && result.Worktree.Kept == "" {
+		result.Changed = nil // the files are no longer there
 	}
 	// What the command has started must not run on past the limit.
 	if result.TimedOut && r.Session != nil {

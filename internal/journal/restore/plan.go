@@ -4,6 +4,7 @@
 package restore
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -66,16 +67,22 @@ type Plan struct {
 	// Paths are those that were asked for, or none for all.
 	Paths []string
 	// steps is sorted by path, and has those with nothing to do too.
-	steps  []*Step
-	byPath map[string]*Step
+	steps []*Step
+	// covered is Paths, with each git directory whole.
+	covered []string
+	byPath  map[string]*Step
 }
 
 // Plan works out the undo of some absolute paths and what is below them, or without any of the whole run.
 func (t *Tree) Plan(paths []string) *Plan {
 	p := &Plan{Tree: t, Paths: paths, byPath: map[string]*Step{}}
-	selected := t.selection(paths)
+	for _, file := range paths {
+		p.covered = append(p.covered, cmp.Or(t.GitDir(file), file))
+	}
 	for _, c := range t.sorted() {
-		if !selected(c) {
+		// A path needs the directories above it.
+		isNeeded := isDir(c.Earlier) && !isDir(c.Result) && slices.ContainsFunc(paths, func(file string) bool { return policy.Within(c.Path, file) })
+		if !p.Covers(c.Path) && !isNeeded {
 			continue
 		}
 		s := &Step{Path: c.Path, GitDir: t.GitDir(c.Path), change: c, target: c.Earlier, Action: done}
@@ -95,18 +102,8 @@ func Selects(paths []string, file string) bool {
 	return len(paths) == 0 || slices.ContainsFunc(paths, func(dir string) bool { return policy.Within(dir, file) })
 }
 
-// selection takes a git directory whole, and with a path the directories above it that are gone.
-func (t *Tree) selection(paths []string) func(*journal.Change) bool {
-	paths = slices.Clone(paths)
-	for i, file := range paths {
-		if dir := t.GitDir(file); dir != "" {
-			paths[i] = dir
-		}
-	}
-	return func(c *journal.Change) bool {
-		return Selects(paths, c.Path) || isDir(c.Earlier) && !isDir(c.Result) && slices.ContainsFunc(paths, func(file string) bool { return policy.Within(c.Path, file) })
-	}
-}
+// Covers reports whether the plan is for a path.
+func (p *Plan) Covers(file string) bool { return Selects(p.covered, file) }
 
 func (p *Plan) planStep(s *Step) {
 	now, err := p.Stat(s.Path)
@@ -229,5 +226,5 @@ func (p *Plan) goesBack(v *journal.Version) bool {
 
 // Steps returns those that a user would notice, by path.
 func (p *Plan) Steps() []*Step {
-	return slices.DeleteFunc(slices.Clone(p.steps), func(s *Step) bool { return s.Action == done || s.quiet && s.Action == Restore && s.Reason == "" })
+	return slices.DeleteFunc(append([]*Step{}, p.steps...), func(s *Step) bool { return s.Action == done || s.quiet && s.Action == Restore && s.Reason == "" })
 }

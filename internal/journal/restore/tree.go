@@ -143,9 +143,12 @@ func (t *Tree) isInode(now journal.State, v *journal.Version) bool {
 	return now.Kind() == v.Kind() && (now.ID == v.ID || slices.Contains(slices.Collect(t.Originals(now)), v.ID) && v.IsWhole())
 }
 
+// placesOf returns the paths that may have a version's inode.
+func (t *Tree) placesOf(v *journal.Version) []string { return append(slices.Clip(t.names[v]), v.LastPath) }
+
 // findInode returns a path that has a version's inode, and its state.
 func (t *Tree) findInode(v *journal.Version) (string, journal.State) {
-	for _, file := range append(slices.Clip(t.names[v]), v.LastPath) {
+	for _, file := range t.placesOf(v) {
 		if now, err := t.Stat(file); err == nil && t.isInode(now, v) {
 			return file, now
 		}

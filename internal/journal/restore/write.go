@@ -17,6 +17,14 @@ import (
 // restore puts a step's version at its place, which has what the run left, or nothing.
 func (u *undoer) restore(s *Step, at place, now journal.State) error {
 	v := s.target
+	// Its inode can be in a directory that the run has closed.
+	if v.LeftOut || !v.IsWhole() || v.Links > 1 {
+		for _, file := range u.placesOf(v) {
+			if from, err := u.entry(file, false); err == nil {
+				from.close()
+			}
+		}
+	}
 	if v.IsDir() {
 		return u.restoreDir(v, at, now)
 	}

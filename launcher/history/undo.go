@@ -1,0 +1,132 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/agentvm/agentvm/internal/journal"
+	"github.com/agentvm/agentvm/internal/journal/restore"
+	"github.com/agentvm/agentvm/runtime/share/held"
+	"github.com/agentvm/agentvm/runtime/share/writeback"
+)
+
+// Undo is the undo of a run, which has been planned.
+type Undo struct {
+	run       Entry
+	store     journal.Store
+	plan      *restore.Plan
+	leftovers []held.Leftovers
+	id        string
+}
+
+// Report says what an undo will do, or has done.
+type Report struct {
+	Run   Entry           `json:"run"`
+	Steps []*restore.Step `json:"steps"`
+	// Dropped has the paths of the run's held removals and git state, and Commits the held commits among those.
+	Dropped []string        `json:"dropped_held"`
+	Commits []writeback.Tip `json:"dropped_commits,omitempty"`
+	// ID is that of the undo itself, once it is done.
+	ID string `json:"id,omitempty"`
+}
+
+// Undo plans the undo of the run with an ID, or of the directory's last. It takes some absolute paths and what is below them, or all.
+func (h *History) Undo(id string, paths []string) (*Undo, error) {
+	tree, err := h.open(id)
+	if err != nil {
+		return nil, err
+	}
+	u := &Undo{run: h.entry(tree, tree.Changed()), store: h.node.Undo.Store()}
+	if tree.Run.Running {
+		err = fmt.Errorf("run %s is still going on; wait for it, or end it with `agentvm stop`", tree.Run.ID)
+	} else if err = checkPaths(tree, paths); err == nil {
+		u.plan = tree.Plan(paths)
+		u.leftovers, err = h.leftovers(u.plan)
+	}
+	if err != nil {
+		tree.Close()
+		return nil, err
+	}
+	return u, nil
+}
+
+// clockLag is how far a file's time can be behind the clock.
+const clockLag = 10 * time.Millisecond
+
+func (h *History) leftovers(plan *restore.Plan) (all []held.Leftovers, err error) {
+	run := plan.Run
+	if run.Journal.Undo != nil {
+		return nil, nil
+	}
+	end := run.Ended
+	if end.IsZero() {
+		end = time.Now()
+		// Its VM has stopped, and the next one's changes are not its own.
+		if i := slices.IndexFunc(h.runs, func(r *journal.Run) bool {
+			return r.Started.After(run.LastChange()) && r.Journal != run.Journal && r.Journal.Overlaps(run.Journal)
+		}); i >= 0 {
+			end = h.runs[i].Started
+		}
+	}
+	projects, _ := held.Projects(h.node.HeldDir) // `agentvm review` reports those that cannot be read
+	for _, p := range projects {
+		if p.Tier != run.Journal.Tier || !slices.Contains(run.Journal.Mounts, journal.Mount{Path: p.Path}) {
+			continue
+		}
+		found, err := p.LeftoversOf(func(file string, changed time.Time) bool {
+			return changed.After(run.Started.Add(-clockLag)) && changed.Before(end) && plan.Covers(file)
+		})
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("read what is held for %s: %w", p.Path, err)
+		}
+		all = append(all, found)
+	}
+	return all, nil
+}
+
+// Close releases the run's volumes.
+func (u *Undo) Close() { u.plan.Close() }
+
+// Report returns the plan, or after [Undo.Apply] the outcome.
+func (u *Undo) Report() Report {
+	r := Report{Run: u.run, Steps: u.plan.Steps(), Dropped: []string{}, ID: u.id}
+	for _, l := range u.leftovers {
+		for _, file := range l.Paths {
+			r.Dropped = append(r.Dropped, l.Project.Path+file)
+		}
+		r.Commits = append(r.Commits, l.Tips...)
+	}
+	return r
+}
+
+// Count returns how many steps have an action.
+func (r Report) Count(action restore.Action) (n int) {
+	for _, s := range r.Steps {
+		if s.Action == action {
+			n++
+		}
+	}
+	return n
+}
+
+// Apply carries the undo out. It fails if any path does, and can then be repeated.
+func (u *Undo) Apply() error {
+	// A running sandbox must not settle its held state on top of what comes back.
+	for _, l := range u.leftovers {
+		if err := l.Drop(); err != nil {
+			return fmt.Errorf("drop what the run has left held in %s: %w", l.Project.Path, err)
+		}
+	}
+	run, err := u.plan.Apply(u.store)
+	if err != nil {
+		return err
+	}
+	u.id = run.ID
+	if failed := u.Report().Count(restore.Fail); failed > 0 {
+		return fmt.Errorf("%d of the paths could not be restored; nothing is lost, and `agentvm undo %s` tries them again", failed, u.run.ID)
+	}
+	return nil
+}
