@@ -32,6 +32,7 @@ var tables = []table{
 	{"exec", printExec},
 	{"density", printDensity},
 	{"files", printFiles},
+	{"undo", printUndo},
 	{"network", printNetwork},
 	{"stdio", printStdio},
 	{"gateway", printGatewayMemory},

@@ -51,12 +51,13 @@ func (s State) IsDir() bool { return s.Kind() == unix.S_IFDIR }
 func (s State) IsRegular() bool { return s.Kind() == unix.S_IFREG }
 
 // stamp is the part of a state that shows a change. The change time is no part of it, since renames and links move that.
+// Nor is the owner, which a rootless file server and an undo know by different IDs.
 type stamp struct {
-	mode, uid, gid uint32
+	mode           uint32
 	size, modified int64
 }
 
-func (s State) stamp() stamp { return stamp{s.Mode, s.UID, s.GID, s.Size, s.Modified} }
+func (s State) stamp() stamp { return stamp{s.Mode, s.Size, s.Modified} }
 
 // Stat returns the state of a name in a directory, or with no name that of the descriptor. It follows no link.
 func Stat(dir int, name string) (State, error) {

@@ -20,6 +20,7 @@ func TestParse(t *testing.T) {
 		},
 		Accelerator: TCG, Resources: policy.Resources{CPUs: 1, Memory: policy.GiB}, BootTimeout: policy.Duration(time.Minute), HeldDir: "/var/lib/agentvm/held", Audit: audit.Config{Dir: "/var/log/agentvm", RunSize: 32 * policy.MiB, TotalSize: 512 * policy.MiB}, DiskSize: 64 * policy.GiB,
 		Templates: true, TemplateDir: "/var/cache/agentvm/templates",
+		Undo: Undo{Dir: "/var/lib/agentvm/undo", MaxAge: policy.Duration(14 * 24 * time.Hour), TotalSize: 10 * policy.GiB},
 	}
 	if err == nil {
 		got, err = got.With("options", []byte("[trust]\ndefault = 'Collaborator'\nuntrusted.ceiling = 'refuse'\ncollaborator.github = ['@A']\nowner.environment = 'Runc'\nowner.github = ['a', 'b[bot]']"))

@@ -144,7 +144,9 @@ func (t *Tree) isInode(now journal.State, v *journal.Version) bool {
 }
 
 // placesOf returns the paths that may have a version's inode.
-func (t *Tree) placesOf(v *journal.Version) []string { return append(slices.Clip(t.names[v]), v.LastPath) }
+func (t *Tree) placesOf(v *journal.Version) []string {
+	return append(slices.Clip(t.names[v]), v.LastPath)
+}
 
 // findInode returns a path that has a version's inode, and its state.
 func (t *Tree) findInode(v *journal.Version) (string, journal.State) {
