@@ -129,6 +129,9 @@ func (l *Launcher) Attach(ctx context.Context, w *Wish) (*Session, error) {
 			return nil, err
 		}
 	}
+	if wished.MountSources = has.MountSources; isNew {
+		wished.MountSources = sourcesOf(w.Spec.Mounts)
+	}
 	wished.LoginEnv, err = l.makeReady(ctx, s, w, isNew, func(ctx context.Context) error {
 		if has.Home == wished.Home {
 			return nil
@@ -191,6 +194,9 @@ func (l *Launcher) reconcile(ctx context.Context, w *Wish, wished *state) (s *Se
 		return &Session{}, state{}, l.stop(ctx, name)
 	}
 	if s.Outdated = what != ""; s.Outdated {
+		if err := has.checkSources(); err != nil {
+			return nil, has, err
+		}
 		if lack := has.lacks(*wished); lack != "" {
 			return nil, has, fmt.Errorf("other sessions are in the sandbox, which lacks %s; end them with `agentvm stop`, or work beside them with --worktree", lack)
 		}

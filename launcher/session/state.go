@@ -29,6 +29,8 @@ const stateFile = "state.json"
 type state struct {
 	// Fixed holds a checksum of each thing that takes a new VM to change, by what users call it.
 	Fixed map[string]string
+	// MountSources are what the mounts had at the start.
+	MountSources []mountSource
 	// Home is a checksum of the furnishings.
 	Home        string
 	Egress      policy.Annotations
@@ -124,7 +126,9 @@ func readState(place project.Place) (s state) {
 
 // differences names what cannot change in place.
 func (s state) differences(wished state) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(wished.Fixed)), func(what string) bool { return s.Fixed[what] == wished.Fixed[what] })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(wished.Fixed)), func(what string) bool {
+		return s.Fixed[what] == wished.Fixed[what] && (what != "mounts" || len(s.replacedSources()) == 0)
+	})
 }
 
 // lacks returns the first of a wish's needs that is not met.

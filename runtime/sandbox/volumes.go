@@ -49,6 +49,9 @@ func (c *Container) exportFiles(ctx context.Context, plan *guestspec.Plan, inGue
 		}
 	}
 	c.limitExecution(plan)
+	if err := c.keepMountPoints(ctx, inGuest.Spec.Mounts); err != nil {
+		return err
+	}
 	if err := s.updateRules(ctx); err != nil {
 		return err
 	}

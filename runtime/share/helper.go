@@ -18,12 +18,14 @@ import (
 const role jail.Role[request] = "agentvm-share"
 
 // request exports the descriptor that comes with it, and holds changes in any second one.
-// Without one it withdraws the name, unless it has Rules or Finish.
+// Without one it withdraws the name, unless it has Rules, MountPoints or Finish.
 type request struct {
 	Name    string
 	Options exportfs.Options
 	Rules   *exportfs.Rules
 	Finish  bool
+	// MountPoints are paths in the export.
+	MountPoints []string
 	// Agent says that the descriptor leads to the guest agent instead.
 	Agent bool
 	// JournalLimit says that the descriptors are an undo journal's segments and marks instead.
@@ -88,6 +90,8 @@ func serve() jail.Handler[request] {
 			return server.Export(r.Name, files[0], append(files, nil)[1], r.Options)
 		case r.Rules != nil:
 			server.SetRules(r.Name, *r.Rules)
+		case len(r.MountPoints) > 0:
+			server.AddMountPoints(r.Name, r.MountPoints)
 		case r.Finish:
 			server.Finish()
 		default:

@@ -88,6 +88,14 @@ func (s *Server) SetRules(ctx context.Context, name string, rules exportfs.Rules
 	return s.Call(ctx, request{Name: name, Rules: &rules})
 }
 
+// AddMountPoints keeps the guest's mounts on some paths in an export in place, whatever the host does to those paths.
+func (s *Server) AddMountPoints(ctx context.Context, name string, points []string) error {
+	if len(points) == 0 {
+		return nil
+	}
+	return s.Call(ctx, request{Name: name, MountPoints: points})
+}
+
 // Finish has the server settle the held files that are open, and stops it.
 func (s *Server) Finish() { s.StopAfter(request{Finish: true}) }
 

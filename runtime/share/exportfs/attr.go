@@ -73,6 +73,9 @@ func (fs *fileSystem) fillAttr(n *node, fd int, thread uint32, out *fuse.AttrOut
 	if err != nil {
 		return err
 	}
+	if isPoint, _ := fs.nodes.mountState(n); isPoint {
+		st.Nlink = max(st.Nlink, 1) // to the guest it has not been removed
+	}
 	out.Attr = fs.attr(n.export, &st)
 	fs.nodes.tell(n, &st, thread)
 	// A file that is mounted by itself has no name whose lookup would refresh it.

@@ -82,6 +82,8 @@ type listing struct {
 	fs  *fileSystem
 	dir *node
 	fd  int
+	// isGone is set for one above a mount that the host has removed or moved.
+	isGone bool
 	// rules is nil, and the rest is unset, in an export that has none.
 	rules   *rules
 	path    string
@@ -90,7 +92,7 @@ type listing struct {
 
 func (fs *fileSystem) listingOf(dir *node, fd int) (listing, error) {
 	l := listing{fs: fs, dir: dir, fd: fd, rules: dir.export.rules.Load()}
-	if l.rules == nil {
+	if _, l.isGone = fs.nodes.mountState(dir); l.rules == nil || l.isGone {
 		return l, nil
 	}
 	at, err := dir.export.locate(dir, fd)
@@ -114,6 +116,9 @@ func (l listing) showsHosts(name string) bool {
 // readHost passes on the host's entries from an offset, at most as take length bytes in the kernel's form, and reports
 // whether there were any. If all are taken, the next request needs no real seek, which on overlayfs is a scan.
 func (l listing) readHost(offset uint64, length uint32, add func(fuse.DirEntry) bool) (found bool, err error) {
+	if l.isGone {
+		return false, nil
+	}
 	// DirEntry.Parse views its input as a whole dirent, whatever the name's length.
 	buf := make([]byte, length, length+direntSlack)
 	if _, err := unix.Seek(l.fd, int64(offset), io.SeekStart); err != nil {
@@ -150,30 +155,42 @@ func addedOffset(name string) uint64 {
 	return firstAddedOffset + crc64.Checksum([]byte(name), crc64.MakeTable(crc64.ECMA))%addedOffsets
 }
 
-// readAdded passes on the entries after an offset that are not the host's.
-func (l listing) readAdded(offset uint64, add func(fuse.DirEntry) bool) error {
-	if !l.hasHeld {
-		return nil
+// readAdded passes on the entries after an offset that are not the host's: held files, and mount points that the host lacks.
+func (l listing) readAdded(offset uint64, add func(fuse.DirEntry) bool) (err error) {
+	var states map[string]held.State
+	if l.hasHeld {
+		states, _, err = l.dir.export.held.List(l.path)
 	}
-	tree := l.dir.export.held
-	states, _, err := tree.List(l.path)
+	points := l.fs.nodes.mountPointsIn(l.dir)
 	var entries []fuse.DirEntry
 	for name, state := range states {
-		if next := addedOffset(name); state == held.Written && next > offset {
-			entries = append(entries, fuse.DirEntry{Name: name, Off: next})
+		if state == held.Written {
+			entries = append(entries, fuse.DirEntry{Name: name, Off: addedOffset(name)})
 		}
 	}
+	for name, n := range points {
+		if _, err := statAt(l.fd, name); (err != nil || l.isGone) && states[name] != held.Written {
+			entries = append(entries, fuse.DirEntry{Name: name, Off: addedOffset(name), Mode: uint32(n.kind), Ino: l.fs.inodes.number(n.device, n.inode)})
+		}
+	}
+	entries = slices.DeleteFunc(entries, func(entry fuse.DirEntry) bool { return entry.Off <= offset })
 	slices.SortFunc(entries, func(a, b fuse.DirEntry) int { return cmp.Compare(a.Off, b.Off) })
 	for _, entry := range entries {
-		st, err := statAt(tree.FD(), held.Name(l.path+"/"+entry.Name))
-		if err != nil || !l.mayShow(entry.Name) {
-			continue
-		}
-		if entry.Mode, entry.Ino = uint32(st.Mode), l.fs.inodes.number(deviceOf(&st), st.Ino); !add(entry) {
+		if (entry.Mode != 0 || l.describeHeld(&entry)) && !add(entry) {
 			break
 		}
 	}
 	return err
+}
+
+// describeHeld fills in a held file's entry, and reports whether it is to be listed.
+func (l listing) describeHeld(entry *fuse.DirEntry) bool {
+	st, err := statAt(l.dir.export.held.FD(), held.Name(l.path+"/"+entry.Name))
+	if err != nil {
+		return false
+	}
+	entry.Mode, entry.Ino = uint32(st.Mode), l.fs.inodes.number(deviceOf(&st), st.Ino)
+	return l.mayShow(entry.Name)
 }
 
 const direntSlack = 280

@@ -31,19 +31,23 @@ func (fs *fileSystem) lookup(in *fuse.InHeader, name string, out *fuse.EntryOut)
 		if name == "HEAD" {
 			dir.noticeGit(fd)
 		}
-		s, err := spotAt(dir, fd, name)
-		if err != nil {
-			return err
-		}
-		err = fs.enter(s, in.Pid, out, s.open)
-		if isAbsent(err) && s.state == held.Written {
-			// It has just been given to the host.
-			if s, err = spotAt(dir, fd, name); err == nil {
-				err = fs.enter(s, in.Pid, out, s.open)
-			}
-		}
-		return err
+		return fs.lookupOrGone(dir, name, out, func() error { return fs.lookupIn(dir, fd, name, in.Pid, out) })
 	})
+}
+
+func (fs *fileSystem) lookupIn(dir *node, fd int, name string, thread uint32, out *fuse.EntryOut) error {
+	s, err := spotAt(dir, fd, name)
+	if err != nil {
+		return err
+	}
+	err = fs.enter(s, thread, out, s.open)
+	if isAbsent(err) && s.state == held.Written {
+		// It has just been given to the host.
+		if s, err = spotAt(dir, fd, name); err == nil {
+			err = fs.enter(s, thread, out, s.open)
+		}
+	}
+	return err
 }
 
 func (fs *fileSystem) lookupExport(name string, out *fuse.EntryOut) fuse.Status {

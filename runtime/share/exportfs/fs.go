@@ -130,6 +130,9 @@ func (fs *fileSystem) change(id uint64, f func(n *node, fd int) error) fuse.Stat
 		if n.export.ReadOnly {
 			return unix.EROFS
 		}
+		if err := fs.remakeIfGone(n, fd); err != nil {
+			return err
+		}
 		return f(n, fd)
 	})
 }

@@ -75,6 +75,8 @@ type node struct {
 	lookups uint64
 	// refs counts the nodes that have this one as their parent, and one more while it has lookups.
 	refs int
+	// point is set for a mount point's node, and for the root of an export that has any.
+	point *mountPoint
 	// fd is an O_PATH descriptor, or -1 while it is evicted.
 	fd int
 	// pins counts the users of fd. Without any, it is in nodeTable.idle.
@@ -144,6 +146,7 @@ func (t *nodeTable) removeExport(name string) *export {
 	}
 	delete(t.exports, name)
 	e.removed = true
+	t.detach(e.root.point)
 	t.evictIdle(func(n *node) bool { return n.export == e })
 	t.unpinLocked(e.root)
 	return e
@@ -177,7 +180,10 @@ func (t *nodeTable) rememberExport(name string) (uint64, bool) {
 func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t) (*node, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	e := at.parent.export
+	e, point := at.parent.export, at.parent.point.child(at.name)
+	if point.isKnown() {
+		return t.rememberMountPoint(point, at, isHeld, fd, st)
+	}
 	key := keyOf(e, st)
 	// A file that is known under the plain key once had a single name, so it is
 	// in the upper layer, where links are real.
@@ -185,7 +191,8 @@ func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t)
 		key.link = at
 	}
 	n := t.byKey[key]
-	if n == nil || n.export.removed || n.held != isHeld {
+	// A mount point's node stays at its name when the host moves its file.
+	if n == nil || n.export.removed || n.held != isHeld || n.point.isKnown() {
 		if t.size >= t.maxSize {
 			closeFD(fd)
 			return nil, unix.ENOMEM
@@ -203,6 +210,7 @@ func (t *nodeTable) remember(at location, isHeld bool, fd int, st *unix.Statx_t)
 	}
 	t.place(n, at)
 	t.install(n, fd)
+	t.attach(point, n)
 	t.unpinLocked(n)
 	return n, nil
 }
@@ -244,11 +252,18 @@ func (t *nodeTable) unref(n *node) {
 func (t *nodeTable) replace(old *node, fd int, st *unix.Statx_t) *node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.replaceLocked(old, fd, st)
+	return t.replaceLocked(old, old.held, fd, st)
 }
 
-func (t *nodeTable) replaceLocked(old *node, fd int, st *unix.Statx_t) *node {
-	n := &node{id: old.id, key: keyOf(old.export, st), export: old.export, identity: identityOf(st), fd: fd, pins: 1, told: old.told, watched: old.watched}
+func (t *nodeTable) replaceLocked(old *node, isHeld bool, fd int, st *unix.Statx_t) *node {
+	n := &node{
+		id: old.id, key: keyOf(old.export, st), export: old.export, identity: identityOf(st), held: isHeld,
+		fd: fd, pins: 1, told: old.told, watched: old.watched,
+	}
+	if point := old.point; point.isKnown() && point.node == old {
+		t.attach(point, n)
+		t.unpinLocked(old)
+	}
 	n.masked.Store(old.masked.Load())
 	old.replaced.Store(true)
 	if lookups, at := old.lookups, old.location; lookups > 0 {
@@ -328,6 +343,9 @@ func (t *nodeTable) forgetLocked(n *node, lookups uint64) {
 		delete(t.byKey, n.key)
 	}
 	t.unref(n)
+	if n.point.isKnown() && n.point.node == n {
+		t.detach(n.point)
+	}
 	if n.pins == 0 {
 		t.evict(n)
 	}

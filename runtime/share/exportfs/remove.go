@@ -12,7 +12,7 @@ import (
 )
 
 func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.changeEntry(in.NodeId, name, func(s spot) error {
+	return fs.removeEntry(in.NodeId, name, func(s spot) error {
 		if s.rules == nil {
 			return fs.unlink(s, 0)
 		}
@@ -83,7 +83,7 @@ func (s spot) hide(class writeback.Class) error {
 }
 
 func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.changeEntry(in.NodeId, name, func(s spot) error {
+	return fs.removeEntry(in.NodeId, name, func(s spot) error {
 		if s.rules == nil {
 			return fs.unlink(s, unix.AT_REMOVEDIR)
 		}

@@ -19,8 +19,17 @@ func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newN
 		return fuse.EINVAL
 	}
 	return fs.change(in.NodeId, func(oldDir *node, oldFD int) error {
-		return fs.within(oldDir, in.Newdir, func(newDir *node, newFD int) error {
+		return fs.within(oldDir, in.Newdir, func(newDir *node, newFD int) (err error) {
+			if err := fs.remakeIfGone(newDir, newFD); err != nil {
+				return err
+			}
 			defer fs.lockLayout(oldDir.export)()
+			defer func() {
+				if err == nil {
+					fs.nodes.vacated(oldDir, oldName)
+					fs.nodes.vacated(newDir, newName)
+				}
+			}()
 			from, fromErr := spotAt(oldDir, oldFD, oldName)
 			to, err := spotAt(newDir, newFD, newName)
 			if err := cmp.Or(fromErr, err); err != nil {

@@ -84,7 +84,8 @@ func (r *Relay) replayOne(p *replay) error {
 // redact takes the hidden names out of an event, and reports whether anything is left to tell.
 func (r *Relay) redact(e *event) bool {
 	for _, at := range []*entry{&e.at, &e.to} {
-		if r.files.Hides(*at) {
+		// The guest's kernel would drop the mounts on a name that is removed or moved.
+		if r.files.Hides(*at) || r.files.IsMountPoint(*at) {
 			*at = elsewhere
 		}
 	}
