@@ -73,6 +73,7 @@ func (fs *fileSystem) fillAttr(n *node, fd int, thread uint32, out *fuse.AttrOut
 	if err != nil {
 		return err
 	}
+	fs.resizeIndex(n, fd, &st)
 	if isPoint, _ := fs.nodes.mountState(n); isPoint {
 		st.Nlink = max(st.Nlink, 1) // to the guest it has not been removed
 	}

@@ -34,10 +34,13 @@ func (r *pendingRead) Readv(pages [][]byte) (n int, status fuse.Status) {
 		return 0, fuse.EBADF
 	}
 	status = fuse.ToStatus(h.use(func(fd int) (err error) {
-		if judge := h.currentScreen(); judge.rule.IsZero() {
-			n, err = unix.Preadv(fd, pages, r.offset)
-		} else {
+		switch judge := h.currentScreen(); {
+		case !judge.rule.IsZero():
 			n, err = judge.read(fd, pages, r.offset)
+		case h.index != "":
+			n, err = r.fs.readIndex(h.index, fd, pages, r.offset)
+		default:
+			n, err = unix.Preadv(fd, pages, r.offset)
 		}
 		return err
 	}))
@@ -86,6 +89,9 @@ func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.St
 }
 
 func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	if fs.handles.isIndex(in.Fh) {
+		return fuse.EINVAL // as on a file system that knows nothing of holes
+	}
 	return fs.withHandle(in.Fh, func(fd int) (err error) {
 		if judge := fs.handles.screenOf(in.Fh); judge.rule.Format.IsMasked() {
 			out.Offset, err = judge.seek(fd, in)
@@ -105,7 +111,7 @@ func (fs *fileSystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn)
 	if h == nil {
 		return 0, fuse.EBADF
 	}
-	if !fs.handles.screenOf(in.FhIn).rule.IsZero() || !fs.handles.screenOf(in.FhOut).rule.IsZero() {
+	if h.index != "" || !fs.handles.screenOf(in.FhIn).rule.IsZero() || !fs.handles.screenOf(in.FhOut).rule.IsZero() {
 		return 0, fuse.ENOTSUP // the guest's kernel then reads and writes
 	}
 	// A copy of the descriptor, since the two handles can be one.

@@ -28,7 +28,7 @@ func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.Open
 		if err != nil {
 			return err
 		}
-		return fs.addHandle(n.id, dir, false, screen{}, out)
+		return fs.addHandle(n.id, dir, &handle{}, out)
 	})
 }
 

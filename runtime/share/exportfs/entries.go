@@ -84,6 +84,12 @@ func (fs *fileSystem) enter(s spot, thread uint32, out *fuse.EntryOut, open func
 		return err
 	}
 	n.masked.Store(judge.rule.Format.IsMasked())
+	if s.name == "index" {
+		if fd, ok := fs.nodes.pinOpen(n); ok {
+			fs.resizeIndex(n, fd, &st)
+			fs.nodes.unpin(n)
+		}
+	}
 	out.NodeId, out.Attr = n.id, fs.attr(n.export, &st)
 	fs.setTimeouts(n, &st, thread, out)
 	return nil

@@ -77,9 +77,10 @@ type fileSystem struct {
 	inodes  inodeNumbers
 	retries retries
 	// session is held for writing while a session or an export starts or ends, and for reading by all else.
-	session sync.RWMutex
-	walkers walkers
-	links   linkFinder
+	session    sync.RWMutex
+	walkers    walkers
+	indexViews indexViews
+	links      linkFinder
 	// layout is held from a check of a path to the change that it allows, and for writing
 	// while an entry changes, which can change how another path is judged.
 	layout sync.RWMutex
@@ -229,5 +230,6 @@ func (fs *fileSystem) addExport(name string, fd int, tree *held.Tree, options Op
 }
 
 func (fs *fileSystem) listExports() {
+	fs.indexViews.forget()
 	fs.onHost.Store(new(slices.DeleteFunc(fs.nodes.allExports(), func(e *export) bool { return e.HostPath == "" })))
 }

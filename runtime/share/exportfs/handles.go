@@ -20,6 +20,8 @@ type handle struct {
 	writes bool
 	// screen judges each read and write, by the path at which the file was opened.
 	screen screen
+	// index is the host's path of git's index, if the handle reads one that may be marked.
+	index string
 }
 
 // descriptor is the host's end of a handle. It stays the same when the handle moves to another node.
@@ -36,8 +38,8 @@ type descriptor struct {
 // maxHandles bounds the handles whatever the limit on descriptors is.
 const maxHandles = 1 << 17
 
-// weight is how many handles this one counts as. It keeps the path of a file that is screened.
-func (h *handle) weight() int { return 1 + len(h.screen.file)/256 }
+// weight is how many handles this one counts as. It keeps the path of a file that the guest does not read as it is.
+func (h *handle) weight() int { return 1 + (len(h.screen.file)+len(h.index))/256 }
 
 // use calls f with the descriptor, which a concurrent release leaves open until f returns.
 func (h *handle) use(f func(fd int) error) error {
@@ -79,6 +81,12 @@ func (t *handleTable) screenOf(id uint64) screen {
 	return screen{}
 }
 
+// isIndex reports whether a handle reads an index that may be marked.
+func (t *handleTable) isIndex(id uint64) bool {
+	h := t.get(id)
+	return h != nil && h.index != ""
+}
+
 // isOpen reports whether the guest has a handle on a file, through any export.
 func (t *handleTable) isOpen(st *unix.Statx_t) bool {
 	t.mu.Lock()
@@ -101,21 +109,20 @@ func (t *handleTable) checkRoom() error {
 	return nil
 }
 
-// addHandle takes fd, which is open on the given node.
-func (fs *fileSystem) addHandle(nodeID uint64, fd int, writes bool, judge screen, out *fuse.OpenOut) error {
+// addHandle gives a new handle its node, and takes fd, which is open on that.
+func (fs *fileSystem) addHandle(nodeID uint64, fd int, h *handle, out *fuse.OpenOut) error {
 	n, _, err := fs.nodes.pin(nodeID)
 	if err != nil {
 		closeFD(fd)
 		return err
 	}
-	if writes {
+	if h.node, h.descriptor = n, (&descriptor{file: os.NewFile(uintptr(fd), "")}); h.writes {
 		fs.nodes.addWriters(n, 1)
 	}
 	t := fs.handles
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.lastID++
-	h := &handle{node: n, descriptor: &descriptor{file: os.NewFile(uintptr(fd), "")}, writes: writes, screen: judge}
 	t.byID[t.lastID], out.Fh = h, t.lastID
 	t.used += h.weight()
 	return nil
@@ -194,6 +201,7 @@ func (fs *fileSystem) releaseHandle(id uint64) {
 		return
 	}
 	if h.writes {
+		fs.unmarkWritten(h.node, h.node.fd)
 		fs.settleNode(h.node, h.node.fd)
 	}
 	fs.nodes.unpin(h.node)

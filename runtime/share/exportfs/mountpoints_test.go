@@ -1,25 +1,11 @@
 package exportfs
 
 import (
-	"os"
-	"os/exec"
 	"slices"
 	"testing"
 
 	"golang.org/x/sys/unix"
 )
-
-// onHost runs a script in the volume.
-func (g *guest) onHost(script string) string {
-	g.t.Helper()
-	cmd := exec.CommandContext(g.t.Context(), "sh", "-ec", script)
-	cmd.Dir, cmd.Env = g.path("app"), []string{"PATH=" + os.Getenv("PATH"), "HOME=" + g.host}
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		g.t.Fatalf("%s: %v\n%s", script, err, out)
-	}
-	return string(out)
-}
 
 // mounted has a mount on a directory and on a file, below web. It returns the nodes of those three.
 func (g *guest) mounted(withRules bool) (top uint64, nodes []uint64) {
@@ -49,7 +35,7 @@ func TestMountPointsKeepTheirNodes(t *testing.T) {
 			descriptors := openDescriptors(t)
 			top, want := g.mounted(withRules)
 			for _, step := range []string{script, "rm -rf web; mkdir -p web/deps; echo new > web/file; echo new > web/new"} {
-				g.onHost(step)
+				g.inApp(step)
 				// The guest comes across the host's directory at its new name, and has the server run short of descriptors.
 				if entry, errno := g.send(opLookup, top, text("old")); errno == 0 && le.Uint64(entry) == want[0] {
 					t.Errorf("%s: the mounts move with the host's directory", step)
@@ -81,7 +67,7 @@ func TestADirectoryAboveAMountIsRemadeForTheGuestsFiles(t *testing.T) {
 	for _, script := range []string{"rm -r web", "mv web old"} {
 		g := newGuest(t)
 		top, nodes := g.mounted(true)
-		g.onHost(script)
+		g.inApp(script)
 		g.mountNodes(top)
 		g.expect(unix.ENOTEMPTY, opRmdir, top, text("web"))
 		file, handle := g.create(nodes[0], "made")
@@ -97,7 +83,7 @@ func TestADirectoryAboveAMountIsRemadeForTheGuestsFiles(t *testing.T) {
 func TestTheGuestCanRemoveAndMoveMountPoints(t *testing.T) {
 	g := newGuest(t)
 	top, nodes := g.mounted(false)
-	g.onHost("rm -r web/deps")
+	g.inApp("rm -r web/deps")
 	g.expect(0, opRmdir, nodes[0], text("deps"))
 	g.expect(0, opUnlink, nodes[0], text("file"))
 	g.expect(0, opRename, top, u64(top), text("web"), text("moved"))

@@ -39,6 +39,7 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		}
 		st, err := statFD(fd)
 		judge.resize(fd, &st)
+		index := fs.resizeIndex(n, fd, &st)
 		if err := cmp.Or(err, fs.checkOpen(n, &st, in.Pid)); err != nil {
 			return err
 		}
@@ -52,7 +53,11 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 		if access == unix.O_RDONLY {
 			out.OpenFlags |= fuse.FOPEN_NOFLUSH
 		}
-		if err := fs.addHandle(n.id, file, access != unix.O_RDONLY, judge, out); err != nil {
+		h := &handle{writes: access != unix.O_RDONLY, screen: judge}
+		if !h.writes {
+			h.index = index
+		}
+		if err := fs.addHandle(n.id, file, h, out); err != nil {
 			return err
 		}
 		if n.replaced.Load() {
@@ -60,7 +65,7 @@ func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 			return errReplaced
 		}
 		// What is masked in a file can change while the file does not.
-		if fs.nodes.opened(n, &st) && !judge.rule.Format.IsMasked() {
+		if fs.nodes.opened(n, &st) && !judge.rule.Format.IsMasked() && index == "" {
 			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 		}
 		return nil
@@ -164,7 +169,7 @@ func (fs *fileSystem) createFile(s spot, flags int, in *fuse.CreateIn, out *fuse
 	if s.state != held.Written {
 		judge = s.screen()
 	}
-	return fs.addHandle(out.NodeId, file, true, judge, &out.OpenOut)
+	return fs.addHandle(out.NodeId, file, &handle{writes: true, screen: judge}, &out.OpenOut)
 }
 
 // Flush reports the errors that a file system such as NFS keeps until close.

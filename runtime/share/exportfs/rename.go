@@ -35,6 +35,9 @@ func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, oldName, newN
 			if err := cmp.Or(fromErr, err); err != nil {
 				return err
 			}
+			if err := fs.unmarkBeforeRename(from, to); err != nil {
+				return err
+			}
 			if from.rules == nil || to.rules == nil {
 				return fs.rename(from, to, in.Flags)
 			}

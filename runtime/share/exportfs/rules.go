@@ -55,6 +55,7 @@ func (fs *fileSystem) setRules(e *export, given Rules) {
 		r = nil
 	}
 	e.rules.Store(r)
+	fs.indexViews.forget()
 }
 
 // throughLinks adds to patterns the places in the export that the host's links on their fixed parts lead to.
