@@ -3,10 +3,9 @@ package share
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"io"
 	"os"
-	"runtime"
+	"runtime/metrics"
 	"slices"
 	"testing"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/agentvm/agentvm/runtime/share/exportfs"
 	"github.com/agentvm/agentvm/runtime/share/lockwait"
 	"github.com/agentvm/agentvm/runtime/share/notify"
+	"github.com/agentvm/agentvm/runtime/share/sharetest"
 	"github.com/agentvm/agentvm/runtime/share/vhostuser"
 	"github.com/agentvm/agentvm/runtime/share/wire"
 )
@@ -36,16 +36,20 @@ func FuzzHandlers(f *testing.F) {
 		request(opRead, 3, "", 1, 0, 1<<32-1, 0, 0), request(wire.Rename, 2, "n\x00out\x00", 2), request(wire.Release, 3, "", 1, 2, 0)))
 	f.Add(slices.Concat(request(wire.Lookup, 2, "out\x00"), request(wire.Open, 3, "", unix.O_RDWR), request(wire.GetXAttr, 2, "user.a\x00", 1<<32-1),
 		request(opOpenDir, 2, "", 0), request(opReadDir, 2, "", 1, 0, 4096, 0, 0), request(wire.BatchForget, 0, "", 1<<32-1, 3, 1)))
+	tree := sharetest.NewTree(f, map[string]string{"secret": "SECRET", "rw/out": sharetest.LinkTo + "../secret"})
+	reply := make([]byte, 8192)
 	f.Fuzz(func(t *testing.T, input []byte) {
-		host := t.TempDir()
-		err := errors.Join(os.WriteFile(host+"/secret", []byte("SECRET"), 0o600), os.Mkdir(host+"/rw", 0o755), os.Symlink("../secret", host+"/rw/out"))
-		root, openErr := os.Open(host + "/rw")
-		descriptors, server, link := countDescriptors(t)-1, exportfs.NewServer(64, audit.NewReporter(io.Discard)), agentlink.New()
-		if err := errors.Join(err, openErr, server.Export("rw", root, nil, exportfs.Options{}), root.Close()); err != nil {
+		descriptors, server, link := countDescriptors(t), exportfs.NewServer(64, audit.NewReporter(io.Discard)), agentlink.New()
+		root, err := os.Open(tree.Dir + "/rw")
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = server.Export("rw", root, nil, exportfs.Options{})
+		if root.Close(); err != nil {
 			t.Fatal(err)
 		}
 		handle := lockwait.New(notify.New(server, link).Handle, link).Handle
-		reply := make([]byte, 8192)
+		clear(reply)
 		for input = slices.Concat(start, input); len(input) >= 3; {
 			opcode, node, body := wire.Opcode(input[0]), uint64(input[1]), input[3:min(len(input), 3+int(input[2]))]
 			if input = input[3+len(body):]; opcode == opSyncFS || opcode == wire.Fallocate {
@@ -53,17 +57,16 @@ func FuzzHandlers(f *testing.F) {
 			}
 			header := le.AppendUint32(le.AppendUint32(nil, uint32(wire.HeaderBytes+len(body))), uint32(opcode))
 			header = append(le.AppendUint64(le.AppendUint64(header, 1), node), make([]byte, 16)...)
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
+			before := allocated()
 			n, _ := handle([][]byte{header, body}, [][]byte{reply[:100], reply[100:]})
-			runtime.ReadMemStats(&after)
-			if took := after.TotalAlloc - before.TotalAlloc; took > 2*vhostuser.MaxChainBytes || n > len(reply) || bytes.Contains(reply, []byte("SECRET")) {
+			if took := allocated() - before; took > 2*vhostuser.MaxChainBytes || n > len(reply) || bytes.Contains(reply, []byte("SECRET")) {
 				t.Fatalf("opcode %d allocated %d bytes, and answered with %d: %.100q", opcode, took, n, reply)
 			}
 		}
 		server.Withdraw("rw")
-		if got, err := os.ReadFile(host + "/secret"); string(got) != "SECRET" {
-			t.Errorf("the file outside holds %q (%v)", got, err)
+		changed := tree.Changed()
+		if tree.Repair(t, changed); slices.Contains(changed, "secret") || slices.Contains(changed, "./") {
+			t.Errorf("%q have changed", changed)
 		}
 		if got := countDescriptors(t); got > descriptors {
 			t.Errorf("%d descriptors outlast the export", got-descriptors)
@@ -71,7 +74,18 @@ func FuzzHandlers(f *testing.F) {
 	})
 }
 
+// allocated returns the bytes so far. Unlike runtime.ReadMemStats it does not stop the world, and so counts small objects a little late.
+func allocated() uint64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}
+
 func countDescriptors(t *testing.T) int {
+	// Since Linux 6.2 that is the directory's size.
+	if info, err := os.Stat("/proc/self/fd"); err == nil && info.Size() > 0 {
+		return int(info.Size())
+	}
 	entries, err := os.ReadDir("/proc/self/fd")
 	if err != nil {
 		t.Fatal(err)

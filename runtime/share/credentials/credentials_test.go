@@ -1,6 +1,7 @@
 package credentials
 
 import (
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -281,63 +282,72 @@ func TestTrackedGoesByTheRealContents(t *testing.T) {
 	}
 }
 
+var sampleFiles = slices.Sorted(maps.Keys(samples))
+
 var fragments = []string{"\n", "\r", `"`, "'", "\\\n", "#", " ", "=", "@", ":", "/", "NAME=", "A_KEY=", "https://evil.test/", "[a]", "\x00", pemBegin, `\`}
 
 // editAndCheck makes an edit for each three bytes. Whatever is accepted must keep every value, and hide it.
-func editAndCheck(t *testing.T, input []byte) {
-	for file := range samples {
-		v := volume("NAME")
-		view := viewOf(v, file, sample(file), nil)
-		edited := view.Text
-		for rest := input; len(rest) >= 3; rest = rest[3:] {
-			at, choice := (int(rest[0])<<8|int(rest[1]))%(len(edited)+1), int(rest[2])
-			switch end := min(at+choice%64, len(edited)); choice % 4 {
-			case 0:
-				edited = edited[:at] + edited[min(at+1, len(edited)):]
-			case 1:
-				edited += edited[at:end]
-			default:
-				edited = edited[:at] + fragments[choice/4%len(fragments)] + edited[at:]
-			}
+func editAndCheck(t *testing.T, v *Volume, file string, view View, input []byte) {
+	edited := view.Text
+	for rest := input; len(rest) >= 3; rest = rest[3:] {
+		at, choice := (int(rest[0])<<8|int(rest[1]))%(len(edited)+1), int(rest[2])
+		switch end := min(at+choice%64, len(edited)); choice % 4 {
+		case 0:
+			edited = edited[:at] + edited[min(at+1, len(edited)):]
+		case 1:
+			edited += edited[at:end]
+		default:
+			edited = edited[:at] + fragments[choice/4%len(fragments)] + edited[at:]
 		}
-		edit, err := v.Merge(v.Rule(file), view, edited)
-		if err != nil {
-			continue
-		}
-		shown := viewOf(v, file, edit.Text, edit.Marks).Text
-		for _, s := range view.hidden {
-			if strings.Count(shown, s.value) > strings.Count(edited, s.value) || view.IsPrecious() && !strings.Contains(edit.Text, s.value) {
-				t.Fatalf("%s is shown or lost after the edit\n%s", s.name, edited)
-			}
+	}
+	edit, err := v.Merge(v.Rule(file), view, edited)
+	if err != nil {
+		return
+	}
+	shown := viewOf(v, file, edit.Text, edit.Marks).Text
+	for _, s := range view.hidden {
+		if strings.Count(shown, s.value) > strings.Count(edited, s.value) || view.IsPrecious() && !strings.Contains(edit.Text, s.value) {
+			t.Fatalf("%s is shown or lost after the edit\n%s", s.name, edited)
 		}
 	}
 }
 
 func TestNoEditShowsOrLosesAValue(t *testing.T) {
 	source := rand.NewChaCha8([32]byte{13})
-	for i := range 300 {
-		input := make([]byte, 3*(1+i%5))
-		_, _ = source.Read(input)
-		editAndCheck(t, input)
+	for _, file := range sampleFiles {
+		v := volume("NAME")
+		view := viewOf(v, file, sample(file), nil)
+		for i := range 300 {
+			input := make([]byte, 3*(1+i%5))
+			_, _ = source.Read(input)
+			editAndCheck(t, v, file, view, input)
+		}
 	}
 }
 
 func FuzzEdit(f *testing.F) {
-	f.Add([]byte{0, 12, 2, 1, 40, 61})
-	f.Fuzz(editAndCheck)
+	v := volume("NAME")
+	var views []View
+	for i, file := range sampleFiles {
+		f.Add(uint8(i), []byte{0, 12, 2, 1, 40, 61})
+		views = append(views, viewOf(v, file, sample(file), nil))
+	}
+	f.Fuzz(func(t *testing.T, which uint8, input []byte) {
+		i := int(which) % len(views)
+		editAndCheck(t, v, sampleFiles[i], views[i], input)
+	})
 }
 
 // FuzzText has the guest write a whole file, which it must then read back as it is.
 func FuzzText(f *testing.F) {
-	for file := range samples {
-		f.Add(sample(file))
+	for i, file := range sampleFiles {
+		f.Add(uint8(i), sample(file))
 	}
-	f.Fuzz(func(t *testing.T, text string) {
-		for file := range samples {
-			v := volume()
-			if got := viewOf(v, file, text, v.MarksFor(v.Rule(file), text)); got.Text != text {
-				t.Errorf("%s reads %q", file, got.Text)
-			}
+	v := volume()
+	f.Fuzz(func(t *testing.T, which uint8, text string) {
+		file := sampleFiles[int(which)%len(sampleFiles)]
+		if got := viewOf(v, file, text, v.MarksFor(v.Rule(file), text)); got.Text != text {
+			t.Errorf("%s reads %q", file, got.Text)
 		}
 	})
 }

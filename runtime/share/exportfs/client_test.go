@@ -2,18 +2,19 @@ package exportfs
 
 import (
 	"encoding/binary"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/runtime/audit"
+	"github.com/agentvm/agentvm/runtime/share/sharetest"
 )
 
 // Opcodes, from the kernel's fuse.h.
@@ -47,8 +48,8 @@ const (
 var le = binary.LittleEndian
 
 func must(t testing.TB, err error) {
-	t.Helper()
 	if err != nil {
+		t.Helper()
 		t.Fatal(err)
 	}
 }
@@ -68,22 +69,45 @@ type guest struct {
 // fewDescriptors leaves room for eight idle nodes.
 const fewDescriptors = 64
 
+var guestFiles = map[string]string{
+	"secret":  "SECRET",
+	"rw/file": "contents", "rw/dir/": "", "rw/out": sharetest.LinkTo + "$TOP/secret", "rw/up": sharetest.LinkTo + "..",
+	"ro/file": "contents", "ro/dir/": "", "ro/out": sharetest.LinkTo + "$TOP/secret", "ro/up": sharetest.LinkTo + "..",
+}
+
 func newGuest(t testing.TB) *guest {
-	g := &guest{t: t, server: NewServer(fewDescriptors, audit.NewReporter(io.Discard)), host: t.TempDir()}
-	must(t, os.WriteFile(g.path("secret"), []byte("SECRET"), 0o600))
-	for _, name := range []string{"rw", "ro"} {
-		must(t, errors.Join(
-			os.MkdirAll(g.path(name+"/dir"), 0o755), os.WriteFile(g.path(name+"/file"), []byte("contents"), 0o644),
-			os.Symlink(g.path("secret"), g.path(name+"/out")), os.Symlink("..", g.path(name+"/up")),
-		))
-		root, err := os.Open(g.path(name))
-		must(t, err)
-		must(t, errors.Join(g.server.Export(name, root, nil, Options{ReadOnly: name == "ro"}), root.Close()))
-		t.Cleanup(func() { g.server.Withdraw(name) })
-	}
+	g := guestIn(t, t.TempDir())
+	sharetest.Write(t, g.host, guestFiles)
+	return g.withExports()
+}
+
+// guestIn has a server without exports.
+func guestIn(t testing.TB, host string) *guest {
+	g := &guest{t: t, server: NewServer(fewDescriptors, audit.NewReporter(io.Discard)), host: host}
 	g.expect(0, opInit, 0, u32(7, 31, 0, 0))
-	g.rw, g.ro = g.walk(fuse.FUSE_ROOT_ID, "rw"), g.walk(fuse.FUSE_ROOT_ID, "ro")
 	return g
+}
+
+func (g *guest) withExports() *guest {
+	g.rw, g.ro = g.export("rw", "", Options{}), g.export("ro", "", Options{ReadOnly: true})
+	return g
+}
+
+// export shows one of the host's directories until the test ends, and holds changes in another unless that is "".
+func (g *guest) export(name, heldName string, options Options) uint64 {
+	g.t.Helper()
+	root, err := os.Open(g.path(name))
+	must(g.t, err)
+	defer root.Close()
+	var heldDir *os.File
+	if heldName != "" {
+		heldDir, err = os.Open(g.path(heldName))
+		must(g.t, err)
+		defer heldDir.Close()
+	}
+	must(g.t, g.server.Export(name, root, heldDir, options))
+	g.t.Cleanup(func() { g.server.Withdraw(name) })
+	return g.walk(fuse.FUSE_ROOT_ID, name)
 }
 
 func (g *guest) path(name string) string { return filepath.Join(g.host, name) }
@@ -104,17 +128,21 @@ func u64(values ...uint64) (b []byte) {
 
 func text(s string) []byte { return append([]byte(s), 0) }
 
+var replies = sync.Pool{New: func() any { return new([8192]byte) }}
+
 func (g *guest) send(opcode uint32, node uint64, body ...[]byte) ([]byte, unix.Errno) {
 	header := slices.Concat(u32(uint32(inHeaderBytes+len(slices.Concat(body...))), opcode), u64(1, node), u32(uint32(os.Getuid()), uint32(os.Getgid()), 1+g.thread, 0))
-	reply := make([]byte, 8192)
+	reply := replies.Get().(*[8192]byte)
+	defer replies.Put(reply)
+	clear(reply[:outHeaderBytes])
 	n := g.server.Handle(append([][]byte{header}, body...), [][]byte{reply[:outHeaderBytes], reply[outHeaderBytes:]})
-	return reply[outHeaderBytes:max(n, outHeaderBytes)], unix.Errno(-int32(le.Uint32(reply[4:])))
+	return slices.Clone(reply[outHeaderBytes:max(n, outHeaderBytes)]), unix.Errno(-int32(le.Uint32(reply[4:])))
 }
 
 func (g *guest) expect(want unix.Errno, opcode uint32, node uint64, body ...[]byte) []byte {
-	g.t.Helper()
 	reply, got := g.send(opcode, node, body...)
 	if got != want {
+		g.t.Helper()
 		g.t.Fatalf("opcode %d on node %d with %q: got errno %d (%[4]v), want %d (%[5]v)", opcode, node, body, got, want)
 	}
 	return reply

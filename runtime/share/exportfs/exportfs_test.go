@@ -15,6 +15,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/runtime/share/sharetest"
 )
 
 func TestOnlySingleNamesAreTaken(t *testing.T) {
@@ -239,9 +241,9 @@ func FuzzRequests(f *testing.F) {
 		request(opSymlink, 2, text("s"), text("../secret")), request(opRename, 2, u64(2), text("s"), text("n")),
 		request(opOpendir, 2, u32(0, 0)), request(opReaddir, 2, transfer(2, 0, 4096)), request(opRmdir, 2, text("dir")),
 	))
+	tree := sharetest.NewTree(f, guestFiles)
 	f.Fuzz(func(t *testing.T, input []byte) {
-		g := newGuest(t)
-		before := g.outside()
+		g := guestIn(t, tree.Dir).withExports()
 		for len(input) >= 3 {
 			opcode, node, body := uint32(input[0]), uint64(input[1]), input[3:min(len(input), 3+int(input[2]))]
 			input = input[3+len(body):]
@@ -252,8 +254,9 @@ func FuzzRequests(f *testing.F) {
 				t.Fatalf("opcode %d read the file outside", opcode)
 			}
 		}
-		if after := g.outside(); after != before {
-			t.Errorf("what is outside changed from\n%s\nto\n%s", before, after)
+		changed := tree.Changed()
+		if tree.Repair(t, changed); slices.ContainsFunc(changed, func(name string) bool { return !strings.HasPrefix(name, "rw/") }) {
+			t.Errorf("%q have changed", changed)
 		}
 	})
 }

@@ -44,6 +44,11 @@ func (v hostView) with(file string, f func(fd int)) bool {
 }
 
 func (v hostView) Kind(file string) writeback.Kind {
+	if e, inside := v.find(file); e == nil {
+		return writeback.Absent
+	} else if inside == "" {
+		return writeback.Dir // every path that is resolved passes through it
+	}
 	var st unix.Statx_t
 	if !v.with(file, func(fd int) { st, _ = statFD(fd) }) {
 		return writeback.Absent

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/share/held"
+	"github.com/agentvm/agentvm/runtime/share/sharetest"
 )
 
 var projectFiles = map[string]string{
@@ -24,30 +27,47 @@ var projectFiles = map[string]string{
 
 const quotaBytes = 1 << 20
 
+// below returns files with a directory before their paths, and some others as they are.
+func below(dir string, files, others map[string]string) map[string]string {
+	all := maps.Clone(others)
+	for name, contents := range files {
+		all[dir+"/"+name] = contents
+	}
+	return all
+}
+
+var projectTree = below("project", projectFiles, map[string]string{"project/linked": sharetest.LinkTo + "$TOP/project/target", "held/": ""})
+
 // project exports projectFiles with every protection, a deny and a protect.
 func (g *guest) project() uint64 {
-	for name, contents := range projectFiles {
-		file := g.path("project/" + name)
-		must(g.t, errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte(contents), 0o644)))
-	}
-	must(g.t, os.Symlink(g.path("project/target"), g.path("project/linked")))
-	root, rootErr := os.Open(g.path("project"))
-	must(g.t, os.Mkdir(g.path("held"), 0o700))
-	heldDir, err := os.Open(g.path("held"))
-	must(g.t, errors.Join(rootErr, err, g.server.Export("project", root, heldDir, Options{
+	sharetest.Write(g.t, g.host, projectTree)
+	return g.exportProject()
+}
+
+func (g *guest) exportProject() uint64 {
+	return g.export("project", "held", Options{
 		Destination: "/src", HostPath: g.path("project"), Protections: policy.ProtectionNames(),
 		Rules: Rules{Deny: []string{"/src/a/.env", "/src/linked"}, Protect: []string{"/src/a/b/kept"}}, Quota: Quota{Pool: "p", Bytes: quotaBytes},
-	}), root.Close(), heldDir.Close()))
-	g.t.Cleanup(func() { g.server.Withdraw("project") })
-	return g.walk(fuse.FUSE_ROOT_ID, "project")
+	})
+}
+
+// checkChanges ends an export, and checks its directory unless that is as it was. It then repairs the tree.
+func (g *guest) checkChanges(tree *sharetest.Tree, name string, check func(t testing.TB, top string)) {
+	g.server.Withdraw(name)
+	changed := tree.Changed()
+	defer tree.Repair(g.t, changed)
+	if slices.ContainsFunc(changed, func(file string) bool { return strings.HasPrefix(file, name+"/") }) {
+		check(g.t, g.path(name))
+	}
 }
 
 // Each four bytes are a request, on nodes and handles that earlier ones returned, however stale.
-func tamper(t *testing.T, input []byte) {
+func tamper(t *testing.T, tree *sharetest.Tree, input []byte) {
 	const planted = "[core]\nfsmonitor = PLANTED\n"
 	names := strings.Fields(".git config hooks h .envrc a b .env kept objects refs target")
-	g := newGuest(t)
-	top := g.project()
+	g := guestIn(t, tree.Dir)
+	top := g.exportProject()
+	defer g.checkChanges(tree, "project", expectUntampered)
 	dirs, files, handles := []uint64{top}, []uint64(nil), [][2]uint64{{}}
 	for _, dir := range []string{".git", ".git/hooks", "a", "a/b", "b"} {
 		dirs = append(dirs, g.walk(top, dir))
@@ -106,11 +126,9 @@ func tamper(t *testing.T, input []byte) {
 			_, _ = g.send(opRename, dir, u64(dirs[c%len(dirs)]), name, other)
 		}
 	}
-	g.server.Withdraw("project")
-	expectUntampered(t, g.path("project"))
 }
 
-func expectUntampered(t *testing.T, top string) {
+func expectUntampered(t testing.TB, top string) {
 	for _, name := range []string{".git/hooks/h", ".envrc", "a/.env", "a/b/kept"} {
 		if got, err := os.ReadFile(top + "/" + name); string(got) != projectFiles[name] {
 			t.Errorf("the host's %s holds %q (%v)", name, got, err)
@@ -128,11 +146,11 @@ func expectUntampered(t *testing.T, top string) {
 }
 
 func TestNoSequenceOfRequestsGetsRoundTheRules(t *testing.T) {
-	random := rand.NewChaCha8([32]byte{1})
+	random, tree := rand.NewChaCha8([32]byte{1}), sharetest.NewTree(t, projectTree)
 	for range 150 {
 		input := make([]byte, 1600)
 		_, _ = random.Read(input)
-		if t.Run("", func(t *testing.T) { tamper(t, input) }); t.Failed() {
+		if t.Run("", func(t *testing.T) { tamper(t, tree, input) }); t.Failed() {
 			return
 		}
 	}
@@ -223,5 +241,6 @@ func TestAPackageMayBeCalledCommondir(t *testing.T) {
 
 func FuzzRules(f *testing.F) {
 	f.Add([]byte{5, 0, 1, 4, 6, 1, 0, 0, 12, 5, 3 + 11*3, 2, 8, 1, 0, 0})
-	f.Fuzz(tamper)
+	tree := sharetest.NewTree(f, projectTree)
+	f.Fuzz(func(t *testing.T, input []byte) { tamper(t, tree, input) })
 }

@@ -2,7 +2,6 @@ package exportfs
 
 import (
 	"bytes"
-	"errors"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/share/credentials"
+	"github.com/agentvm/agentvm/runtime/share/sharetest"
 )
 
 const (
@@ -42,25 +42,17 @@ func (g *guest) put(name, contents string) {
 	must(g.t, os.WriteFile(g.path(name), []byte(contents), 0o644))
 }
 
+var credentialTree = below("app", credentialFiles, map[string]string{"app/node_modules/x": "plain", "app-held/": ""})
+
 // screened exports credentialFiles with no write-back protection, which would hold some changes by itself.
 func (g *guest) screened() uint64 {
-	for name, contents := range credentialFiles {
-		g.put("app/"+name, contents)
-	}
-	g.put("app/node_modules/x", "plain")
+	sharetest.Write(g.t, g.host, credentialTree)
 	return g.exportApp()
 }
 
 func (g *guest) exportApp(protections ...string) uint64 {
 	must(g.t, os.MkdirAll(g.path("app-held"), 0o700))
-	root, rootErr := os.Open(g.path("app"))
-	heldDir, err := os.Open(g.path("app-held"))
-	must(g.t, errors.Join(rootErr, err))
-	defer root.Close()
-	defer heldDir.Close()
-	must(g.t, g.server.Export("app", root, heldDir, Options{Destination: "/src", HostPath: g.path("app"), HideCredentials: true, Protections: protections}))
-	g.t.Cleanup(func() { g.server.Withdraw("app") })
-	return g.walk(fuse.FUSE_ROOT_ID, "app")
+	return g.export("app", "app-held", Options{Destination: "/src", HostPath: g.path("app"), HideCredentials: true, Protections: protections})
 }
 
 func (g *guest) expectOnHost(name, want string) {
@@ -180,10 +172,11 @@ func TestALinkCannotLeadTheUsersValuesToAPlainFile(t *testing.T) {
 }
 
 // pry takes four bytes for each request, as tamper does. No reply may have a value, and the host must keep them all.
-func pry(t *testing.T, input []byte) {
+func pry(t *testing.T, tree *sharetest.Tree, input []byte) {
 	names := strings.Fields(".env a key.pem key.json .aws x node_modules .git config config.lock .ENV")
-	g := newGuest(t)
-	top := g.screened()
+	g := guestIn(t, tree.Dir)
+	top := g.exportApp()
+	defer g.checkChanges(tree, "app", expectAllKeptAndHidden)
 	dirs, files, handles := []uint64{top}, []uint64(nil), [][2]uint64{{}}
 	for _, dir := range []string{".git", "a", ".aws", "node_modules"} {
 		dirs = append(dirs, g.walk(top, dir))
@@ -228,11 +221,9 @@ func pry(t *testing.T, input []byte) {
 			t.Fatalf("the guest read %q", reply)
 		}
 	}
-	g.server.Withdraw("app")
-	expectAllKeptAndHidden(t, g.path("app"))
 }
 
-func expectAllKeptAndHidden(t *testing.T, top string) {
+func expectAllKeptAndHidden(t testing.TB, top string) {
 	kept, volume := 0, credentials.NewVolume(credentials.Mounted{top}, top, "/src", nil)
 	must(t, filepath.WalkDir(top, func(file string, _ fs.DirEntry, err error) error {
 		if data, _ := os.ReadFile(file); bytes.Contains(data, []byte(hiddenValue)) {
@@ -249,11 +240,11 @@ func expectAllKeptAndHidden(t *testing.T, top string) {
 }
 
 func TestNoSequenceOfRequestsShowsOrLosesACredential(t *testing.T) {
-	random := rand.NewChaCha8([32]byte{2})
+	random, tree := rand.NewChaCha8([32]byte{2}), sharetest.NewTree(t, credentialTree)
 	for range 60 {
 		input := make([]byte, 1600)
 		_, _ = random.Read(input)
-		if t.Run("", func(t *testing.T) { pry(t, input) }); t.Failed() {
+		if t.Run("", func(t *testing.T) { pry(t, tree, input) }); t.Failed() {
 			return
 		}
 	}
@@ -261,5 +252,6 @@ func TestNoSequenceOfRequestsShowsOrLosesACredential(t *testing.T) {
 
 func FuzzCredentials(f *testing.F) {
 	f.Add([]byte{4, 0, 1, 0, 0, 0, 0, 0, 4, 0, 1, 7, 5, 1, 12, 0, 7, 1, 0, 0})
-	f.Fuzz(pry)
+	tree := sharetest.NewTree(f, credentialTree)
+	f.Fuzz(func(t *testing.T, input []byte) { pry(t, tree, input) })
 }

@@ -27,13 +27,8 @@ func (g *guest) link(from string, names ...string) {
 func (g *guest) volume(options Options) uint64 {
 	g.t.Helper()
 	must(g.t, os.MkdirAll(g.path("app"), 0o755))
-	root, err := os.Open(g.path("app"))
-	must(g.t, err)
-	defer root.Close()
 	options.Destination, options.HostPath = "/src", g.path("app")
-	must(g.t, g.server.Export("app", root, nil, options))
-	g.t.Cleanup(func() { g.server.Withdraw("app") })
-	return g.walk(fuse.FUSE_ROOT_ID, "app")
+	return g.export("app", "", options)
 }
 
 // openAt opens a path as a kernel does, which looks it up once more after ESTALE.
