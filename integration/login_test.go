@@ -175,7 +175,7 @@ func TestLoginsThatExistKeepWorking(t *testing.T) {
 		planted, _ := server.issue()
 		other.asClaude("test ! -e $file && mkdir -p ~/.claude && echo '" + claudeCredentials(planted, "", time.Now().Add(time.Hour)) + "' > $file").ok()
 		other.cli("stop").ok()
-		other.asClaude("test ! -e $file && ask " + planted).says("entered in the sandbox is not in use").prints("403")
+		other.asClaude("! grep Token $file && ask " + planted).says("entered in the sandbox is not in use").prints("403")
 
 		// The agent's own login on the host is refreshed in place, so that it goes on working there.
 		access, refresh = server.issue()

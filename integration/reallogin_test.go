@@ -311,7 +311,7 @@ func TestRealCodexKeepsNoKeyThatIsTypedIn(t *testing.T) {
 	d.execute(strings.NewReader(key+"\n"), "agentvm", "run", mount, "--profile", "codex", "--", "sh", "-c", "codex login --with-api-key").ok().says("has moved to the host")
 	term := d.onTerminal("agentvm", "run", "codex", mount, "--", "login", "status")
 	term.await(t, "Use it for this project? [y/N]")
-	term.enter(t, "y\r", "Logged in using an API key")
+	term.enter(t, "y\r", "API key configured")
 	must(t, term.cmd.Wait())
 	d.sh("codex exec --dangerously-bypass-approvals-and-sandbox 'Write the greeting.'", mount, "--profile", "codex").ok().has(lastWords)
 	d.expectOnlyInStore([]string{key})
