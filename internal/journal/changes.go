@@ -21,6 +21,8 @@ type Change struct {
 	Result *Version
 	// Interleaved is set if someone else changed the path in that way.
 	Interleaved bool
+	// Resized is set if one of their changes did more than replace a file with another of its size.
+	Resized bool
 	// Unfinished is set if the outcome of the last change is not on record, because the writer was killed.
 	Unfinished bool
 	// Rescued is the last git object that was removed at the path, if the sandbox had made it.
@@ -228,6 +230,7 @@ func (c *Changes) changePath(file string, r *record) {
 		c.ByPath[file] = change
 	case r.kind != afterEntry && !change.Unfinished && change.Result != v:
 		change.Earlier, change.Interleaved = earlier, true
+		change.Resized = change.Resized || v == nil || change.Result == nil || v.Size != change.Result.Left.Size
 	}
 	if change.Result, change.Unfinished = v, r.kind == beforeEntry; r.flags&rescued != 0 && v != nil && v.created {
 		change.Rescued = &Version{State: r.state, Left: r.state, Last: r.state}

@@ -61,7 +61,7 @@ func (r Receipt) changedLines() (lines []string) {
 		lines = append(lines, "what was changed is not known: "+c.Unknown)
 	case c.Run != "":
 		with := map[bool]string{true: ", with other runs at the time"}[c.Overlapped]
-		lines = append(lines, fmt.Sprintf("changed %s%s: see `agentvm diff`, or take it back with `agentvm undo %s`", DescribeChanges(c.Summary), with, c.Run))
+		lines = append(lines, fmt.Sprintf("changed %s%s: see `agentvm diff %s`, or take it back with `agentvm undo %[3]s`", DescribeChanges(c.Summary), with, c.Run))
 	}
 	// A single refusal is shown with its reason anyway.
 	if i := slices.IndexFunc(r.Blocked, func(d audit.Decision) bool { return d.Rule == policy.KeyUndo.Path }); i >= 0 && len(r.Blocked) > 1 {

@@ -66,28 +66,48 @@ func (r *repository) add(s *Step) {
 }
 
 // acceptRefreshedIndexes is for `git status` and editors, which rewrite the index with the same entries.
-// Staging a change stores an object, or changes the index's size.
+// Any other command stores an object, moves HEAD, or changes the index's size.
 func (r *repository) acceptRefreshedIndexes() {
+	onlyIndexes := !slices.ContainsFunc(slices.Concat(r.state, r.objects), func(s *Step) bool { return s.Action != done && !s.quiet })
 	for _, s := range r.indexes {
-		if s.Action != Keep || s.change.Result == nil || s.change.Interleaved {
+		c := s.change
+		if s.Reason == "" && !c.Interleaved || c.Result == nil {
 			continue
 		}
-		if now, err := r.Stat(s.Path); err == nil && now.IsRegular() && now.Size == s.change.Result.Left.Size && !r.hasNewObjects(path.Dir(s.Path)) {
-			s.accepted = now
+		now, err := r.Stat(s.Path)
+		switch {
+		case onlyIndexes && c.Earlier != nil && c.Earlier.Size == c.Result.Left.Size:
+			s.Action, s.Reason = done, "" // the sandbox has done no more than that itself
+		case err == nil && now.IsRegular() && now.Size == c.Result.Left.Size && !c.Resized && !r.hasMovedHead(path.Dir(s.Path)) && !r.hasNewObjects():
+			c.Earlier, c.Interleaved = c.Original, false
+			s.target, s.accepted = c.Original, now
 			r.planStep(s)
 		}
 	}
 }
 
+// hasMovedHead reports whether anyone else has since the run began. [repository.isUsedSince] covers the files that the run changed too.
+func (r *repository) hasMovedHead(gitDir string) bool {
+	return slices.ContainsFunc([]string{"/HEAD", "/logs/HEAD", "/reftable/tables.list"}, func(name string) bool {
+		now, _ := r.Stat(gitDir + name) // one that cannot be seen has no time
+		return r.isOthers(gitDir+name, now)
+	})
+}
+
+// isOthers reports whether someone else has written a file since the run began.
+func (r *repository) isOthers(file string, now journal.State) bool {
+	return r.ByPath[file] == nil && now.Modified > r.Run.Started.UnixNano()
+}
+
 // hasNewObjects reports whether anyone else has stored a loose object since the run began.
-func (r *repository) hasNewObjects(gitDir string) (found bool) {
+func (r *repository) hasNewObjects() (found bool) {
 	for i := 0; i < 256 && !found; i++ {
-		dir := fmt.Sprintf("%s/objects/%02x", gitDir, i)
+		dir := fmt.Sprintf("%s/objects/%02x", r.dir, i)
 		if !r.modifiedAfter(dir, r.Run.Started) {
 			continue
 		}
 		r.walk(dir, func(file string, s journal.State) bool {
-			found = found || r.ByPath[file] == nil && s.Modified > r.Run.Started.UnixNano()
+			found = found || r.isOthers(file, s)
 			return false
 		})
 	}
@@ -97,7 +117,6 @@ func (r *repository) hasNewObjects(gitDir string) (found bool) {
 // planRemoval is for a repository that the run made. It goes only if nobody else has used it.
 func (r *repository) planRemoval() {
 	used := slices.ContainsFunc(r.all, func(s *Step) bool {
-		// git gives an object a new time when it would have stored it again.
 		return s.Action == Keep && !s.IsDir || s.change.Interleaved && s.target != nil && !slices.Contains(r.indexes, s)
 	})
 	r.walk(r.dir, func(file string, _ journal.State) bool {
