@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -120,10 +119,18 @@ func (p painter) line(color, text string) {
 // quoteName is for the header of a patch, in which a name ends at a tab or at the end of the line.
 func quoteName(prefix, file, top string) string {
 	name := prefix + strings.TrimPrefix(file, top+"/")
-	if escape(name) != name || strings.ContainsAny(name, `"\`) {
-		return strconv.Quote(name)
+	if escape(name) == name && !strings.ContainsAny(name, `"\`) {
+		return name
 	}
-	return name
+	var quoted strings.Builder
+	for _, b := range []byte(name) {
+		if b < ' ' || b > '~' || strings.IndexByte(`"\#`, b) >= 0 {
+			fmt.Fprintf(&quoted, `\%03o`, b)
+		} else {
+			quoted.WriteByte(b)
+		}
+	}
+	return `"` + quoted.String() + `"`
 }
 
 // patch writes a file's change as git does, with paths from the top of its volume.

@@ -10,7 +10,7 @@ import (
 	"github.com/agentvm/agentvm/integration/world"
 )
 
-const manyFiles, undoRounds = 200_000, 9
+const manyFiles, undoRounds = 200_000, 7
 
 var undoOn = []string{"--annotation", "io.agentvm.fs.undo=16G"}
 

@@ -390,3 +390,23 @@ func TestUndoLeavesARepositoryConsistent(t *testing.T) {
 		}
 	}
 }
+
+// BenchmarkJournal rewrites and removes a file of the host's, and makes a new one, as the server alone takes that.
+func BenchmarkJournal(b *testing.B) {
+	contents := strings.Repeat("x", 2048)
+	for _, keeps := range []bool{false, true} {
+		b.Run(fmt.Sprint("undo=", keeps), func(b *testing.B) {
+			g := newJournaledGuest(b, b.TempDir(), journal.Store(b.TempDir()), 1<<40, Options{Protections: policy.ProtectionNames(), HideCredentials: true})
+			if !keeps {
+				g.server.fs.nodes.export("volume").journal = nil
+			}
+			for b.Loop() {
+				b.StopTimer()
+				must(b, os.WriteFile(g.dir+"/rewritten", []byte(contents), 0o644))
+				must(b, os.WriteFile(g.dir+"/removed", []byte(contents), 0o644))
+				b.StartTimer()
+				g.ok(g.save("rewritten", contents), g.in("rewritten", opUnlink), g.in("removed", opUnlink), g.save("new", contents), g.in("new", opUnlink))
+			}
+		})
+	}
+}

@@ -1,0 +1,156 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/internal/journal"
+	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/share/held"
+)
+
+// journaled is a machine whose project has a sandbox with an undo journal.
+type journaled struct {
+	machine
+	store  journal.Store
+	top    *os.File
+	volume *journal.Volume
+}
+
+func newJournaled(t *testing.T, files map[string]string) journaled {
+	j := journaled{machine: newMachine(t, files)}
+	j.store = journal.Store(j.path("../undo"))
+	j.write(nodeFile, fmt.Sprintf("undo.dir = %q\nheld.dir = %q", j.store, j.path("../held")))
+	lease, err := j.store.Create(journal.Header{Sandbox: "box", Tier: policy.Owner, Mounts: []journal.Mount{{Path: j.path("p")}}})
+	j.must(err)
+	segments, marks, err := lease.Files()
+	j.must(err)
+	j.top, err = os.Open(j.path("p"))
+	j.must(err)
+	recorder := journal.NewRecorder(segments, marks, 1<<30)
+	t.Cleanup(func() { recorder.Close(); lease.Release(); j.top.Close() })
+	j.volume = recorder.Volume(0, j.path("p"), int(j.top.Fd()))
+	return j
+}
+
+func (j journaled) entry(name string) journal.Entry {
+	return journal.Entry{Dir: int(j.top.Fd()), Name: name, Path: "/" + name}
+}
+
+// sandbox runs a command that replaces files, or removes those without a text. It returns the run's ID.
+func (j journaled) sandbox(command string, files map[string]string, more ...func()) string {
+	j.Helper()
+	running, err := j.store.Begin("box", strings.Fields(command))
+	j.must(err)
+	for name, text := range files {
+		j.must(j.volume.Replace(j.entry(name), func() error {
+			if err := os.RemoveAll(j.path("p/" + name)); err != nil || text == "" {
+				return err
+			}
+			return os.WriteFile(j.path("p/"+name), []byte(text), 0o755)
+		}))
+	}
+	for _, f := range more {
+		f()
+	}
+	run, err := running.End()
+	j.must(err)
+	return run.ID
+}
+
+func TestDiffIsAPatchThatGitApplies(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/edited": "one\n\ttwo\nthree", "p/gone": "gone\n", "p/dos": "a\r\nb\r\n", "p/old": "moved\n", "p/same": "same\n"})
+	j.sh("cp -a . ../copy")
+	j.sandbox("make", map[string]string{"edited": "one\n\t2\nthree\n", "gone": "", "dos": "a\r\nc\r\n", "a \"new\"\none": "é\n", "with space": "x\n", "same": "same\n"}, func() {
+		j.must(j.volume.Rename(j.entry("old"), j.entry("new"), func() error { return os.Rename("old", "new") }))
+	})
+	j.write("patch", j.run("diff").ok("changed 7 files (3 added, 2 modified, 2 deleted)", "rename from old", "!same").raw)
+	j.sh("cd ../copy; git apply ../patch; diff -r . ../p")
+	j.run("diff --stat").ok("modified edited | 4 ++--", "renamed old => new | 0", "deleted gone | 1 -", `a "new"\none`)
+	j.run("diff --json -- gone").ok(`"status": "deleted"`, `"deletions": 1`, "!edited")
+	j.run("diff --color always -- dos").ok("\x1b[31m-b\x1b[m")
+	j.run("diff --color red").fails("auto, always or never")
+	j.run("diff -- typo").fails("changed nothing at ~/p/typo")
+	j.run("diff edited").fails(`no run is "edited"`, "a path goes after --")
+}
+
+func TestDiffShowsNoCredentialAndNoControlCharacter(t *testing.T) {
+	const key = "sk-live-0123456789abcdefghij"
+	j := newJournaled(t, map[string]string{
+		"p/.env": "PORT=1\nAPI_KEY=" + key + "\n", "p/.netrc": "machine a.test password " + key + "\n", "p/settings": "[a]\nTOKEN=" + key + "\n", "p/large": strings.Repeat("x\n", 1<<20),
+	})
+	j.link("p/.env.local", "settings")
+	j.sandbox("echo \x1b[2J", map[string]string{
+		".env": "PORT=2\nAPI_KEY=" + key + "\n", ".netrc": "", "settings": "", "large": "", "binary": "\x00\x01", "\x1b[2J": "\x1b]52;c;eA==\a\r\u009b\n##[error]\n",
+	})
+	for _, command := range []string{"diff", "diff --json", "diff --stat", "history", "undo --dry-run"} {
+		j.run(command).ok("!"+key, "!\x1b", "!\a")
+	}
+	j.run("diff").ok("+PORT=2", " API_KEY=sk-agentvm", "!\u009b", "it holds credentials", "a binary file, of 2 bytes", "a large file", "!##[error]")
+}
+
+func TestDiffOfAnEarlierRun(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/file": "zero\n", "p/other": "zero\n"})
+	first := j.sandbox("first", map[string]string{"file": "one\n", "other": "one\n"})
+	j.sandbox("second", map[string]string{"file": "two\n"})
+	j.write("p/other", "the user's\n")
+	j.run("diff "+strings.ToUpper(first[:6])).ok("-zero\n+one\n", "changed or removed since the run", "!two", "!user")
+}
+
+func TestUndoStepsBackThroughTheRuns(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/file": "zero\n"})
+	j.run("history").ok("No run has changed files here")
+	first := j.sandbox("first", map[string]string{"file": "one\n"})
+	second := j.sandbox("second", map[string]string{"file": "two\n"}, func() { j.run("undo --yes").fails("is still going on") })
+	j.sandbox("idle", nil)
+	j.run("undo").fails(second, "restore file", "add --yes")
+	j.run("undo --dry-run").ok(second)
+	_, undone, _ := strings.Cut(j.run("undo --yes").ok(second, "Restored 1").stdout, "`agentvm undo ")
+	j.run("history").ok("undone second", "- first", "agentvm undo "+second, "!idle")
+	j.run("undo --yes " + undone[:8]).ok()
+	j.run("history").ok("- second")
+	for _, want := range []string{"one\n", "zero\n"} {
+		if j.run("undo --yes --json").ok(`"action": "restore"`); j.sh("cat file") != want {
+			t.Errorf("the file has %q, want %q", j.sh("cat file"), want)
+		}
+	}
+	j.run("undo --yes").fails("no run has changes in ~/p")
+	j.run("undo --yes " + first).ok("Everything is as it was")
+	j.cd("elsewhere")
+	j.run("history").ok("!first")
+	j.run("history --all").ok("first")
+}
+
+func TestUndoDropsTheRunsHeldRemovals(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/file": "a\n", "p/.envrc": "a\n", "p/.mcp.json": "{}", "p/.git/config": ""})
+	lease, err := held.Acquire(j.path("../held"), j.path("p"), j.top, policy.Owner, true)
+	j.must(err)
+	defer lease.Release()
+	tree := held.NewTree(lease.Tree)
+	j.must(tree.MarkRemoved("/.mcp.json"))
+	time.Sleep(30 * time.Millisecond) // a file's time is coarse
+	j.sandbox("rm", map[string]string{"file": ""}, func() {
+		j.must(tree.MarkRemoved("/.envrc"))
+		j.must(tree.MarkRemoved("/.git/config"))
+		j.must(unix.Mknodat(tree.FD(), path.Clean(held.Name("/.exrc")), unix.S_IFREG|0o644, 0))
+	})
+	j.run("undo --yes").ok("held change to .envrc and 1 more")
+	j.run("review").ok(".mcp.json", ".exrc", "!.envrc", "!config")
+}
+
+func TestAProjectCannotChangeTheUndoJournalUnasked(t *testing.T) {
+	for text, want := range map[string]string{"' Off '": "for good", "false": "for good", "'1m'": "undo journal set to 1M"} {
+		m := newMachine(t, map[string]string{projectFile: "filesystem.undo = " + text})
+		m.run("compile").fails(want)
+		m.run("compile --trust untrusted").ok("grants are ignored", "!fs.undo")
+	}
+	m := newMachine(t, nil)
+	m.compiles("--undo 1.5g", "fs.undo=1536M")
+	m.run("compile --undo /tmp/journal").fails("is not a size", "or write off")
+}
