@@ -206,3 +206,23 @@ func TestGit(t *testing.T) {
 	execute(t, nil, "git", "--git-dir", dir+"/.git", "fsck").ok()
 	execute(t, nil, "find", dir, "!", "-uid", "1000").prints()
 }
+
+func TestHandlesOnALargeDirectoryWithAHeldFileTakeLittleMemory(t *testing.T) {
+	begin(t)
+	importFileTools(t)
+	dir := tree(t, nil)
+	onHost(t, dir, "seq 20000 | xargs touch").ok()
+	id := box(t, agentvm, "-v", dir+":/v", fileTools)
+	peak := func() (kibibytes int) {
+		_, err := fmt.Sscanf(process(t, shareProcess).Field("status", "VmHWM"), "%d kB", &kibibytes)
+		must(t, err)
+		return kibibytes
+	}
+	sh(t, id, "echo held > /v/.envrc; ls -A /v | wc -l").prints("20001")
+	expectHeld(t, dir, ".envrc")
+	before := peak()
+	nerdctl(t, "exec", id, "fscheck", "-dir", "/v", "-test.run", "ManyDirectoryHandles").prints("PASS")
+	if t.Logf("the file server's peak went from %d to %d KiB", before, peak()); peak() > before+32<<10 {
+		t.Fail()
+	}
+}

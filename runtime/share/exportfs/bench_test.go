@@ -24,3 +24,16 @@ func BenchmarkPolicy(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkWrite writes a page to a file of a root, and to one of a volume, which is checked for other names.
+func BenchmarkWrite(b *testing.B) {
+	for _, name := range []string{"root", "volume"} {
+		b.Run(name, func(b *testing.B) {
+			g := newGuest(b)
+			file, handle := g.create(map[string]uint64{"root": g.rw, "volume": g.volume(Options{})}[name], "new")
+			for page := string(make([]byte, 4096)); b.Loop(); {
+				g.write(file, handle, page)
+			}
+		})
+	}
+}

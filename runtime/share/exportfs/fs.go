@@ -16,6 +16,7 @@ import (
 	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/internal/journal"
@@ -47,6 +48,9 @@ type Options struct {
 // Owner has all new files belong to Host, and shows what that owns as Guest's.
 type Owner struct{ Host, Guest fuse.Owner }
 
+// maxReported bounds export.reported. A change that drops out of it stays on record as held.
+const maxReported = 4096
+
 type export struct {
 	Options
 	root      *node
@@ -61,8 +65,8 @@ type export struct {
 	quota, heldQuota *quota
 	screener         *screener
 	state            heldState
-	// reported has the paths of the changes that are on record as held.
-	reported sync.Map
+	// reported has the rules of the changes that were last put on record as held, by their paths.
+	reported *lru.Cache[string, string]
 	// journal is nil unless the export has Undo.
 	journal *journal.Volume
 	// rootPath and heldPath are what the kernel calls the two trees.
@@ -93,6 +97,9 @@ type fileSystem struct {
 	// onHost are the exports that have a HostPath, and pools the quotas. They change only between requests.
 	onHost atomic.Pointer[[]*export]
 	pools  map[string]*quota
+	// listedBytes bounds a listing for a guard, and unlisted is the first directory that was larger.
+	listedBytes int
+	unlisted    atomic.Pointer[string]
 	// recorder is nil without an undo journal. It is set between requests.
 	recorder  *journal.Recorder
 	undoLimit policy.Size
@@ -208,6 +215,7 @@ func (fs *fileSystem) addExport(name string, fd int, tree *held.Tree, options Op
 	fs.inodes.number(deviceOf(&st), st.Ino) // the first export keeps the host's numbers
 	e := &export{Options: options, overlay: host.Type == unix.OVERLAYFS_SUPER_MAGIC, held: tree}
 	e.screener = fs.newScreener(e)
+	e.reported, _ = lru.New[string, string](maxReported) // fails only for a size below 1
 	if e.rootPath, err = pathOf(fd); err == nil && tree != nil {
 		err = fs.takeHeld(e)
 	}

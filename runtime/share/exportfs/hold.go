@@ -279,7 +279,8 @@ func (s spot) giveToHost(st *unix.Statx_t, edit *credentials.Edit) error {
 
 func (r *rules) noteHeld(verb, file, by string) {
 	// State is judged again and again without a request of the guest's.
-	if _, was := r.export.reported.Swap(file, by); was && r.export.state.isJudging {
+	was := r.export.reported.Contains(file)
+	if r.export.reported.Add(file, by); was && r.export.state.isJudging {
 		return
 	}
 	r.fs.report(r.export, file, audit.Decision{Verdict: audit.Held, Request: verb, Rule: by})

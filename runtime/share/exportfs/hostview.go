@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/policy"
@@ -71,9 +72,29 @@ func (v hostView) Read(file string) (text string) {
 	return text
 }
 
+// maxListedBytes is room for some 3 million names, each with the header of its string.
+const maxListedBytes, stringBytes = 128 << 20, 16
+
 func (v hostView) List(dir string) (names []string) {
-	v.with(dir, func(fd int) { names, _ = listNames(fd) })
+	left := v.fs.listedBytes
+	v.with(dir, func(fd int) {
+		_ = eachEntry(fd, func(entry fuse.DirEntry) error { // what cannot be read has no names
+			if left -= len(entry.Name) + stringBytes; left < 0 {
+				v.fs.unlisted.CompareAndSwap(nil, &dir)
+				return unix.E2BIG
+			}
+			names = append(names, entry.Name)
+			return nil
+		})
+	})
 	return names
+}
+
+func (v hostView) Unlisted() string {
+	if dir := v.fs.unlisted.Load(); dir != nil {
+		return *dir
+	}
+	return ""
 }
 
 func (v hostView) IsStable(file string) (isStable bool) {

@@ -11,6 +11,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/writeback"
@@ -223,14 +224,11 @@ func (fs *fileSystem) unmarkBeforeRename(from, to spot) error {
 		return err
 	}
 	defer closeFD(fd)
-	quota := e.heldQuota
-	if from.state != held.Written {
-		// The guest cannot have written marks to such a file.
-		if quota = e.quota; from.keeps(from.path, st.Mode&unix.S_IFMT, fd, true) {
-			return nil
-		}
+	source := &node{export: e, identity: identityOf(&st), held: from.state == held.Written}
+	if !source.held && from.keeps(from.path, source.kind, fd, true) {
+		return nil // the guest cannot have written marks to such a file
 	}
-	return fs.unmark(e.HostPath+dir.path+"/index", fd, quota)
+	return fs.unmark(source, fd, e.HostPath+dir.path+"/index")
 }
 
 // unmarkWritten is for an index that the guest has written in place, and closed.
@@ -238,18 +236,18 @@ func (fs *fileSystem) unmarkWritten(n *node, fd int) {
 	if file := fs.indexPathOf(n, fd); file != "" && !fs.nodes.isWritten(n) {
 		fs.layout.Lock()
 		defer fs.layout.Unlock()
-		if err := fs.unmark(file, fd, n.quota()); err != nil {
+		if err := fs.unmark(n, fd, file); err != nil {
 			logrus.WithError(err).Warnf("take the marks of denied files out of %q", file)
 		}
 	}
 }
 
-// unmark rewrites the guest's file at fd, which is to be the index at a path of the host's.
-func (fs *fileSystem) unmark(file string, fd int, q *quota) error {
+// unmark rewrites a node's file, which is to be the index at a path of the host's.
+func (fs *fileSystem) unmark(n *node, fd int, file string) error {
 	host := hostView{fs}
 	index := writeback.IndexAt(host, file)
-	if st, err := statFD(fd); index == nil || err != nil || !isRegular(&st) {
-		return err
+	if index == nil || n.kind != unix.S_IFREG {
+		return nil
 	}
 	opened, st, err := reopenForReading(fd)
 	if err != nil {
@@ -258,6 +256,7 @@ func (fs *fileSystem) unmark(file string, fd int, q *quota) error {
 	defer opened.Close()
 	before := host.otherContents(file, &st)
 	defer before.close()
+	isShared := st.Nlink > 1 || fs.mayBeShared(n, fd)
 	fs.indexViews.mu.Lock()
 	defer fs.indexViews.mu.Unlock()
 	text := index.Unmark(before.SectionReader, io.NewSectionReader(opened, 0, int64(st.Size)),
@@ -268,12 +267,12 @@ func (fs *fileSystem) unmark(file string, fd int, q *quota) error {
 	switch {
 	case text == nil:
 		return nil
-	case st.Nlink > 1:
+	case isShared:
 		return errCopy // its other names must not change
-	case !q.take(int64(len(text)) - int64(st.Size)):
+	case !n.quota().take(int64(len(text)) - int64(st.Size)):
 		return unix.EDQUOT
 	}
-	return overwrite(fd, text, &st)
+	return n.journaled(fd, overwrites(journal.From(0)), func() error { return overwrite(fd, text, &st) })
 }
 
 // otherContents returns those of the host's file at a path, or none if that is a given file.

@@ -235,3 +235,20 @@ func TestFinishedRequestsKeepNoMemory(t *testing.T) {
 func lock(handle uint64, kind uint32) []byte {
 	return slices.Concat(u64(handle, 0, 0, 0), u32(kind, 0, fuse.LK_FLOCK, 0))
 }
+
+// A guest could otherwise hide a hook's link from the guard among directories of its own.
+func TestADirectoryThatIsTooLargeToListStopsChanges(t *testing.T) {
+	g := newGuest(t)
+	top := g.project()
+	g.server.fs.listedBytes = 1000
+	hooks := g.walk(top, ".git/hooks")
+	g.openAt(top, "b/h", unix.O_WRONLY)
+	for i := range 5 {
+		must(t, os.Mkdir(g.path(fmt.Sprintf("project/.git/hooks/%0200d", i)), 0o755))
+	}
+	g.server.fs.nodes.export("project").rules.Load().guard.Forget()
+	g.expect(unix.EPERM, opOpen, g.walk(top, "b/h"), u32(unix.O_WRONLY, 0))
+	if got := g.read(g.walk(hooks, "h")); got != "hook" {
+		t.Errorf("read %q", got)
+	}
+}

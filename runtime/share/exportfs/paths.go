@@ -100,14 +100,6 @@ func walk(dir int, prefix string, visit visitor) error {
 	})
 }
 
-func listNames(dir int) (names []string, err error) {
-	err = eachEntry(dir, func(entry fuse.DirEntry) error {
-		names = append(names, entry.Name)
-		return nil
-	})
-	return names, err
-}
-
 // contents are those of a regular file. Any other has none.
 type contents struct {
 	*io.SectionReader

@@ -241,14 +241,14 @@ func (s spot) isUnchanged(edit *credentials.Edit, st *unix.Statx_t) bool {
 }
 
 func (r *rules) noteKept(file, reason string) {
-	r.export.reported.Store(file, policy.KeyHideCredentials.Path)
+	r.export.reported.Add(file, policy.KeyHideCredentials.Path)
 	r.fs.report(r.export, file, audit.Decision{Verdict: audit.Held, Request: "write", Rule: policy.KeyHideCredentials.Path, Reason: reason})
 }
 
 // noteRestored takes back the record of a held change. Git and editors remove a file before they write it again.
 func (r *rules) noteRestored(file string) {
-	if by, was := r.export.reported.LoadAndDelete(file); was {
-		r.fs.report(r.export, file, audit.Decision{Verdict: audit.Allowed, Request: "write", Rule: by.(string), Reason: "the change is no longer held"})
+	if by, was := r.export.reported.Peek(file); was && r.export.reported.Remove(file) {
+		r.fs.report(r.export, file, audit.Decision{Verdict: audit.Allowed, Request: "write", Rule: by, Reason: "the change is no longer held"})
 	}
 }
 

@@ -45,7 +45,7 @@ func NewServer(descriptors int, reporter *audit.Reporter) *Server {
 		// An open file takes two descriptors. The last eighth is for requests in hand.
 		nodes:    newNodeTable(min(descriptors/8, 16384)),
 		handles:  newHandleTable(descriptors * 3 / 8),
-		reporter: reporter, pools: map[string]*quota{},
+		reporter: reporter, listedBytes: maxListedBytes, pools: map[string]*quota{},
 	}
 	fs.listExports()
 	return &Server{fs: fs, session: &fs.session, protocol: fuse.NewProtocolServer(linkChecked{fs}, &fuse.MountOptions{

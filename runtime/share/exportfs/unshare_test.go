@@ -2,6 +2,7 @@ package exportfs
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
 
@@ -304,4 +306,32 @@ func TestRandomChangesMatchAVolumeWithoutOuterLinks(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestUndoRestoresUnsharedFilesAndLeavesTheStoreAlone(t *testing.T) {
+	eachSeed(t, *undoSeeds/2, func(t *testing.T, v *vandal, _ uint64) {
+		dir, outside, store := t.TempDir(), t.TempDir(), journal.Store(t.TempDir())
+		v.populate(t, dir)
+		for i := range 12 {
+			_ = os.Link(dir+"/"+v.existing(dir), fmt.Sprint(outside, "/", i)) // some are directories
+		}
+		contentsOf := func() snapshot {
+			all := snapshot{}
+			for name := range takeSnapshot(t, outside) {
+				all[name] = (&guest{t: t, host: outside}).describe(name)
+			}
+			return all
+		}
+		g := newJournaledGuest(t, dir, store, roomyLimit, Options{})
+		original, linked := takeSnapshot(t, dir), contentsOf()
+		run := g.run(func() { v.rampage(g, 40) })
+		last := takeSnapshot(t, dir)
+		undone := undoAll(t, store, run)
+		original.expect(t, dir, "after the undo")
+		undoAll(t, store, undone)
+		last.expect(t, dir, "after the undo of the undo")
+		if got := contentsOf(); !maps.Equal(got, linked) {
+			t.Errorf("the files outside were %v, and are %v", linked, got)
+		}
+	})
 }

@@ -35,6 +35,8 @@ type Host interface {
 	Resolver
 	Opener
 	List(dir string) []string
+	// Unlisted returns a directory that has been too large for List, if any has. What was found without it cannot be trusted.
+	Unlisted() string
 	// IsStable reports whether a file has one name, and the guest has no handle that can write it.
 	IsStable(path string) bool
 	// IsHeld reports whether the guest has its own version of a file, or of any file in a directory.

@@ -105,6 +105,7 @@ func (localHost) List(dir string) []string {
 	return names
 }
 
+func (localHost) Unlisted() string                  { return "" }
 func (localHost) IsStable(string) bool              { return true }
 func (localHost) IsHeld(string) bool                { return false }
 func (localHost) OpenHeld(string) (*os.File, error) { return nil, os.ErrNotExist }

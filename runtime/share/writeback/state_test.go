@@ -38,6 +38,7 @@ func (*plainHost) List(dir string) (names []string) {
 
 func (*plainHost) Open(file string) (*os.File, error) { return os.Open(file) }
 func (*plainHost) OpenHeld(string) (*os.File, error)  { return nil, os.ErrNotExist }
+func (*plainHost) Unlisted() string                   { return "" }
 func (*plainHost) IsStable(string) bool               { return true }
 func (*plainHost) IsHeld(string) bool                 { return false }
 func (*plainHost) Mirrors(string) bool                { return true }

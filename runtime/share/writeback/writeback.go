@@ -6,6 +6,7 @@
 package writeback
 
 import (
+	"cmp"
 	"path"
 	"slices"
 	"strings"
@@ -48,6 +49,15 @@ func (g *Guard) Classify(file string, kind Kind) Class {
 	if g == nil || kind == Dir {
 		return Class{}
 	}
+	class := g.classify(file, kind)
+	if dir := g.host.Unlisted(); dir != "" {
+		return Class{By: cmp.Or(class.By, policy.GitProtection), Write: Refuse, Removal: Refuse,
+			Reason: dir + " has too many entries for changes to be judged; move them away, and start the sandbox again"}
+	}
+	return class
+}
+
+func (g *Guard) classify(file string, kind Kind) Class {
 	class := g.classifyByName(file, kind)
 	if !class.IsPlain() && class.Harmless == nil {
 		return class
