@@ -108,8 +108,12 @@ const volumeTop = "/top"
 
 // NamesOf returns the names of some protections. They are indexed at their first use.
 func NamesOf(protections []string) ProtectedNames {
-	return ProtectedNames{sync.OnceValue(func() *PathSet { return indexNames(protections) })}
+	set, _ := nameSets.LoadOrStore(strings.Join(protections, " "), sync.OnceValue(func() *PathSet { return indexNames(protections) }))
+	return ProtectedNames{set.(func() *PathSet)}
 }
+
+// nameSets lets a sandbox's volumes share one index.
+var nameSets sync.Map
 
 func indexNames(protections []string) *PathSet {
 	var ss Settings

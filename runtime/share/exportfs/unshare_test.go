@@ -218,7 +218,7 @@ func TestUnsharingKeepsHolesAndLinksAndQuotas(t *testing.T) {
 	}
 	g.expect(unix.ENOSPC, opSetattr, g.walk(top, "large"), setattr(fuse.FATTR_MODE, 0o600))
 	// What changes nothing needs no copy.
-	g.expect(0, opSetattr, g.walk(top, "large"), setattr(fuse.FATTR_MODE, uint32(g.stat("large").Mode&0o777)))
+	g.expect(0, opSetattr, g.walk(top, "large"), setattr(fuse.FATTR_MODE, g.stat("large").Mode&0o777))
 	g.expect(0, opSetattr, g.walk(top, "large"), setattr(fuse.FATTR_UID, uint32(os.Getuid())))
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
@@ -39,14 +40,18 @@ type state struct {
 }
 
 // NewTree takes the contents of files by their paths. A path that ends in / is an empty directory.
-// It also silences the log, in which a refusal takes longer than its request.
+// It also silences the log, in which a refusal takes longer than its request, and has the small heap collected less often.
 func NewTree(tb testing.TB, contents map[string]string) *Tree {
 	tb.Helper()
 	log := logrus.StandardLogger()
 	level := log.GetLevel()
 	log.SetLevel(logrus.PanicLevel)
-	tb.Cleanup(func() { log.SetLevel(level) })
-	dir, err := os.MkdirTemp("/dev/shm", "sharetest")
+	gcPercent := debug.SetGCPercent(1000)
+	tb.Cleanup(func() {
+		log.SetLevel(level)
+		debug.SetGCPercent(gcPercent)
+	})
+	dir, err := os.MkdirTemp("/dev/shm", "sharetest") //nolint:usetesting // that would be on disk
 	if err != nil {
 		dir = tb.TempDir()
 	}

@@ -54,6 +54,8 @@ func configIsHarmless(before, after *io.SectionReader) bool {
 // emptyHost has no files.
 type emptyHost struct{ Host }
 
+func (emptyHost) Unlisted() string { return "" }
+
 func (emptyHost) Kind(string) Kind     { return Absent }
 func (emptyHost) Read(string) string   { return "" }
 func (emptyHost) List(string) []string { return nil }

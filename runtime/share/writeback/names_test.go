@@ -20,6 +20,8 @@ type namedFiles struct {
 	listed *int
 }
 
+func (namedFiles) Unlisted() string { return "" }
+
 func (namedFiles) Kind(file string) Kind {
 	info, err := os.Lstat(file)
 	switch {
