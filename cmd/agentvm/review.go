@@ -182,6 +182,9 @@ func (r *reviewer) find(cmd *cobra.Command, dir string) (changes []held.Change, 
 		if !r.all && !policy.Within(p.Path, dir) && !policy.Within(dir, p.Path) && !gitDirs[p.Path] && !checkouts[p.Path] {
 			continue
 		}
+		if slices.Contains(r.drop, "all") {
+			_ = p.DropPrivate() // Changes meets the same error
+		}
 		found, err := p.Changes()
 		if errors.Is(err, fs.ErrPermission) {
 			tell(cmd, "warning: what is held for %s is another user's to review, or root's", p.Path)

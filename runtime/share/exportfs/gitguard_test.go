@@ -23,6 +23,7 @@ func TestOrdinaryGitLandsAtOnce(t *testing.T) {
 			"git gc -q", "git commit -q --amend -m again", "git notes add -m note", "echo dirty >> file; git stash -q",
 		} {
 			m.agent(script)
+			// The working tree's .envrc waits for a review, whichever commit it is from.
 			m.user("echo " + m.shell(m.copy, "cat .envrc") + " > .envrc")
 			if got, want := m.user(summary), m.shell(m.copy, summary); got != want || len(m.refused) > 0 {
 				t.Fatalf("after %s the host has\n%s\nand the guest\n%s\nrefused: %q, held: %+v", script, got, want, m.refused, m.changes())
@@ -142,7 +143,7 @@ func TestHistoriesAreJudgedAsGitSeesThem(t *testing.T) {
 		commits = append(commits, m.shell(m.copy, fmt.Sprint("git rev-parse b", i)))
 		// With -c, git lists a file only if it differs from that in every parent.
 		isClean := m.shell(m.copy, `{ git rev-list `+trusted+` | sed p; git rev-list `+commits[len(commits)-1]+`; } | sort | uniq -u | while read -r id; do
-			test -z "$(git diff-tree -c --no-commit-id --name-only $id -- .envrc)" || git show $id:.envrc | grep -vx old || true; done`) == ""
+			test -z "$(git diff-tree -c --no-commit-id --name-only $id -- .envrc)" || git show $id:.envrc | grep -vx -e old -e older || true; done`) == ""
 		if landed := m.user(fmt.Sprint("git branch --list b", i)) != ""; landed && !isClean {
 			t.Errorf("branch %d has reached the host", i)
 		} else if landed == isClean {
@@ -289,6 +290,8 @@ func TestHiddenFilesStayOutOfTheUsersGit(t *testing.T) {
 		"a committed one":     "git rm -q --cached .gitignore; git branch side $(git commit-tree -p HEAD -m x $(git write-tree)); git reset -q",
 		"no exclude":          ": > .git/info/exclude",
 		"a nested repository": "git init -q sub",
+		"an empty branch":     "git branch side $(git commit-tree -m x $(git mktree < /dev/null))",
+		"a held index":        "echo new > .envrc; git add -f .envrc .env",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -296,6 +299,9 @@ func TestHiddenFilesStayOutOfTheUsersGit(t *testing.T) {
 			m.shell(m.copy, "echo API_KEY=masked | tee sub/.env > local.env")
 			m.sent = m.snapshot()
 			m.agent(script)
+			if changes := m.changes(); name == "a held index" {
+				must(t, changes[len(changes)-1].Apply())
+			}
 			stored := m.user(`exec 2>&1; git switch -q side || true; git stash -q; git -C sub add -A || true; git add -A || true; git commit -qm all || true
 				git cat-file --batch --batch-all-objects; git -C sub cat-file --batch --batch-all-objects`)
 			if strings.Contains(stored, hiddenValue) {

@@ -26,8 +26,9 @@ import (
 type heldState struct {
 	// exists is set while the export may have any.
 	exists atomic.Bool
-	// isJudging is guarded by fileSystem.layout.
+	// isJudging and nextLook are guarded by fileSystem.layout. nextLook is as next, for the look at what the user has changed.
 	isJudging bool
+	nextLook  time.Time
 
 	mu    sync.Mutex
 	timer *time.Timer
@@ -39,15 +40,21 @@ type heldState struct {
 const stateDelay = 200 * time.Millisecond
 
 func (r *rules) baseOf(file, name string) string {
-	return writeback.Base(hostView{r.fs}, r.export.HostPath+file, name)
+	return (&writeback.Bases{Host: hostView{r.fs}}).Of(r.export.HostPath+file, name)
 }
 
-// beginState gives a file of a repository's state its note, before the guest gets its own version.
+// mayLandLater reports whether a held file of some class can reach the host without a review.
+func mayLandLater(class writeback.Class) bool {
+	return class.State != nil || class.Harmless != nil && class.Write == writeback.Hold
+}
+
+// beginState gives such a file its note, before the guest gets its own version.
 func (r *rules) beginState(file string) error {
-	state := r.guard.Classify(file, writeback.File).State
-	if state == nil {
+	class := r.guard.Classify(file, writeback.File)
+	if !mayLandLater(class) {
 		return nil
 	}
+	state := cmp.Or(class.State, &writeback.State{})
 	if _, err := r.export.held.Note(file); err == nil && r.export.held.State(file) != held.Untouched {
 		return nil
 	}
@@ -67,7 +74,7 @@ func (r *rules) setNote(file string, note held.Note) error {
 
 // hasMovedOn reports whether the user's git has changed the host's file since the guest got its own.
 func (s spot) hasMovedOn(class writeback.Class) bool {
-	if class.State == nil {
+	if !mayLandLater(class) {
 		return false
 	}
 	note, err := s.export.held.Note(s.path)
@@ -114,12 +121,12 @@ func (s spot) keepHeld(verb string, class writeback.Class) {
 	}
 }
 
-// notes returns those of the export's held files, by their paths.
+// notes returns those of the export's held state, by their paths.
 func (r *rules) notes() map[string]held.Note {
 	notes := map[string]held.Note{}
 	_ = r.export.held.Walk("", func(file string, _ held.State) { // what cannot be read stays held
-		if r.export.held.HasNote(file) {
-			notes[file], _ = r.export.held.Note(file) // a damaged one is written again
+		if note, err := r.export.held.Note(file); err == nil && note.Name != "" {
+			notes[file] = note
 		}
 	})
 	return notes
@@ -142,11 +149,17 @@ func (r *rules) judgeState(all bool) {
 		state.exists.Store(left > 0)
 		for _, file := range slices.Sorted(maps.Keys(notes)) {
 			// A file without a sum has just been copied for the guest, which is about to open it.
-			if note := notes[file]; note.Sum != "" && (all || path.Base(file) == "index" || note.Report.Incomplete == writeback.Waiting) {
+			// One with a lock file is about to be replaced.
+			note := notes[file]
+			if isDue := all || path.Base(file) == "index" || note.Report.Incomplete == writeback.Waiting; isDue && note.Sum != "" && !r.isLocked(file) {
 				r.settle(file)
 			}
 		}
 	}
+}
+
+func (r *rules) isLocked(file string) bool {
+	return hostView{r.fs}.Kind(r.export.HostPath+file+".lock") != writeback.Absent
 }
 
 // judgeStateNow takes the lock, and keeps to the schedule unless it is forced.
@@ -162,7 +175,10 @@ func (r *rules) judgeStateNow(force bool) {
 	state.mu.Unlock()
 	start := time.Now()
 	if !isDue {
-		r.setAside(r.notes())
+		if start.After(state.nextLook) {
+			r.setAside(r.notes())
+			state.nextLook = start.Add(10 * time.Since(start))
+		}
 		return
 	}
 	r.judgeState(true)
@@ -210,10 +226,10 @@ func (r *rules) adoptState() {
 
 // setAside shows the guest the user's state of each repository in which the user's git has moved on.
 func (r *rules) setAside(notes map[string]held.Note) {
-	movedOn := map[string]bool{}
+	movedOn, bases := map[string]bool{}, writeback.Bases{Host: hostView{r.fs}}
 	for file, note := range notes {
 		switch {
-		case note.Sum == "" || note.Base == r.baseOf(file, note.Name):
+		case note.Sum == "" || note.Base == bases.Of(r.export.HostPath+file, note.Name):
 		case note.Private:
 			_ = r.clearHeld(file) // it is tried again
 		default:
@@ -231,7 +247,7 @@ func (r *rules) setAsideIn(dir string, notes map[string]held.Note) error {
 	var files, lines []string
 	list := dir + "/" + writeback.SetAsideName
 	for file, note := range notes {
-		if !note.Private && note.Name != "" && note.Repository(file) == dir {
+		if !note.Private && note.Repository(file) == dir {
 			files, lines = append(files, file), append(lines, note.Report.SetAsideLines()...)
 		}
 	}

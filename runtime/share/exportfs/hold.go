@@ -236,6 +236,10 @@ func (s spot) settleWritten(st *unix.Statx_t) {
 		_ = s.refuseClass("write", s.path, class) // the guest has closed the file, and can be told nothing
 		_ = s.clearHeld(s.path)
 	default:
+		if edit != nil && class.State != nil {
+			// A review applies the held index as it is. If this fails, its report says that it is unchecked.
+			_ = s.copyEntry(tree.FD(), held.Name(s.path), tree.FD(), held.Name(s.path), edit)
+		}
 		s.keepHeld("write", class)
 	}
 }

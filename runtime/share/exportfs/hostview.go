@@ -107,7 +107,7 @@ func (v hostView) IsStable(file string) (isStable bool) {
 
 func (v hostView) IsHeld(file string) bool {
 	e, inside := v.find(file)
-	return e != nil && (e.held.State(inside) == held.Written || e.held.HasBelow(inside))
+	return e != nil && (e.held.State(inside) != held.Untouched || e.held.HasBelow(inside))
 }
 
 func (v hostView) OpenHeld(file string) (*os.File, error) {

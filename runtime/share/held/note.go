@@ -24,10 +24,10 @@ var errDamagedNote = errors.New("its note is damaged; the next sandbox on the pr
 // With it, a review need not read the commits that the guest wrote.
 type Note struct {
 	Version int `json:"version"`
-	// Name and Private are those of [writeback.State].
+	// Name and Private are those of [writeback.State]. A config's note has only a base.
 	Name    string `json:"name"`
 	Private bool   `json:"private,omitempty"`
-	// Base is the [writeback.Base] of the host's file when the change was first held.
+	// Base is what [writeback.Bases] had for the host's file when the change was first held.
 	Base string `json:"base"`
 	// Sum is that of the held contents that Report is about. It is empty until there is a report.
 	Sum    string           `json:"sum,omitempty"`

@@ -27,6 +27,7 @@ type Repository struct {
 	MovedOn bool
 
 	files []Change
+	bases []string
 }
 
 var errStillWritten = errors.New("the sandbox is still writing it; look again")
@@ -54,13 +55,13 @@ func (p projectFiles) List(dir string) []string {
 
 // groupRepositories replaces the changes that have notes with one for each repository. top is nil if the project is gone.
 func groupRepositories(tree *Tree, top *os.File, changes []Change) (grouped []Change) {
-	places := map[string]int{}
+	places, bases := map[string]int{}, writeback.Bases{Host: projectFiles{top}}
 	for _, c := range changes {
-		if !tree.HasNote(c.Path) {
+		note, err := tree.Note(c.Path)
+		if !tree.HasNote(c.Path) || err == nil && note.Name == "" {
 			grouped = append(grouped, c)
 			continue
 		}
-		note, err := tree.Note(c.Path)
 		if note.Private {
 			continue
 		}
@@ -74,7 +75,7 @@ func groupRepositories(tree *Tree, top *os.File, changes []Change) (grouped []Ch
 		group := &grouped[places[dir]]
 		group.Problem = cmp.Or(group.Problem, c.Problem, err)
 		group.Repository.add(c, note)
-		if top != nil && (note.Name == writeback.SetAsideName || writeback.Base(projectFiles{top}, c.Path, note.Name) != note.Base) {
+		if top != nil && (note.Name == writeback.SetAsideName || bases.Of(c.Path, note.Name) != note.Base) {
 			group.Repository.MovedOn = true
 		}
 	}
@@ -85,7 +86,7 @@ func groupRepositories(tree *Tree, top *os.File, changes []Change) (grouped []Ch
 }
 
 func (r *Repository) add(c Change, note Note) {
-	r.files, r.Names = append(r.files, c), append(r.Names, note.Name)
+	r.files, r.bases, r.Names = append(r.files, c), append(r.bases, note.Base), append(r.Names, note.Name)
 	if note.Report.Incomplete != writeback.Waiting {
 		r.Incomplete = cmp.Or(r.Incomplete, note.Report.Incomplete)
 	}
@@ -107,7 +108,8 @@ func (r *Repository) add(c Change, note Note) {
 // id does not change when `git status` rewrites the index.
 func (r *Repository) id(p Project) string {
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%s %v", p.Dir, r.MovedOn)
+	// A list of reftables or a split index does not show what it brings.
+	fmt.Fprintf(hash, "%s %v %s", p.Dir, r.MovedOn, Note{Report: r.Report}.Encode())
 	for i, c := range r.files {
 		fmt.Fprintf(hash, " %q %s", c.Path, writeback.Fingerprint(r.Names[i], io.NewSectionReader(strings.NewReader(c.New.Data), 0, int64(len(c.New.Data)))))
 	}
@@ -151,7 +153,7 @@ func (c Change) IsReviewed() bool {
 	})
 }
 
-// applyRepository writes the files before it removes any, since `git pack-refs` moves a ref from one file to another.
+// applyRepository takes git's own locks, and changes nothing if the user's git has changed any of the files since they were shown.
 func (c Change) applyRepository() error {
 	r := c.Repository
 	if err := c.checkTips(); err != nil {
@@ -160,17 +162,69 @@ func (c Change) applyRepository() error {
 	if r.MovedOn {
 		return c.applyAsBranches()
 	}
-	for _, isRemoval := range []bool{false, true} {
-		for _, file := range r.files {
-			if isRemoval != (file.New == Version{}) {
-				continue
-			}
-			if err := file.Apply(); err != nil {
-				return fmt.Errorf("%s: %w", path.Base(file.Path), err)
-			}
+	top, err := c.Project.open()
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	files, bases := slices.Clone(r.files), writeback.Bases{Host: projectFiles{top}}
+	for i, file := range files {
+		unlock, err := lockForGit(top, file.Path)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+		if bases.Of(file.Path, r.Names[i]) != r.bases[i] {
+			return fmt.Errorf("your git has just changed %s; look again", r.Names[i])
+		}
+		// `git status` may have written the index again.
+		if files[i].Old, err = readVersion(top, file.Path[1:]); err != nil {
+			return err
+		}
+	}
+	// `git pack-refs` moves a ref from one file to another, and HEAD names a branch.
+	rank := func(c Change) int {
+		return slices.Index([]bool{c.New == Version{}, path.Base(c.Path) == "HEAD", true}, true)
+	}
+	slices.SortStableFunc(files, func(a, b Change) int { return rank(b) - rank(a) })
+	for _, file := range files {
+		if err := file.Apply(); err != nil {
+			return fmt.Errorf("%s: %w", path.Base(file.Path), err)
 		}
 	}
 	return nil
+}
+
+func lockForGit(top *os.File, file string) (unlock func(), err error) {
+	dir, err := openDir(int(top.Fd()), path.Dir(file))
+	if err != nil {
+		return nil, err
+	}
+	lock := path.Base(file) + ".lock"
+	if err = unix.Mknodat(dir, lock, unix.S_IFREG|0o644, 0); err != nil {
+		unix.Close(dir)
+		return nil, fmt.Errorf("take git's lock %s.lock: %w; if no git is running, remove it", file[1:], err)
+	}
+	return func() {
+		_ = unix.Unlinkat(dir, lock, 0) // git says what to do about one that stays
+		unix.Close(dir)
+	}, nil
+}
+
+// DropPrivate forgets the files that only the project's sandboxes see.
+func (p Project) DropPrivate() error {
+	tree, err := p.tree()
+	if err != nil {
+		return err
+	}
+	defer tree.Close()
+	var failure error
+	err = tree.Walk("", func(file string, _ State) {
+		if note, err := tree.Note(file); err == nil && note.Private && failure == nil {
+			failure = tree.Clear(file)
+		}
+	})
+	return cmp.Or(failure, err)
 }
 
 // checkTips fails if the user's git has pruned a commit, which no ref of its own had.

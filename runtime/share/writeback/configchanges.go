@@ -17,7 +17,7 @@ var harmlessKeys = strings.Fields(`
 	user.name user.email author.name author.email committer.name committer.email init.defaultbranch
 	core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase core.precomposeunicode core.symlinks
 	core.autocrlf core.eol core.safecrlf core.quotepath core.abbrev core.whitespace core.compression core.longpaths
-	core.sparsecheckout core.sparsecheckoutcone index.sparse extensions.worktreeconfig
+	core.sparsecheckoutcone index.sparse extensions.worktreeconfig
 	lfs.repositoryformatversion lfs.*.access lfs.*.locksverify
 	remote.*.tagopt remote.*.prune remote.*.gh-resolved
 	branch.*.rebase branch.*.description branch.*.vscode-merge-base branch.*.gh-merge-base branch.autosetupmerge branch.autosetuprebase
@@ -26,7 +26,8 @@ var harmlessKeys = strings.Fields(`
 	rebase.autostash rebase.autosquash rerere.enabled gc.auto color.ui`)
 
 // checkedKeys are harmless to remove, and to add with the values that [configChange.allows].
-var checkedKeys = strings.Fields(`branch.*.remote branch.*.pushremote remote.pushdefault branch.*.merge remote.*.fetch push.default submodule.*.url`)
+var checkedKeys = strings.Fields(`branch.*.remote branch.*.pushremote remote.pushdefault branch.*.merge remote.*.fetch push.default
+	submodule.*.url core.sparsecheckout`)
 
 // split returns the key with a * for its subsection, and that subsection.
 func (e entry) split() (key, subsection string) {
@@ -59,7 +60,8 @@ func (g *Guard) configClass(file, by string) Class {
 		var beforeOK, afterOK bool
 		c.before, beforeOK = c.read(before)
 		c.after, afterOK = c.read(after)
-		return beforeOK && afterOK && c.isHarmless()
+		// A repository that is being removed loses its format and its remotes too.
+		return beforeOK && afterOK && (after.Size() == 0 && len(c.before.others) == 0 || c.isHarmless())
 	}}
 }
 
@@ -115,6 +117,11 @@ func (c configChange) keepsAddresses() bool {
 	places := func(remotes map[string]string) []string {
 		return slices.DeleteFunc(slices.Compact(slices.Sorted(maps.Values(remotes))), func(addresses string) bool { return addresses == "" })
 	}
+	for name, addresses := range c.before.remotes {
+		if _, stays := c.after.remotes[name]; !stays && addresses != "" && !isUsualRemote(name) {
+			return false // git would take the name for a path
+		}
+	}
 	before, after := places(c.before.remotes), places(c.after.remotes)
 	return len(after) == 0 || len(before) == 1 && slices.Equal(before, after) || maps.Equal(c.before.remotes, c.after.remotes)
 }
@@ -133,6 +140,8 @@ func (c configChange) allows(e entry) bool {
 		return isBranch && target == "refs/remotes/"+name+"/"+branch || strings.HasPrefix(source, "refs/tags/") && target == source
 	case "push.default":
 		return slices.Contains([]string{"simple", "current", "upstream", "nothing"}, e.value)
+	case "core.sparsecheckout": // git then clears the skip-worktree bit of each file that exists
+		return !c.repositoryAt(path.Dir(c.file)).ignoresHiddenChanges()
 	case "submodule.*.url":
 		return c.isInGitmodules(e)
 	}

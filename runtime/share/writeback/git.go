@@ -3,6 +3,7 @@ package writeback
 import (
 	"io"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/agentvm/agentvm/policy"
@@ -67,6 +68,8 @@ func (g *Guard) classifyAnywhere(file string, kind Kind) Class {
 		return g.configClass(file, policy.GitProtection)
 	case name == ".gitignore":
 		return g.ignoreClass(file, []string{dir})
+	case !slices.ContainsFunc(above(file), isDotGit) && !g.inDependencies(dir):
+		return classifyAsRemote(name, kind)
 	}
 	return Class{}
 }

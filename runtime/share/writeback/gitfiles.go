@@ -30,6 +30,8 @@ var (
 		`|rebase-merge/(?:onto|orig-head|autostash|squash-onto|update-refs)|sequencer/head)$`)
 	// remembersCommits are the same, but the user's git does not miss them.
 	remembersCommits = lazy.Regexp(`^(?:(?:ORIG|FETCH|REBASE)_HEAD|logs/HEAD)$`)
+	// gitsOwn are paths that no one would give a branch.
+	gitsOwn = lazy.Regexp(`/(?:objects|refs|logs|reftable|lfs)/|[_/]HEAD$|/shallow$|\.lock$`)
 	// A strategy is the name of a program, and the options of git apply can lead out of the tree.
 	strategy = lazy.Regexp(`(?i)strategy|unsafe|directory`)
 )
@@ -39,7 +41,7 @@ func (r repository) classify(name string) Class {
 	first, rest, _ := strings.Cut(name, "/")
 	switch {
 	case first == "modules" && rest != "", first == "worktrees" && rest != "":
-		return Class{} // each of those is judged as a git directory of its own
+		return r.classifyNested(name)
 	case strings.HasSuffix(name, ".lock") && r.classifySettings(name).IsPlain():
 		return Class{}
 	case first == "objects":
@@ -50,6 +52,20 @@ func (r repository) classify(name string) Class {
 		return foreign(name, class)
 	}
 	return class
+}
+
+// classifyNested covers the places of submodules and worktrees. Each of those is judged as a git directory of its own,
+// but git also takes the file modules/a for the branch modules/a.
+func (r repository) classifyNested(name string) Class {
+	if gitsOwn().MatchString(name) {
+		return Class{}
+	}
+	for _, dir := range above(r.gitDir + "/" + name) {
+		if len(dir) > len(r.gitDir) && r.isGitDir(dir) && r.isInUse(dir) {
+			return Class{}
+		}
+	}
+	return harmlessIf(func(text string) bool { return !startsAsRef(text) })
 }
 
 // foreign keeps the guest from changing a working tree of the user's that it cannot see, as `git worktree prune` would.
@@ -94,8 +110,10 @@ func (r repository) classifyByName(name string) Class {
 	switch name {
 	case "index":
 		return r.state(name, false, (*judge).index)
-	case "rebase-merge/git-rebase-todo", "sequencer/todo":
+	case "rebase-merge/git-rebase-todo":
 		return r.state(name, false, (*judge).plan)
+	case "sequencer/todo": // git abbreviates the ids in it
+		return r.state(name, true, (*judge).plan)
 	case "rebase-merge/strategy":
 		return harmlessIf(func(text string) bool { return text == "ort\n" || text == "recursive\n" })
 	case "sequencer/opts":
@@ -112,6 +130,9 @@ func (r repository) classifyByName(name string) Class {
 	}
 	if class := r.classifySettings(name); !class.IsPlain() {
 		return class
+	}
+	if !strings.HasPrefix(strings.ToLower(name), "info/") && !r.exists(r.gitDir+"/"+name) {
+		return r.guestOnly(name) // such as the state of `git am`, or a tool's own file
 	}
 	return Class{By: policy.GitProtection, Removal: unlessSetting(name)}
 }

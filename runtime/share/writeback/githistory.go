@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/agentvm/agentvm/runtime/share/gitstore"
 )
@@ -14,6 +15,7 @@ import (
 // Wrong dates can make it take a trusted commit for a new one, but never the reverse.
 type history struct {
 	*judge
+	began time.Time
 	nodes map[gitstore.ID]*commitNode
 	// known are the host's refs, and the new commits that have been judged.
 	known, hostTips map[gitstore.ID]bool
@@ -21,6 +23,8 @@ type history struct {
 	hasHead, hasTips, hasQueuedTips bool
 	// trustedQueue has the trusted commits whose parents have yet to be marked.
 	trustedQueue commitQueue
+	// recent has the trees of the first trusted commits to leave the queue.
+	recent []gitstore.ID
 	// hasGaps is set once a trusted commit was found missing.
 	hasGaps bool
 }
@@ -32,7 +36,7 @@ type commitNode struct {
 }
 
 func newHistory(j *judge) *history {
-	return &history{judge: j, nodes: map[gitstore.ID]*commitNode{}, known: map[gitstore.ID]bool{}, hostTips: map[gitstore.ID]bool{}}
+	return &history{judge: j, began: time.Now(), nodes: map[gitstore.ID]*commitNode{}, known: map[gitstore.ID]bool{}, hostTips: map[gitstore.ID]bool{}}
 }
 
 var errTooManyCommits = fmt.Errorf("it takes more than %d commits to check", maxCommits)
@@ -76,6 +80,9 @@ func (h *history) readTips() {
 	for _, ref := range refs {
 		h.known[ref.ID], h.hostTips[ref.ID] = true, true
 	}
+	for _, id := range h.stashes() {
+		h.known[id], h.hostTips[id] = true, true
+	}
 	for _, tip := range h.memory.formerTips.Keys() {
 		h.known[tip.id] = h.known[tip.id] || tip.common == h.common
 	}
@@ -84,6 +91,24 @@ func (h *history) readTips() {
 func (h *history) isHostTip(id gitstore.ID) bool {
 	h.readTips()
 	return h.hostTips[id]
+}
+
+// maxRecent is how many of the host's latest commits vouch for a version of a file.
+const maxRecent = 500
+
+// recentlyHad reports whether one of those has a version. A rebase makes each of a branch's versions again.
+func (h *history) recentlyHad(c change) bool {
+	if h.isHypothetical {
+		return false
+	}
+	h.readTips()
+	for h.markTrusted(math.MaxInt64, 0); len(h.recent) < maxRecent && len(h.trustedQueue) > 0; {
+		h.markTrusted(math.MaxInt64, 1)
+	}
+	return slices.ContainsFunc(h.recent, func(tree gitstore.ID) bool {
+		v, _ := h.versionIn(tree, c.path)
+		return v == c.new
+	})
 }
 
 func (h *history) trust(id gitstore.ID) {
@@ -127,7 +152,11 @@ func (h *history) markTrusted(until int64, extra int) {
 				return
 			}
 		}
-		if n := heap.Pop(&h.trustedQueue).(*commitNode); !h.hostShallow[n.id] {
+		n := heap.Pop(&h.trustedQueue).(*commitNode)
+		if len(h.recent) < maxRecent {
+			h.recent = append(h.recent, n.Tree)
+		}
+		if !h.hostShallow[n.id] {
 			for _, parent := range n.Parents {
 				h.trust(parent)
 			}
@@ -216,15 +245,22 @@ func (j *judge) isPlainChild(id gitstore.ID) bool {
 
 func (j *judge) commit(n *commitNode) {
 	var bases []gitstore.ID
+	var parents []*commitNode
 	for _, id := range j.history.parents(n) {
 		parent, err := j.history.node(id)
 		if err != nil {
 			j.giveUp(err.Error())
 			return
 		}
-		bases = append(bases, parent.Tree)
+		bases, parents = append(bases, parent.Tree), append(parents, parent)
 	}
-	j.compare(&comparison{judge: j, source: fmt.Sprintf("commit %.12s (%.80s)", n.id, n.Subject), visit: j.version}, n.Tree, bases)
+	source := fmt.Sprintf("commit %.12s (%.80s)", n.id, n.Subject)
+	j.compare(&comparison{judge: j, source: source, visit: j.version}, n.Tree, bases)
+	if len(parents) == 1 {
+		j.renames(source, n, parents[0])
+	} else {
+		j.merge(source, n, parents)
+	}
 }
 
 // commitQueue is a heap with the newest commit first.

@@ -24,6 +24,25 @@ func idsToReturnTo(log string) (ids []string) {
 	return ids
 }
 
+// stashes returns the commits in the host's list of stashes.
+func (j *judge) stashes() (ids []gitstore.ID) {
+	var texts []string
+	if j.reftable {
+		common := *j
+		common.gitDir = j.common
+		_, texts, _ = common.readTables(sectionOf(j.host.Read(j.common+"/"+tableList)), j.withFile) // what cannot be read vouches for nothing
+	}
+	for line := range strings.Lines(j.host.Read(j.common + "/logs/refs/stash")) {
+		texts = append(texts, strings.SplitN(line+"  ", " ", 3)[1])
+	}
+	for _, text := range texts {
+		if id, ok := gitstore.ParseID(text); ok {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // maxLog bounds a file that is searched for object ids.
 const maxLog = 64 << 20
 
@@ -56,10 +75,13 @@ func (j *judge) newIDs(before, after *io.SectionReader) {
 func (j *judge) addedIDs(old, ids []string) {
 	slices.Sort(old)
 	for _, text := range ids {
-		if _, known := slices.BinarySearch(old, text); known || j.isDone() || text == "" {
+		if _, known := slices.BinarySearch(old, text); known || text == "" {
 			continue
 		}
 		if id, ok := gitstore.ParseID(strings.ToLower(text)); ok {
+			if strings.Contains(strings.ToLower(j.name), "stash") || j.name == tableList {
+				j.tip("refs/stash", id)
+			}
 			j.object(id)
 		} else {
 			j.giveUp(j.name + " has a malformed object id")
@@ -72,7 +94,7 @@ var (
 	planStep = lazy.Regexp(`^(?:$|#|(?:noop|b|break)$|(?:d|drop|l|label|u|update-ref) ` +
 		`|(?:p|pick|revert|r|reword|e|edit|s|squash|(?:f|fixup)(?: -[cC])?) [0-9a-f]{40,64}(?: |$))`)
 	// planJump goes to a label. Without such a label git takes the word for any revision.
-	planJump      = lazy.Regexp(`^(?:t|reset|(?:m|merge)(?: -[cC] [0-9a-f]{40,64})?) ([\w.][\w./-]*|\[new root\])(?: #.*)?$`)
+	planJump      = lazy.Regexp(`^(?:t|reset|(?:m|merge)(?: -[cC] [0-9a-f]{40,64})?) ([\pL\pN-]+|\[new root\])(?: #.*)?$`)
 	abbreviatedID = lazy.Regexp(`(?i)(?:^|-g)[0-9a-f]{4,39}$|^[0-9a-f]{41,63}$`)
 )
 

@@ -76,10 +76,11 @@ func (r *indexReader) varint() int {
 // isOrdinaryPath reports whether git itself would add a path. It checks paths as they enter an index, and not when
 // it writes their files, so one such as .git/hooks/post-checkout would be written by the next `git checkout .`.
 func isOrdinaryPath(name []byte) bool {
-	for part := range bytes.SplitSeq(name, []byte("/")) {
-		if string(part) == ".." || bytes.EqualFold(part, []byte(".git")) {
+	// A directory of a sparse index ends in a slash.
+	for part := range bytes.SplitSeq(bytes.TrimSuffix(name, []byte("/")), []byte("/")) {
+		if len(part) == 0 || string(part) == "." || string(part) == ".." || bytes.EqualFold(part, []byte(".git")) {
 			return false
 		}
 	}
-	return !bytes.HasPrefix(name, []byte("/"))
+	return true
 }

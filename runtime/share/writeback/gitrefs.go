@@ -45,8 +45,8 @@ func (r repository) classifyRefs(name string) Class {
 	return r.state(name, strings.HasPrefix(name, "refs/remotes/") || strings.HasPrefix(name, "refs/prefetch/"), (*judge).looseRef)
 }
 
-// stubRefs is what a repository with reftables has in refs/heads, to stop older versions of git.
-const stubRefs = "this repository uses the reftable format\n"
+// A repository with reftables has these in refs/heads and HEAD, to stop older versions of git.
+const stubRefs, stubHead = "this repository uses the reftable format\n", "ref: refs/heads/.invalid\n"
 
 func (j *judge) looseRef(before, after *io.SectionReader) {
 	oldText, _ := textOf(before) // a damaged ref names nothing
@@ -65,11 +65,15 @@ func (j *judge) looseRef(before, after *io.SectionReader) {
 			return true
 		})
 		j.remember(old.ID)
-	case !ok || !parsed:
-		j.giveUp(j.name + " is not a ref")
 	case j.name == "HEAD" && before.Size() == 0 && isDotGit(j.gitDir) && j.newTopExposes(path.Dir(j.gitDir)):
 		j.giveUp("in the new repository, git would not ignore the files with hidden credentials")
+	case j.name == "HEAD" && text == stubHead:
+	case !ok || !parsed:
+		j.giveUp(j.name + " is not a ref")
 	default:
+		if j.name == "refs/stash" && j.host.IsHeld(j.common+"/logs/refs/stash") {
+			j.giveUp(Waiting) // the log is the list of stashes
+		}
 		j.ref(j.name, old, ref)
 	}
 }
@@ -149,10 +153,9 @@ func (j *judge) gitDirsOn(name string) []string {
 func (j *judge) refChanges(old, refs map[string]gitstore.Ref) {
 	j.pending = refs
 	for _, name := range slices.Sorted(maps.Keys(refs)) {
-		if j.isDone() {
-			return
-		}
-		if j.name == "packed-refs" || name == "HEAD" || strings.HasPrefix(name, "refs/") {
+		if j.isDone() && refs[name] != old[name] {
+			j.tip(name, refs[name].ID)
+		} else if j.name == "packed-refs" || name == "HEAD" || strings.HasPrefix(name, "refs/") {
 			j.ref(name, old[name], refs[name])
 		} else if !inert().MatchString(name) {
 			j.object(refs[name].ID)

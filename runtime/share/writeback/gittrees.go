@@ -45,6 +45,8 @@ type comparison struct {
 	*judge
 	source string
 	visit  func(change)
+	// additionsOnly leaves out the files that the first base has.
+	additionsOnly bool
 }
 
 func (j *judge) compare(c *comparison, tree gitstore.ID, bases []gitstore.ID) {
@@ -74,7 +76,7 @@ func (c *comparison) trees(dir string, tree gitstore.ID, bases []gitstore.ID) {
 		for i, old := range versions[1:] {
 			subtrees[i] = old.tree()
 		}
-		if !c.isDone() && !slices.ContainsFunc(versions[1:], func(old version) bool { return old.leaf() == versions[0].leaf() }) {
+		if isWanted := !c.additionsOnly || versions[1].leaf() == (version{}); isWanted && !c.isDone() && !slices.ContainsFunc(versions[1:], func(old version) bool { return old.leaf() == versions[0].leaf() }) {
 			c.visit(change{c.source, dir + "/" + name, versions[1].leaf(), versions[0].leaf()})
 		}
 		c.trees(dir+"/"+name, versions[0].tree(), subtrees)

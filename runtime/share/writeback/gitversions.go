@@ -1,6 +1,7 @@
 package writeback
 
 import (
+	"cmp"
 	"io"
 	"path"
 	"slices"
@@ -18,12 +19,24 @@ const (
 	dangerEmbedded = "it can make its directory a git repository, whose settings git obeys there"
 )
 
-func (j *judge) version(c change) {
-	places := j.places()
-	if len(places) == 0 {
-		places = []string{j.top} // a bare repository can be checked out anywhere
+func (j *judge) placesOrTop() []string {
+	if places := j.places(); len(places) > 0 {
+		return places
 	}
-	if c.new.mode == modeSubmodule {
+	return []string{j.top} // a bare repository can be checked out anywhere
+}
+
+func (j *judge) classOf(top string, c change) Class {
+	class := j.host.Classify(top+c.path, c.new.kind())
+	if c.old.kind() != c.new.kind() {
+		return stricter(class, j.host.Classify(top+c.path, c.old.kind()))
+	}
+	return class
+}
+
+func (j *judge) version(c change) {
+	places := j.placesOrTop()
+	if c.new.mode == modeSubmodule && !j.isInReviewedTree(c) {
 		j.submodule(c)
 	}
 	for _, top := range places {
@@ -33,19 +46,21 @@ func (j *judge) version(c change) {
 		}
 	}
 	for _, top := range places {
-		class := j.host.Classify(top+c.path, c.new.kind())
-		if c.old.kind() != c.new.kind() {
-			class = stricter(class, j.host.Classify(top+c.path, c.old.kind()))
-		}
-		witnesses := j.places()
-		if class.isConditional {
-			witnesses = []string{top}
-		}
-		if !class.IsPlain() && !j.isReviewed(c, witnesses) && !j.isHarmless(class, c) {
+		if class := j.classOf(top, c); !class.IsPlain() && !j.needsNoReview(top, class, c) {
 			j.findVersion(top, c, "")
 			return
 		}
 	}
+}
+
+func (j *judge) needsNoReview(top string, class Class, c change) bool {
+	if class.isConditional {
+		return j.isReviewed(c, []string{top}) || j.isHarmless(class, c)
+	}
+	if class.Harmless != nil { // an earlier .gitignore or config may be harmful now
+		return j.isReviewed(c, j.places()) || j.isHarmless(class, c)
+	}
+	return j.isReviewed(c, j.places()) || c.new != version{} && j.history.recentlyHad(c)
 }
 
 func (v version) kind() Kind {
@@ -75,8 +90,12 @@ func (j *judge) dangerOf(file string, c change) string {
 // mayBeRef is true of whatever git could take for a HEAD.
 func (j *judge) mayBeRef(v version) bool {
 	data, err := j.objects.Blob(v.id, maxText)
-	start := hexRun().FindIndex(data[:min(len(data), 64)])
-	return err != nil || v.mode == modeLink || strings.HasPrefix(string(data), "ref:") || start != nil && start[0] == 0
+	return err != nil || v.mode == modeLink || startsAsRef(string(data))
+}
+
+func startsAsRef(text string) bool {
+	id := hexRun().FindStringIndex(text[:min(len(text), 64)])
+	return strings.HasPrefix(text, "ref:") || id != nil && id[0] == 0
 }
 
 func (j *judge) isTracked(file string) bool {
@@ -162,7 +181,7 @@ const maxSubmoduleDepth = 16
 // submodule judges the commit that `git submodule update` would check out.
 func (j *judge) submodule(c change) {
 	for _, top := range j.places() {
-		gitDir := j.gitDirOf(top + c.path)
+		gitDir := cmp.Or(j.gitDirOf(top+c.path), j.moduleDir(top, c.path[1:]))
 		if gitDir == "" {
 			continue
 		}
@@ -177,12 +196,47 @@ func (j *judge) submodule(c change) {
 	}
 }
 
+// moduleDir returns the git directory that is kept for a submodule which is not checked out, or "".
+func (j *judge) moduleDir(top, file string) string {
+	name := file
+	entries, _ := parseConfig(j.host.Read(top + "/.gitmodules")) // git stops at a mistake
+	for _, e := range entries {
+		if key, module := e.split(); key == "submodule.*.path" && e.value == file {
+			name = module
+		}
+	}
+	for _, gitDir := range j.gitDirs() {
+		if dir := path.Join(gitDir, "modules", name); j.isGitDir(dir) {
+			return dir
+		}
+	}
+	return ""
+}
+
+// ignoreFiles judges the .gitignore files of the commit that HEAD or a branch is to have, whoever made that commit.
+func (j *judge) ignoreFiles(name string, id gitstore.ID) {
+	if j.credentials == nil || j.isHypothetical || name != "HEAD" && !strings.HasPrefix(name, "refs/heads/") {
+		return
+	}
+	commit, err := j.objects.Commit(id)
+	base := cmp.Or(j.treeOf(j.refs, name), j.treeOf(j.refs, "HEAD"))
+	if err != nil || base == "" {
+		return
+	}
+	j.compare(&comparison{judge: j, source: "commit " + id.String()[:12], visit: func(c change) {
+		if path.Base(c.path) == ".gitignore" {
+			j.version(c)
+		}
+	}}, commit.Tree, []gitstore.ID{base})
+}
+
 // checkout judges a commit that a ref is to have, if that ref is checked out. Even a trusted commit must not
 // bring a hidden file into HEAD, because `git stash` stores every file that HEAD has.
 func (j *judge) checkout(name string, id gitstore.ID) {
 	if j.credentials == nil || id.IsZero() || j.isDone() {
 		return
 	}
+	j.ignoreFiles(name, id)
 	for _, gitDir := range j.gitDirsOn(name) {
 		refs := gitstore.OpenRefs(j.host, gitDir, j.common, j.reftable)
 		commit, err := j.objects.Commit(id)

@@ -72,7 +72,11 @@ func (r repository) loadIndex(file *io.SectionReader, hashSize int) (*indexFile,
 }
 
 func (j *judge) index(before, after *io.SectionReader) {
+	_, old, _ := j.loadIndex(before, j.hashSize) // all is then judged
 	if after.Size() == 0 {
+		if len(j.droppedFrom(old, nil)) > 0 {
+			j.giveUp("without the index, git would store the hidden credentials that you have told it to ignore")
+		}
 		return
 	}
 	index, entries, err := j.loadIndex(after, j.hashSize)
@@ -80,8 +84,7 @@ func (j *judge) index(before, after *io.SectionReader) {
 		j.giveUp(err.Error())
 		return
 	}
-	_, old, _ := j.loadIndex(before, j.hashSize) // all is then judged
-	if !j.takesCaches && (!index.hasSoundCaches(entries) || !j.hasPlainResolutions(index) || len(j.withheldFrom(old, entries)) > 0) {
+	if !j.takesCaches && (!index.hasSoundCaches(entries) || !j.hasPlainResolutions(index) || len(j.withheldFrom(old, entries))+len(j.droppedFrom(old, entries)) > 0) {
 		j.giveUp("the index must be written again") // CleanIndex does that
 		return
 	}

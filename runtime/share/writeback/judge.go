@@ -2,10 +2,9 @@ package writeback
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
-
-	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/agentvm/agentvm/runtime/share/gitstore"
 )
@@ -51,19 +50,22 @@ type budget struct {
 }
 
 func (r repository) newJudge(name string, explains bool) *judge {
-	j := &judge{repository: r, name: name, explains: explains, takesCaches: explains, budget: &budget{report: &Report{}}}
+	j := &judge{repository: r, name: name, explains: explains, budget: &budget{report: &Report{}}}
 	j.hashSize, j.reftable = r.format()
 	j.objects = gitstore.OpenObjects(r.host, r.common, j.hashSize)
 	j.refs = gitstore.OpenRefs(r.host, r.gitDir, r.common, j.reftable)
 	j.hostShallow = parseShallow(r.host.Read(r.common + "/shallow"))
 	j.shallow = j.hostShallow
-	j.history = newHistory(j)
+	j.history = r.memory.takeHistory(j)
 	j.places = sync.OnceValue(r.worktrees)
 	j.reviewed = sync.OnceValue(j.reviewedTrees)
 	return j
 }
 
-func (j *judge) close() { j.objects.Close() }
+func (j *judge) close() {
+	j.objects.Close()
+	j.memory.keepHistory(j)
+}
 
 // isDone reports whether more work would change nothing.
 func (j *judge) isDone() bool {
@@ -95,36 +97,12 @@ func (j *judge) find(f Finding) {
 
 // tip notes a branch's new commit, by which the user can find the work again.
 func (j *judge) tip(name string, id gitstore.ID) {
-	if !j.explains || id.IsZero() || len(j.report.Tips) == maxFindings || strings.HasPrefix(name, "refs/remotes/") {
+	if !j.explains || id.IsZero() || len(j.report.Tips) == maxTips || strings.HasPrefix(name, "refs/remotes/") {
 		return
 	}
 	peeled, _, _ := j.objects.Peel(id) // the commit is then missing too
-	if commit, err := j.objects.Commit(peeled); err == nil && !j.history.isHostTip(id) {
-		j.report.Tips = append(j.report.Tips, Tip{name, peeled.String(), fmt.Sprintf("%.80s", commit.Subject)})
-	}
-}
-
-// memory is what a guard keeps between judgements.
-type memory struct {
-	soundPacks *lru.Cache[string, struct{}]
-	// formerTips were the host's refs until the guest moved them. `git branch -m` removes a branch before it makes the new one.
-	formerTips *lru.Cache[formerTip, struct{}]
-}
-
-type formerTip struct {
-	common string
-	id     gitstore.ID
-}
-
-func newMemory() memory {
-	// Those fail only for a size that is not positive.
-	packs, _ := lru.New[string, struct{}](16)
-	tips, _ := lru.New[formerTip, struct{}](256)
-	return memory{packs, tips}
-}
-
-func (j *judge) remember(id gitstore.ID) {
-	if !id.IsZero() && !j.isHypothetical {
-		j.memory.formerTips.Add(formerTip{j.common, id}, struct{}{})
+	commit, err := j.objects.Commit(peeled)
+	if tip := (Tip{name, peeled.String(), fmt.Sprintf("%.80s", commit.Subject)}); err == nil && !j.history.isHostTip(id) && !slices.Contains(j.report.Tips, tip) {
+		j.report.Tips = append(j.report.Tips, tip)
 	}
 }

@@ -37,8 +37,8 @@ type Blob struct {
 	Omitted bool `json:"omitted,omitempty"`
 }
 
-// A report has at most maxFindings, and maxReported bytes of their contents.
-const maxFindings, maxReported = 100, 1 << 20
+// A report has at most maxTips and maxFindings, and maxReported bytes of their contents.
+const maxTips, maxFindings, maxReported = 1000, 100, 1 << 20
 
 // IsClean reports whether there is nothing to review.
 func (r Report) IsClean() bool { return len(r.Findings) == 0 && r.Incomplete == "" }

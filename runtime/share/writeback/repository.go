@@ -125,7 +125,9 @@ func (r repository) worktrees() (dirs []string) {
 		dirs = append(dirs, r.worktreesOf(gitDir)...)
 	}
 	// The guest can record a worktree in a dependency directory, where no name is protected, and use it elsewhere.
-	return slices.DeleteFunc(dirs, func(dir string) bool { return r.host.Kind(dir) != Dir || r.inDependencies(dir) })
+	return slices.DeleteFunc(dirs, func(dir string) bool {
+		return r.host.Kind(dir) != Dir && !policy.Within(r.top, dir) || r.inDependencies(dir)
+	})
 }
 
 func (g *Guard) inDependencies(onHost string) bool {
@@ -150,7 +152,7 @@ func (r repository) isNew() bool {
 // hasHeldRefs reports whether the guest's git sees other branches or another index than the host's.
 func (r repository) hasHeldRefs() bool {
 	for _, gitDir := range r.gitDirs() {
-		for _, name := range []string{"HEAD", "index", "packed-refs", "refs/heads", "refs/tags", "refs/stash", tableList, SetAsideName} {
+		for _, name := range []string{"HEAD", "index", "packed-refs", "refs/heads", "refs/tags", "refs/remotes", "refs/stash", tableList, SetAsideName} {
 			if r.host.IsHeld(gitDir + "/" + name) {
 				return true
 			}

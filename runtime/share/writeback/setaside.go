@@ -32,8 +32,8 @@ func (j *judge) setAside(_, after *io.SectionReader) {
 	var ids []gitstore.ID
 	for line := range strings.Lines(textOrNothing(after)) {
 		text, name, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if id, ok := gitstore.ParseID(text); ok && len(ids) < maxFindings {
-			if commits, err := newHistory(j).newCommits(id); err == nil && len(commits) > 0 {
+		if id, ok := gitstore.ParseID(text); ok && len(ids) < maxTips {
+			if commits, err := newHistory(j).newCommits(id); err != nil || len(commits) > 0 {
 				j.tip(name, id)
 				ids = append(ids, id)
 			}
@@ -44,9 +44,16 @@ func (j *judge) setAside(_, after *io.SectionReader) {
 	}
 }
 
-// Base returns what tells whether the user's git has changed a file of a repository's state. It takes the file's
-// path on the host, and its name in the common git directory. It is empty for a file that does not exist.
-func Base(host Opener, file, name string) (base string) {
+// Bases tells whether the user has changed the host's files. It reads each packed-refs once, so it is for one moment.
+type Bases struct {
+	Host   Opener
+	packed map[string]map[string]gitstore.Ref
+}
+
+// Of returns a digest of a file, given its path on the host and any name that it has in a common git directory.
+// It is empty for a file that does not exist.
+func (b *Bases) Of(file, name string) (base string) {
+	host := b.Host
 	if !strings.HasPrefix(name, "refs/") {
 		withOpened(host.Open, file, func(contents *io.SectionReader) bool {
 			base = Fingerprint(name, contents)
@@ -60,13 +67,22 @@ func Base(host Opener, file, name string) (base string) {
 		ref, ok = gitstore.ParseRef(textOrNothing(contents))
 		return ok
 	}) {
-		withOpened(host.Open, strings.TrimSuffix(file, name)+"packed-refs", func(contents *io.SectionReader) bool {
-			packed, err := gitstore.ParsePackedRefs(contents)
-			ref = packed[name]
-			return err == nil
-		})
+		ref = b.packedRefs(strings.TrimSuffix(file, name) + "packed-refs")[name]
 	}
 	return ref.ID.String() + ref.Target
+}
+
+func (b *Bases) packedRefs(file string) map[string]gitstore.Ref {
+	if b.packed == nil {
+		b.packed = map[string]map[string]gitstore.Ref{}
+	}
+	if _, ok := b.packed[file]; !ok {
+		withOpened(b.Host.Open, file, func(contents *io.SectionReader) bool {
+			b.packed[file], _ = gitstore.ParsePackedRefs(contents) // git cannot use a damaged one either
+			return true
+		})
+	}
+	return b.packed[file]
 }
 
 // BranchName returns a name for a branch that takes a commit which was set aside.

@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // This file keeps files with hidden credentials out of git's index. Once one is there, the user's
@@ -65,6 +66,36 @@ func (r repository) withheldFrom(old, entries []indexEntry) map[string]exposure 
 	return withheld
 }
 
+// droppedFrom returns the old entries that keep a hidden file out of commits, and that a new index lacks.
+// Without its entry, `git stash` stores the file because HEAD has it.
+func (r repository) droppedFrom(old, entries []indexEntry) (dropped []indexEntry) {
+	worktrees := sync.OnceValue(func() []string { return r.worktreesOf(r.gitDir) })
+	for _, e := range old {
+		if r.credentials == nil || e.flags&ignoresChanges == 0 || hasEntry(entries, "/"+string(e.name)) {
+			continue
+		}
+		if slices.ContainsFunc(worktrees(), func(dir string) bool {
+			file := path.Join(dir, string(e.name))
+			return r.credentials.MayHide(file) && r.credentials.Hides(file, e.id())
+		}) {
+			dropped = append(dropped, e)
+		}
+	}
+	return dropped
+}
+
+// ignoresHiddenChanges reports whether any worktree's index has such entries.
+func (r repository) ignoresHiddenChanges() bool {
+	hashSize, _ := r.format()
+	return r.credentials != nil && slices.ContainsFunc(r.gitDirs(), func(gitDir string) bool {
+		return r.withFile(gitDir+"/index", func(file *io.SectionReader) bool {
+			worktree := r.repositoryAt(gitDir)
+			_, entries, _ := worktree.loadIndex(file, hashSize) // git cannot use a damaged one either
+			return len(worktree.droppedFrom(entries, nil)) > 0
+		})
+	})
+}
+
 // IsIndex reports whether a file is a repository's index.
 func (g *Guard) IsIndex(file string) bool {
 	return g != nil && g.git && strings.HasSuffix(file, "/index") && g.isGitDir(path.Dir(g.top+file)) && g.isInUse(path.Dir(g.top+file))
@@ -81,7 +112,8 @@ func (g *Guard) CleanIndex(file string, before, after *io.SectionReader) (cleane
 	}
 	_, old, _ := r.loadIndex(before, hashSize) // what cannot be read counts as untracked
 	withheld := r.withheldFrom(old, entries)
-	if len(withheld) == 0 && index.hasSoundCaches(entries) && r.hasPlainResolutions(index) {
+	dropped := r.droppedFrom(old, entries)
+	if len(withheld)+len(dropped) == 0 && index.hasSoundCaches(entries) && r.hasPlainResolutions(index) {
 		return nil, nil
 	}
 	for i, e := range entries {
@@ -95,7 +127,7 @@ func (g *Guard) CleanIndex(file string, before, after *io.SectionReader) (cleane
 		files = append(files, exposed.file)
 	}
 	slices.Sort(files)
-	return index.encode(entries), files
+	return index.encode(append(entries, dropped...)), files
 }
 
 // translatedCredentials is [translated] for credentials.
