@@ -33,7 +33,7 @@ type Change struct {
 type Changes struct {
 	Run    *Run
 	ByPath map[string]*Change
-	// Versions are all those of the run, and include those whose paths are unknown.
+	// Versions are those of the files that the run did not make, also if their paths are unknown.
 	Versions []*Version
 
 	inodes map[ID]*Version
@@ -169,7 +169,7 @@ func (c *Changes) observe(file string, r *record) *Version {
 	if !continues || c.later != nil && r.kind != afterEntry && c.later[key] == nil && old.Left.stamp() == s.stamp() {
 		v = &Version{State: s, Left: s, Last: s, created: r.flags&created != 0}
 		v.follow(old, continues)
-		if c.inodes[s.ID] = v; !c.following {
+		if c.inodes[s.ID] = v; !c.following && !v.created {
 			c.Versions = append(c.Versions, v)
 		} else if c.later != nil && !v.created {
 			c.later[key] = v
@@ -187,7 +187,7 @@ func (c *Changes) observe(file string, r *record) *Version {
 		}
 		v.WroteLast = v.WroteLast || r.flags&wroteContents != 0 && !v.Superseded
 	}
-	if !c.following {
+	if v.links = s.Links; !c.following {
 		v.Wrote, v.Unsettled = v.WroteLast, r.kind == beforeInode
 	}
 	return v
@@ -231,6 +231,13 @@ func (c *Changes) changePath(file string, r *record) {
 	case r.kind != afterEntry && !change.Unfinished && change.Result != v:
 		change.Earlier, change.Interleaved = earlier, true
 		change.Resized = change.Resized || v == nil || change.Result == nil || v.Size != change.Result.Left.Size
+	}
+	// A build can make and remove millions of files.
+	if gone := change.Result; r.kind == afterEntry && gone != v && gone != nil && gone.created && gone.LastPath == file && (gone.links == 1 || gone.IsDir()) && c.inodes[gone.ID] == gone {
+		delete(c.inodes, gone.ID)
+	}
+	if r.kind == afterEntry && v == nil && *change == (Change{Path: file, Result: change.Result, Unfinished: true}) {
+		delete(c.ByPath, file)
 	}
 	if change.Result, change.Unfinished = v, r.kind == beforeEntry; r.flags&rescued != 0 && v != nil && v.created {
 		change.Rescued = &Version{State: r.state, Left: r.state, Last: r.state}

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"errors"
+	"io"
 	"os"
 	"path"
 	"strings"
@@ -100,8 +101,10 @@ func (c *entryChange) abort() {
 // Bounds on a walk, in which each level takes two descriptors.
 const maxDepth, maxBatch = 256, 64 << 10
 
+type visitor func(at []Entry, states []State, depth int) error
+
 // walk visits the entries, and for a rename each pair of paths below them of which one exists. A directory that is absent has the descriptor -1.
-func (c *entryChange) walk(at []Entry, depth int, visit func(at []Entry, states []State, depth int) error) (err error) {
+func (c *entryChange) walk(at []Entry, depth int, visit visitor) (err error) {
 	var pair [2]State
 	states := pair[:len(at)]
 	for i, e := range at {
@@ -121,19 +124,15 @@ func (c *entryChange) walk(at []Entry, depth int, visit func(at []Entry, states 
 	if err := visit(at, states, depth); err != nil || !c.isRename || isOpaque(0) && isOpaque(1) {
 		return err
 	}
-	if len(c.recorder.segment.batch) > maxBatch {
-		if err := c.flush(); err != nil {
-			return err
-		}
-	}
 	return c.walkBelow(at, states, depth+1, visit)
 }
 
-func (c *entryChange) walkBelow(at []Entry, states []State, depth int, visit func([]Entry, []State, int) error) error {
-	if depth > maxDepth {
+func (c *entryChange) walkBelow(at []Entry, states []State, depth int, visit visitor) error {
+	// Undo could not open a longer path.
+	if depth > maxDepth || len(c.prefix)+max(len(at[0].Path), len(at[1].Path)) > unix.PathMax-unix.NAME_MAX-2 {
 		return unix.ENAMETOOLONG
 	}
-	dirs, names := [2]int{-1, -1}, map[string]bool{}
+	dirs, listings := [2]int{-1, -1}, [2]*os.File{}
 	for i, e := range at {
 		if !states[i].IsDir() {
 			continue
@@ -142,23 +141,40 @@ func (c *entryChange) walkBelow(at []Entry, states []State, depth int, visit fun
 		if err != nil {
 			return err
 		}
-		listing := os.NewFile(uintptr(fd), e.Path)
-		defer listing.Close()
-		found, err := listing.Readdirnames(0)
-		if err != nil {
-			return err
-		}
-		for _, name := range found {
-			names[name] = true
-		}
-		dirs[i] = fd
+		dirs[i], listings[i] = fd, os.NewFile(uintptr(fd), e.Path)
+		defer listings[i].Close()
 	}
-	for name := range names {
-		if err := c.walk([]Entry{{dirs[0], name, at[0].Path + "/" + name}, {dirs[1], name, at[1].Path + "/" + name}}, depth, visit); err != nil {
+	for i, listing := range listings {
+		if err := eachName(listing, func(name string) error {
+			if i == 1 && dirs[0] >= 0 {
+				if s, err := Stat(dirs[0], name); err != nil || s.Exists() {
+					return err // the first listing had it
+				}
+			}
+			if len(c.recorder.segment.batch) > maxBatch {
+				if err := c.flush(); err != nil {
+					return err
+				}
+			}
+			return c.walk([]Entry{{dirs[0], name, at[0].Path + "/" + name}, {dirs[1], name, at[1].Path + "/" + name}}, depth, visit)
+		}); err != nil {
 			return err
 		}
-		if len(c.recorder.segment.batch) > maxBatch {
-			if err := c.flush(); err != nil {
+	}
+	return nil
+}
+
+// eachName holds only a few of a directory's names at a time. A nil listing has none.
+func eachName(listing *os.File, visit func(name string) error) error {
+	for listing != nil {
+		names, err := listing.Readdirnames(64)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return err
+		}
+		for _, name := range names {
+			if err := visit(name); err != nil {
 				return err
 			}
 		}

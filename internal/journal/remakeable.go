@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -53,6 +54,8 @@ func inRemakeable(file string, isTagged func(dir string) bool) bool {
 	}
 }
 
+var errOlder = errors.New("it is older than the tag")
+
 // isTagged is false if anything in the directory is older than its tag, so planting a tag exposes nothing.
 func (m *remakeable) isTagged(dir string) bool {
 	fd, err := OpenBeneath(m.top, "."+dir, unix.O_RDONLY|unix.O_DIRECTORY)
@@ -71,11 +74,13 @@ func (m *remakeable) isTagged(dir string) bool {
 	if err != nil || tag.Born == 0 || !tag.IsRegular() || !hasSignature(fd) {
 		return false
 	}
-	names, err := listing.Readdirnames(0)
-	tagged := err == nil && !slices.ContainsFunc(names, func(name string) bool {
+	tagged := eachName(listing, func(name string) error {
 		s, err := Stat(fd, name)
-		return err != nil || s.Exists() && s.Born < tag.Born
-	})
+		if s.Exists() && s.Born < tag.Born {
+			return errOlder
+		}
+		return err
+	}) == nil
 	if m.tagged == nil || len(m.tagged) >= maxRemembered {
 		m.tagged = map[ID]bool{}
 	}

@@ -28,6 +28,8 @@ type Version struct {
 
 	// created is set for a file that the sandbox made, which has no earlier state.
 	created bool
+	// links is how many names it had in the last record.
+	links uint32
 	// saved has the ranges in the order in which they were saved. The first counts where two overlap.
 	saved []Extent
 	// waiting are the inode's earlier versions that still lack ranges.

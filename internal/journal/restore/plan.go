@@ -128,7 +128,7 @@ func (p *Plan) planStep(s *Step) {
 	} else if v.LeftOut && !p.hasInode(v) {
 		s.Action, s.Reason = Keep, notJournaled
 	} else if rest, err := p.openRest(v, true); errors.Is(err, ErrIncomplete) && !p.isBehindClosedDir(v) {
-		s.Action, s.Reason = Fail, err.Error()
+		s.Action, s.Reason = Keep, err.Error()
 	} else if rest != nil {
 		rest.Close()
 	}

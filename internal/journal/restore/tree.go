@@ -159,7 +159,7 @@ func (t *Tree) findInode(v *journal.Version) (string, journal.State) {
 }
 
 // ErrIncomplete is the error of a version that depends on a file that someone else has changed since.
-var ErrIncomplete = errors.New("the sandbox only moved it or changed a part, and the rest has been changed or removed since")
+var ErrIncomplete = errors.New("the run only moved the file or changed a part of it, and it has been changed or removed since")
 
 // openRest returns the file that has what is not saved of a version, or nil if all is. Unless exact is
 // set, that file may have someone else's changes.

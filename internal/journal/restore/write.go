@@ -129,6 +129,9 @@ func (u *undoer) restoreDir(v *journal.Version, at place, now journal.State) (er
 		return err
 	}
 	defer i.close()
+	if !i.IsDir() {
+		return errChanged
+	}
 	// It gets its mode when all is in it.
 	open := v.State
 	if open.Mode |= 0o700; open.Mode != v.Mode || u.opened[at.file] != 0 {
@@ -230,6 +233,10 @@ func (u *undoer) repair(v *journal.Version, at place, modified int64) error {
 		return err
 	}
 	defer i.close()
+	// A sandbox that is running can have put another file there.
+	if i.Kind() != v.Kind() || v.IsRegular() && !u.isInode(i.State, v) && !u.isMounted(at.file) {
+		return errChanged
+	}
 	if isOwn := i.ID == v.ID; v.IsRegular() && (v.WroteLast || v.Superseded || !isOwn) {
 		if v.Mixed || !v.IsWhole() && (!isOwn || v.Superseded) {
 			return ErrIncomplete
@@ -245,6 +252,9 @@ func (u *undoer) repair(v *journal.Version, at place, modified int64) error {
 // a copy would be neither ignored by git nor hidden from the next sandbox.
 func (u *undoer) copyAside(s *Step) error {
 	c := s.change
+	if s.Reason == ErrIncomplete.Error() && c.Original != nil && len(c.Original.Extents()) == 0 {
+		return nil
+	}
 	versions := map[string]*journal.Version{"before": c.Original}
 	if c.Earlier != c.Original && s.Action == Keep && s.Reason != changedMeanwhile {
 		versions["during"] = c.Earlier
@@ -255,7 +265,10 @@ func (u *undoer) copyAside(s *Step) error {
 			continue
 		}
 		file := filepath.Join(u.lease.KeptDir(), when, s.Path)
-		if err := u.writeCopy(v, file); err != nil {
+		if err := u.writeCopy(v, file); errors.Is(err, ErrIncomplete) {
+			s.Reason = err.Error()
+			continue
+		} else if err != nil {
 			return fmt.Errorf("%s, and its earlier version cannot be written: %w", s.Reason, err)
 		}
 		s.Copies = append(s.Copies, file)

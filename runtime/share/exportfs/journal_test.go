@@ -195,7 +195,7 @@ func TestUndoKeepsBothVersions(t *testing.T) {
 		g.ok(g.writeAt("during", 0, unix.O_APPEND, "sandbox again"))
 	})
 	shellIn(t, g.dir, "for f in after removed new/own untouched renamed/moved; do echo user > $f; done")
-	steps := g.expectUndo(run, "keep after", "fail dir/moved", "restore during", "keep new", "keep removed", "keep renamed", "keep renamed/moved")
+	steps := g.expectUndo(run, "keep after", "keep dir/moved", "restore during", "keep new", "keep removed", "keep renamed", "keep renamed/moved")
 	g.expectHost(t, "cat after during removed new/* untouched renamed/moved", "user user user user user user")
 	for _, i := range []int{0, 2, 4} {
 		g.expectHost(t, "cat '"+strings.Join(steps[i].Copies, "' '")+"'", "original")

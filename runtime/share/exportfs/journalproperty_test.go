@@ -104,8 +104,13 @@ func TestUndoNeverOverwritesTheUsersEdits(t *testing.T) {
 			}
 		}
 		before := takeSnapshot(t, dir)
-		_, _, err := tryUndo(t, store, run)
+		steps, _, err := tryUndo(t, store, run)
 		must(t, err)
+		for _, s := range steps {
+			if s.Action == restore.Fail {
+				t.Errorf("%s fails: %s", s.Path, s.Reason)
+			}
+		}
 		for _, file := range after {
 			if digest := digestOf(t, file); !strings.Contains(before[strings.TrimPrefix(file, dir)], digest) {
 				t.Errorf("the user's %s has been overwritten", file)
