@@ -176,21 +176,29 @@ func (c *Changes) observe(file string, r *record) *Version {
 		}
 	}
 	for _, v := range append([]*Version{v}, v.waiting...) {
-		// A file that only moves has no attributes on record.
-		for _, state := range []*State{&v.State, &v.Left, &v.Last} {
-			if s.HasXattrs && !state.HasXattrs && !v.Superseded {
-				state.Xattrs, state.HasXattrs = s.Xattrs, true
-			}
-		}
-		if file != "" {
-			v.LastPath = file
-		}
-		v.WroteLast = v.WroteLast || r.flags&wroteContents != 0 && !v.Superseded
+		v.learn(file, &s, r.flags)
 	}
 	if v.links = s.Links; !c.following {
 		v.Wrote, v.Unsettled = v.WroteLast, r.kind == beforeInode
 	}
 	return v
+}
+
+// learn takes a record of the version's inode.
+func (v *Version) learn(file string, s *State, flags recordFlags) {
+	if file != "" {
+		v.LastPath = file
+	}
+	if v.Superseded {
+		return
+	}
+	v.WroteLast = v.WroteLast || flags&wroteContents != 0
+	// A file that only moves has no attributes on record.
+	for _, state := range []*State{&v.State, &v.Left, &v.Last} {
+		if s.HasXattrs && !state.HasXattrs {
+			state.Xattrs, state.HasXattrs = s.Xattrs, true
+		}
+	}
 }
 
 const maxWaiting = 16
@@ -217,31 +225,49 @@ func (c *Changes) changePath(file string, r *record) {
 	if file == "" || c.following {
 		return
 	}
-	earlier := v
-	if v != nil && v.created {
-		earlier = nil
-	}
 	change := c.ByPath[file]
 	switch {
 	case change == nil && r.kind == afterEntry:
 		return // it came into being during a rename
 	case change == nil:
-		change = &Change{Path: file, Original: earlier, Earlier: earlier}
+		change = &Change{Path: file, Original: v.unlessNew(), Earlier: v.unlessNew()}
 		c.ByPath[file] = change
 	case r.kind != afterEntry && !change.Unfinished && change.Result != v:
-		change.Earlier, change.Interleaved = earlier, true
-		change.Resized = change.Resized || v == nil || change.Result == nil || v.Size != change.Result.Left.Size
+		change.interleave(v)
 	}
-	// A build can make and remove millions of files.
-	if gone := change.Result; r.kind == afterEntry && gone != v && gone != nil && gone.created && gone.LastPath == file && (gone.links == 1 || gone.IsDir()) && c.inodes[gone.ID] == gone {
-		delete(c.inodes, gone.ID)
-	}
-	if r.kind == afterEntry && v == nil && *change == (Change{Path: file, Result: change.Result, Unfinished: true}) {
-		delete(c.ByPath, file)
+	if r.kind == afterEntry && change.Result != v {
+		c.forgetTemporary(change, v)
 	}
 	if change.Result, change.Unfinished = v, r.kind == beforeEntry; r.flags&rescued != 0 && v != nil && v.created {
 		change.Rescued = &Version{State: r.state, Left: r.state, Last: r.state}
 		v.waiting = append(v.waiting, change.Rescued)
+	}
+}
+
+// interleave takes what someone else has put at the path.
+func (c *Change) interleave(v *Version) {
+	c.Earlier, c.Interleaved = v.unlessNew(), true
+	c.Resized = c.Resized || v == nil || c.Result == nil || v.Size != c.Result.Left.Size
+}
+
+func (v *Version) unlessNew() *Version {
+	if v != nil && v.created {
+		return nil
+	}
+	return v
+}
+
+// forgetTemporary is for a path whose result is about to be another. A build can make and remove millions of files.
+func (c *Changes) forgetTemporary(change *Change, result *Version) {
+	gone := change.Result
+	if gone == nil || !gone.created {
+		return
+	}
+	if gone.LastPath == change.Path && (gone.links == 1 || gone.IsDir()) && c.inodes[gone.ID] == gone {
+		delete(c.inodes, gone.ID)
+	}
+	if result == nil && change.Original == nil && !change.Interleaved && change.Rescued == nil {
+		delete(c.ByPath, change.Path)
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,6 +26,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/internal/atomicfile"
+	"github.com/agentvm/agentvm/internal/statefile"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -178,22 +178,16 @@ func (j *Journal) Overlaps(other *Journal) bool {
 	return slices.ContainsFunc(other.Mounts, func(m Mount) bool { return j.Touches(m.Path) })
 }
 
-var errNewer = errors.New("a newer agentvm has written it")
-
 func readJournal(dir string) (*Journal, error) {
-	j, file := &Journal{Dir: dir}, filepath.Join(dir, headerFile)
-	data, err := os.ReadFile(file)
+	file := filepath.Join(dir, headerFile)
+	header, err := statefile.Read[Header](file, formatVersion)
 	if err != nil {
 		return nil, err
 	}
-	isInvalid := func(m Mount) bool { return !filepath.IsAbs(m.Path) || filepath.Clean(m.Path) != m.Path }
-	switch err := json.Unmarshal(data, &j.Header); {
-	case j.Version > formatVersion:
-		return nil, fmt.Errorf("%s has the format %d, and this agentvm reads %d: %w", file, j.Version, formatVersion, errNewer)
-	case err != nil || j.Version != formatVersion || slices.ContainsFunc(j.Mounts, isInvalid):
-		return nil, fmt.Errorf("%s is damaged", file)
+	if slices.ContainsFunc(header.Mounts, func(m Mount) bool { return !filepath.IsAbs(m.Path) || filepath.Clean(m.Path) != m.Path }) {
+		return nil, statefile.Damaged(file)
 	}
-	return j, nil
+	return &Journal{header, dir}, nil
 }
 
 // Journals returns those that can be read, and an error for each of the others. It fails if the store cannot be listed.

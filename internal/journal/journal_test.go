@@ -187,7 +187,7 @@ func TestADamagedJournalHidesNoOtherAndIsPrunedInTime(t *testing.T) {
 		t.Errorf("unreadable are %q", unreadable)
 	}
 	must(t, store.Prune(Retention{time.Hour, 1 << 30}, time.Now().Add(2*time.Hour)))
-	if _, unreadable, _ := store.Runs(); len(unreadable) != 1 || !errors.Is(unreadable[0], errNewer) {
+	if _, unreadable, _ := store.Runs(); len(unreadable) != 1 || !strings.Contains(unreadable[0].Error(), "newer agentvm") {
 		t.Errorf("after pruning, unreadable are %q", unreadable)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/agentvm/agentvm/internal/statefile"
 )
 
 // Retention says how much a store keeps.
@@ -73,7 +75,7 @@ func (s Store) Prune(keep Retention, now time.Time) error {
 
 func prunablesIn(dir string, now time.Time) (found []prunable) {
 	j, err := readJournal(dir)
-	if errors.Is(err, errNewer) {
+	if err != nil && !errors.Is(err, statefile.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	live := (&Journal{Dir: dir}).IsLive()

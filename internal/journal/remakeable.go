@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/beneath"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -58,7 +59,7 @@ var errOlder = errors.New("it is older than the tag")
 
 // isTagged is false if anything in the directory is older than its tag, so planting a tag exposes nothing.
 func (m *remakeable) isTagged(dir string) bool {
-	fd, err := OpenBeneath(m.top, "."+dir, unix.O_RDONLY|unix.O_DIRECTORY)
+	fd, err := beneath.Open(m.top, "."+dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return false
 	}
@@ -89,7 +90,7 @@ func (m *remakeable) isTagged(dir string) bool {
 }
 
 func hasSignature(dir int) bool {
-	fd, err := OpenBeneath(dir, tagName, unix.O_RDONLY|unix.O_NONBLOCK)
+	fd, err := beneath.Open(dir, tagName, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return false
 	}
@@ -97,11 +98,6 @@ func hasSignature(dir int) bool {
 	start := make([]byte, len(tagSignature))
 	_, err = unix.Pread(fd, start, 0)
 	return err == nil && string(start) == tagSignature
-}
-
-// OpenBeneath opens a path below a directory, and follows no link.
-func OpenBeneath(dir int, name string, flags uint64) (int, error) {
-	return unix.Openat2(dir, name, &unix.OpenHow{Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
 }
 
 // IsGitObject reports whether a path in a git directory is in an object store: git's own, a submodule's or that of LFS.

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -133,7 +134,7 @@ func (e Extent) ReadAt(buffer []byte, offset int64) (int, error) {
 	}
 	defer data.Close()
 	n, err := data.ReadAt(buffer, e.position+offset)
-	if n < len(buffer) && err == io.EOF {
+	if n < len(buffer) && errors.Is(err, io.EOF) {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err

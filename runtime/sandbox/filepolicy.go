@@ -17,7 +17,6 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
-	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/paths"
@@ -45,12 +44,8 @@ func (c *Container) exportUnderPolicy(ctx context.Context, v guestspec.Volume, t
 	if err != nil {
 		return "", err
 	}
-	if options.Undo != nil && (!tree.ReadOnly || tree.WritableSubmounts) {
-		if options.Undo, err = c.journalVolume(ctx, journal.Mount{Path: options.Undo.HostPath, IsFile: options.HostPath == ""}); err != nil {
-			return "", err
-		}
-	} else {
-		options.Undo = nil
+	if options.Undo, err = c.journalVolume(ctx, v, tree.Access, options); err != nil {
+		return "", err
 	}
 	tree.Policy = options
 	e, err := c.exportView(ctx, tree, shown)
@@ -80,12 +75,9 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 		o.HostPath, o.Quota = hostPath, exportfs.Quota{Pool: fmt.Sprint(places[0].major, places[0].minor, places[0].path), Bytes: int64(files.Quota), Key: policy.KeyQuota.Path}
 	}
 	if !isOwn {
-		o.Protections = files.Protections()
+		o.Protections, o.Undo = files.Protections(), &exportfs.Undo{HostPath: hostPath}
 		// A file that is mounted by itself has been granted by name.
 		o.HideCredentials, o.Reveal = files.HideCredentials && info.IsDir(), files.Reveal
-	}
-	if files.Undo > 0 && !isOwn && !isNameFile(v) {
-		o.Undo = &exportfs.Undo{HostPath: hostPath}
 	}
 	if files.KeepOwner && (!isOwn || isHome) && !isNameFile(v) {
 		o.Owner = c.mapOwner(info.Sys().(*syscall.Stat_t))

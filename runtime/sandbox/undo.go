@@ -10,12 +10,19 @@ import (
 
 	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/runtime/guestspec"
+	"github.com/agentvm/agentvm/runtime/share"
 	"github.com/agentvm/agentvm/runtime/share/exportfs"
 )
 
-// journalVolume adds a writable volume to the sandbox's undo journal, which starts with the first.
-func (c *Container) journalVolume(ctx context.Context, m journal.Mount) (undo *exportfs.Undo, err error) {
+// journalVolume adds a volume to the sandbox's undo journal, which starts with the first. It returns nil for one that needs
+// none. The options have Undo, without an index, unless the volume is the container's own.
+func (c *Container) journalVolume(ctx context.Context, v guestspec.Volume, access share.Access, o exportfs.Options) (undo *exportfs.Undo, err error) {
 	s := c.sandbox
+	if o.Undo == nil || s.policy.Filesystem.Undo == 0 || isNameFile(v) || access.ReadOnly && !access.WritableSubmounts {
+		return nil, nil
+	}
+	m := journal.Mount{Path: o.Undo.HostPath, IsFile: o.HostPath == ""}
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("keep the undo journal (undo.dir in %s says where, and %s = \"off\" does without): %w", s.node.Path, policy.KeyUndo.Path, err)

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/beneath"
 	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/runtime/paths"
 )
@@ -25,7 +26,7 @@ func (p place) open() (inode, error) {
 	if name == "" {
 		name = "."
 	}
-	fd, err := journal.OpenBeneath(p.Dir, name, unix.O_PATH)
+	fd, err := beneath.Open(p.Dir, name, unix.O_PATH)
 	if errors.Is(err, unix.EACCES) && p.Name == "" {
 		fd, err = unix.FcntlInt(uintptr(p.Dir), unix.F_DUPFD_CLOEXEC, 0)
 	}

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/internal/beneath"
 	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/paths"
@@ -99,7 +100,7 @@ func (t *Tree) open(file string) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	return journal.OpenBeneath(a.fd, "./"+strings.TrimPrefix(file, a.dir), unix.O_PATH)
+	return beneath.Open(a.fd, "./"+strings.TrimPrefix(file, a.dir), unix.O_PATH)
 }
 
 func isAbsent(err error) bool {

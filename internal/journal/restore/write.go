@@ -58,20 +58,29 @@ func (u *undoer) restoreFile(v *journal.Version, at place, now journal.State, mo
 	if u.isInode(now, v) && (!v.WroteLast || now.Links > 1 || !v.IsWhole()) || u.isMounted(at.file) && now.IsRegular() && v.IsRegular() {
 		return u.repair(v, at, modified)
 	}
-	// The inode itself comes back if it is as the run left it, which costs nothing and keeps its other names.
-	from, there := u.findInode(v)
-	if step := u.byPath[from]; step != nil && from != at.file && u.Same(there, v.Left) && (!v.Superseded || v.IsWhole()) && (!v.Wrote || there.Links > 1 || !v.IsWhole()) {
-		leaves := step.target != v && (step.Action == Remove || step.Action == Restore) && !u.finished[step] && !u.isMounted(from)
-		if leaves || step.target == v && (step.Action == Restore || step.Action == done) {
-			if err := u.bring(from, at, now, leaves); !errors.Is(err, unix.EXDEV) {
-				if err != nil {
-					return err
-				}
-				return u.repair(v, at, modified)
-			}
+	if from, leaves := u.reusableInode(v); from != "" && from != at.file {
+		if err := u.bring(from, at, now, leaves); err == nil {
+			return u.repair(v, at, modified)
+		} else if !errors.Is(err, unix.EXDEV) {
+			return err
 		}
 	}
 	return u.recreate(v, at, modified)
+}
+
+// reusableInode returns where a version's inode is, if that is as the run left it and is better than a copy: it costs
+// less, or has other names. It also reports whether the undo takes it from there.
+func (u *undoer) reusableInode(v *journal.Version) (from string, leaves bool) {
+	from, there := u.findInode(v)
+	step, whole := u.byPath[from], v.IsWhole()
+	switch {
+	case step == nil, !u.Same(there, v.Left), v.Superseded && !whole, v.Wrote && whole && there.Links == 1:
+	case step.target == v && (step.Action == Restore || step.Action == done):
+		return from, false
+	case step.target != v && (step.Action == Restore || step.Action == Remove) && !u.finished[step] && !u.isMounted(from):
+		return from, true
+	}
+	return "", false
 }
 
 // clear makes room at a place.

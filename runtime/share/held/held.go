@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentvm/agentvm/internal/beneath"
 )
 
 // The letters before the names.
@@ -66,7 +68,7 @@ func PathOf(name string) (file string) {
 
 // OpenBeneath follows no link. A tree is its project's owner's, and root may be the one who reviews it.
 func OpenBeneath(dir int, name string, flags uint64) (int, error) {
-	return unix.Openat2(dir, name, &unix.OpenHow{Flags: flags | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
+	return beneath.Open(dir, name, flags)
 }
 
 func (t *Tree) has(name string, flags uint64) bool {
