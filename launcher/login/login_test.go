@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -179,13 +178,22 @@ func TestAHostileHomeLeadsNowhere(t *testing.T) {
 	for name, plant := range map[string]func(dir string) error{
 		"a link to a directory": func(dir string) error { return os.Symlink(outside, dir) },
 		"a link to a file": func(dir string) error {
-			return errors.Join(os.Mkdir(dir, 0o700), os.Symlink(outside+"/.credentials.json", dir+"/.credentials.json"))
+			if err := os.Mkdir(dir, 0o700); err != nil {
+				return err
+			}
+			return os.Symlink(outside+"/.credentials.json", dir+"/.credentials.json")
 		},
 		"a FIFO": func(dir string) error {
-			return errors.Join(os.Mkdir(dir, 0o700), syscall.Mkfifo(dir+"/.credentials.json", 0o600))
+			if err := os.Mkdir(dir, 0o700); err != nil {
+				return err
+			}
+			return syscall.Mkfifo(dir+"/.credentials.json", 0o600)
 		},
 		"deep nesting": func(dir string) error {
-			return errors.Join(os.Mkdir(dir, 0o700), os.WriteFile(dir+"/.credentials.json", bytes.Repeat([]byte(`{"a":`), 1<<20), 0o600))
+			if err := os.Mkdir(dir, 0o700); err != nil {
+				return err
+			}
+			return os.WriteFile(dir+"/.credentials.json", bytes.Repeat([]byte(`{"a":`), 1<<20), 0o600)
 		},
 	} {
 		v, h := newView(t, "claude")
@@ -325,7 +333,8 @@ func TestGeminiTellsTheHostItsClient(t *testing.T) {
 	onHost := t.TempDir()
 	v.HostFiles = HostFiles("gemini", func(name string) string { return map[string]string{"HOME": onHost}[name] })
 	write(t, onHost+"/dotfiles/creds", `{"access_token": "access-0", "refresh_token": "refresh-0", "expiry_date": 1000, "kept": 1}`)
-	must(t, errors.Join(os.Mkdir(onHost+"/.gemini", 0o700), os.Symlink("../dotfiles/creds", onHost+"/.gemini/oauth_creds.json")))
+	must(t, os.Mkdir(onHost+"/.gemini", 0o700))
+	must(t, os.Symlink("../dotfiles/creds", onHost+"/.gemini/oauth_creds.json"))
 	logins, err := v.Logins()
 	must(t, err)
 	h.Place("gemini", logins, nil)

@@ -3,7 +3,6 @@ package login
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,6 +14,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/agentvm/agentvm/internal/atomicfile"
+	"github.com/agentvm/agentvm/internal/statefile"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/policy/signin"
 )
@@ -61,20 +61,13 @@ type record struct {
 }
 
 func (e entry) load() (Login, error) {
-	data, err := os.ReadFile(string(e))
+	r, err := statefile.Read[record](string(e), storeVersion)
 	if errors.Is(err, fs.ErrNotExist) {
 		return Login{}, nil
-	} else if err != nil {
-		return Login{}, err
+	} else if errors.Is(err, statefile.ErrDamaged) {
+		err = fmt.Errorf("%w; remove it, and sign in again with `agentvm login`", err)
 	}
-	var r record
-	switch err := json.Unmarshal(data, &r); {
-	case r.Version > storeVersion:
-		return Login{}, fmt.Errorf("%s has the format %d, of a newer agentvm; this one reads %d", e, r.Version, storeVersion)
-	case err != nil || r.Version != storeVersion:
-		return Login{}, fmt.Errorf("%s is damaged; `agentvm logout` removes it", e)
-	}
-	return r.Login, nil
+	return r.Login, err
 }
 
 func (e entry) save(l Login) error { return project.WriteJSON(string(e), record{storeVersion, l}) }

@@ -2,7 +2,6 @@ package share
 
 import (
 	"encoding/binary"
-	"errors"
 	"io"
 	"os"
 	"slices"
@@ -19,7 +18,13 @@ import (
 func TestWithdrawEndsAWaitForALock(t *testing.T) {
 	file, err := os.Create(t.TempDir() + "/lock")
 	server := exportfs.NewServer(64, audit.NewReporter(io.Discard))
-	if err := errors.Join(err, unix.Flock(int(file.Fd()), unix.LOCK_EX), server.Export("lock", file, nil, exportfs.Options{})); err != nil {
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_EX); err != nil {
+		t.Fatal(err)
+	}
+	if err := server.Export("lock", file, nil, exportfs.Options{}); err != nil {
 		t.Fatal(err)
 	}
 	defer file.Close()

@@ -158,7 +158,8 @@ func TestEvictedNodeIsNeverAnotherFile(t *testing.T) {
 	for i := range fewDescriptors {
 		g.expect(0, opMkdir, g.rw, u32(0o755, 0), text(fmt.Sprint(i)))
 	}
-	must(t, errors.Join(os.Rename(g.path("rw/out"), g.path("rw/file")), os.Remove(g.path("ro/file"))))
+	must(t, os.Rename(g.path("rw/out"), g.path("rw/file")))
+	must(t, os.Remove(g.path("ro/file")))
 	g.expect(unix.ESTALE, opOpen, file, u32(unix.O_RDONLY, 0))
 	// An open file outlives its name.
 	g.expect(0, opGetattr, held, u64(0, 0))
@@ -219,7 +220,9 @@ func (g *guest) outside() string {
 			return filepath.SkipDir
 		}
 		var st unix.Stat_t
-		err = errors.Join(err, unix.Lstat(path, &st))
+		if err == nil {
+			err = unix.Lstat(path, &st)
+		}
 		fmt.Fprintln(&b, path, st.Mode, st.Size, st.Nlink, st.Mtim, st.Ctim)
 		return err
 	}))

@@ -1,7 +1,6 @@
 package exportfs
 
 import (
-	"errors"
 	"os"
 	"testing"
 
@@ -14,10 +13,16 @@ func TestOpenOfACachedNameSeesTheHostsChange(t *testing.T) {
 		"grown":  func(file string) error { return os.WriteFile(file, []byte("longer contents"), 0o644) },
 		"shrunk": func(file string) error { return os.Truncate(file, 1) },
 		"renamed over": func(file string) error {
-			return errors.Join(os.WriteFile(file+".new", []byte("CONTENTS"), 0o644), os.Rename(file+".new", file))
+			if err := os.WriteFile(file+".new", []byte("CONTENTS"), 0o644); err != nil {
+				return err
+			}
+			return os.Rename(file+".new", file)
 		},
 		"moved away": func(file string) error {
-			return errors.Join(os.Rename(file, file+"~"), os.WriteFile(file, []byte("CONTENTS"), 0o644))
+			if err := os.Rename(file, file+"~"); err != nil {
+				return err
+			}
+			return os.WriteFile(file, []byte("CONTENTS"), 0o644)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

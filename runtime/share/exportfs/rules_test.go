@@ -194,9 +194,11 @@ func TestDenyCoversOtherNames(t *testing.T) {
 
 func TestFileExportedAloneMayHaveOtherNames(t *testing.T) {
 	g := newGuest(t)
-	must(t, errors.Join(os.WriteFile(g.path("tool"), []byte("text"), 0o644), os.Link(g.path("tool"), g.path("twin"))))
+	must(t, os.WriteFile(g.path("tool"), []byte("text"), 0o644))
+	must(t, os.Link(g.path("tool"), g.path("twin")))
 	file, err := os.Open(g.path("tool"))
-	must(t, errors.Join(err, g.server.Export("alone", file, nil, Options{Destination: "/bin/tool", Rules: Rules{Deny: []string{"**/*.pem"}}}), file.Close()))
+	must(t, err)
+	must(t, errors.Join(g.server.Export("alone", file, nil, Options{Destination: "/bin/tool", Rules: Rules{Deny: []string{"**/*.pem"}}}), file.Close()))
 	defer g.server.Withdraw("alone")
 	if got := g.read(g.walk(fuse.FUSE_ROOT_ID, "alone")); got != "text" {
 		t.Errorf("read %q", got)

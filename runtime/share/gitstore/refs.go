@@ -121,7 +121,7 @@ func (l *refListing) addStored(dir string) {
 func (l *refListing) addLoose(dir, prefix string) {
 	for _, element := range l.files.List(dir + "/" + prefix) {
 		if l.visited++; l.visited > maxRefs {
-			l.err = cmp.Or(l.err, tooMany("refs", maxRefs))
+			l.err = cmp.Or(l.err, tooMany("refs", maxRefs)) // independent: it only makes an error
 			return
 		}
 		name := prefix + "/" + element

@@ -19,7 +19,8 @@ func must(t *testing.T, err error) {
 
 func put(t *testing.T, file, text string) {
 	t.Helper()
-	must(t, errors.Join(os.MkdirAll(filepath.Dir(file), 0o755), os.WriteFile(file, []byte(text), 0o644)))
+	must(t, os.MkdirAll(filepath.Dir(file), 0o755))
+	must(t, os.WriteFile(file, []byte(text), 0o644))
 }
 
 // stored lays out a project's changes by hand, as version 1 has them.
@@ -79,7 +80,8 @@ func TestApplyTakesWhatWasShown(t *testing.T) {
 		t.Error("it replaced the user's later change")
 	}
 	put(t, elsewhere+"/changed", "new")
-	must(t, errors.Join(os.RemoveAll(project+"/a"), os.Symlink(elsewhere, project+"/a")))
+	must(t, os.RemoveAll(project+"/a"))
+	must(t, os.Symlink(elsewhere, project+"/a"))
 	if shown.Apply() == nil {
 		t.Error("it followed a link")
 	}
@@ -87,7 +89,8 @@ func TestApplyTakesWhatWasShown(t *testing.T) {
 
 func TestALaterDirectoryAtThePathGetsNothing(t *testing.T) {
 	store, project := stored(t)
-	must(t, errors.Join(os.Rename(project, t.TempDir()+"/moved"), os.Mkdir(project, 0o755)))
+	must(t, os.Rename(project, t.TempDir()+"/moved"))
+	must(t, os.Mkdir(project, 0o755))
 	for _, c := range changesIn(t, store) {
 		if err := c.Apply(); !errors.Is(err, errGone) {
 			t.Errorf("%s: got %v", c.Path, err)
@@ -111,7 +114,8 @@ func TestDropFollowsNoLinkInTheTree(t *testing.T) {
 	store, _ := stored(t)
 	shown, elsewhere := changesIn(t, store)[0], t.TempDir()
 	put(t, elsewhere+"/fchanged", "root's")
-	must(t, errors.Join(os.RemoveAll(shown.Project.Dir+"/tree/da"), os.Symlink(elsewhere, shown.Project.Dir+"/tree/da")))
+	must(t, os.RemoveAll(shown.Project.Dir+"/tree/da"))
+	must(t, os.Symlink(elsewhere, shown.Project.Dir+"/tree/da"))
 	_ = shown.Drop()
 	_, err := os.Stat(elsewhere + "/fchanged")
 	must(t, err)

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/internal/atomicfile"
+	"github.com/agentvm/agentvm/internal/statefile"
 	"github.com/agentvm/agentvm/policy"
 )
 
@@ -68,7 +69,7 @@ func Acquire(store, path string, top *os.File, tier policy.Tier, create bool) (*
 		return nil, err
 	}
 	defer unlock()
-	if _, err = read(p.Dir); errors.Is(err, errDamaged) { // or missing
+	if _, err = read(p.Dir); errors.Is(err, statefile.ErrDamaged) { // or missing
 		err = p.create(int(st.Uid), int(st.Gid))
 	}
 	if err != nil {
@@ -132,22 +133,15 @@ func (l *Lease) Release() {
 // ErrRecord is in the error for a project whose record cannot be used.
 var ErrRecord = errors.New("the changes that are held there are kept, but not shown")
 
-var errDamaged = errors.New("is damaged")
-
-func read(dir string) (p Project, err error) {
+// read takes a missing record for a damaged one, since the tree can hold changes even so.
+func read(dir string) (Project, error) {
 	file := filepath.Join(dir, recordFile)
-	data, err := os.ReadFile(file)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return p, err
-	}
-	switch err = json.Unmarshal(data, &p); {
-	case p.Version > version:
-		return p, fmt.Errorf("%s has the format %d, of a newer agentvm, and this one reads %d; upgrade agentvm", file, p.Version, version)
-	case err != nil || p.Version != version || p.dirName() != filepath.Base(dir):
-		return p, fmt.Errorf("%s %w; run `agentvm review` or a sandbox in its project, or remove %s", file, errDamaged, dir)
+	p, err := statefile.Read[Project](file, version)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, statefile.ErrDamaged) || err == nil && p.dirName() != filepath.Base(dir) {
+		return p, fmt.Errorf("%w; run `agentvm review` or a sandbox in its project, or remove %s", statefile.Damaged(file), dir)
 	}
 	p.Dir = dir
-	return p, nil
+	return p, err
 }
 
 // recognize works out a damaged record from its directory's name, if it is that of a project at one of some paths.
@@ -187,7 +181,7 @@ func Projects(store string, known ...string) (projects []Project, problems error
 		}
 		dir := filepath.Join(store, entry.Name())
 		p, err := read(dir)
-		if errors.Is(err, errDamaged) {
+		if errors.Is(err, statefile.ErrDamaged) {
 			if holdsNothing(dir) {
 				continue
 			} else if found, ok := recognize(dir, known); ok {

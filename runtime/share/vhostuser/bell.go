@@ -66,7 +66,7 @@ func newBell(kick *eventFD) (*bell, error) {
 	err := errors.Join(failures[:]...)
 	if err == nil {
 		// Each write is an edge, so no counter need be read.
-		err = errors.Join(b.watch(kick, unix.EPOLLET), b.watch(b.nudge, unix.EPOLLET), b.watch(b.end, 0))
+		err = errors.Join(b.watch(kick, unix.EPOLLET), b.watch(b.nudge, unix.EPOLLET), b.watch(b.end, 0)) // independent: three descriptors
 	}
 	if err != nil {
 		b.close()

@@ -2,7 +2,6 @@ package vhostuser
 
 import (
 	"bytes"
-	"errors"
 	"io"
 	"net"
 	"os"
@@ -75,7 +74,8 @@ func startWith(t testing.TB, handler Handler) *frontEnd {
 	backend, err := fdpass.Conn(theirs)
 	must(t, err)
 	fd, err := unix.MemfdCreate("ram", unix.MFD_CLOEXEC)
-	must(t, errors.Join(err, unix.Ftruncate(fd, ramBytes)))
+	must(t, err)
+	must(t, unix.Ftruncate(fd, ramBytes))
 	f := &frontEnd{t: t, conn: conn, memory: os.NewFile(uintptr(fd), "ram"), kick: eventFile(t), call: eventFile(t), served: make(chan error, 1)}
 	f.ram, err = unix.Mmap(fd, 0, ramBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	must(t, err)
