@@ -263,7 +263,7 @@ func (c *Changes) forgetTemporary(change *Change, result *Version) {
 	if gone == nil || !gone.created {
 		return
 	}
-	if gone.LastPath == change.Path && (gone.links == 1 || gone.IsDir()) && c.inodes[gone.ID] == gone {
+	if gone.LastPath == change.Path && (gone.IsDir() && result == nil || !gone.IsDir() && gone.links == 1) && c.inodes[gone.ID] == gone {
 		delete(c.inodes, gone.ID)
 	}
 	if result == nil && change.Original == nil && !change.Interleaved && change.Rescued == nil {

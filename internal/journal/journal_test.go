@@ -240,14 +240,14 @@ func TestTheFirstRangeThatWasSavedCounts(t *testing.T) {
 // A file server that a guest has taken over can write any log.
 func FuzzLog(f *testing.F) {
 	for _, path := range []string{"/", "/a", "/../outside", "/a/../../outside", "a", "//a", "/a\x00"} {
-		var bodies []byte
-		for kind := beforeEntry; kind <= rewritten; kind++ {
-			for volume := range 3 {
+		for volume := range 3 {
+			var bodies []byte
+			for kind := beforeEntry; kind <= rewritten; kind++ {
 				body := (&record{kind: kind, volume: volume, path: path, length: 5, state: State{Mode: unix.S_IFREG, Size: 9}}).appendTo(nil)[frameBytes:]
 				bodies = append(append(bodies, byte(len(body))), body...)
 			}
+			f.Add(bodies)
 		}
-		f.Add(bodies)
 	}
 	j := &Journal{Header: Header{Mounts: []Mount{{Path: "/project"}, {Path: "/home/file", IsFile: true}}}}
 	f.Fuzz(func(t *testing.T, data []byte) {

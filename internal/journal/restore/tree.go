@@ -64,6 +64,12 @@ func Open(run *journal.Run, runs []*journal.Run) (*Tree, error) {
 		if c.Result != nil {
 			t.names[c.Result] = append(t.names[c.Result], c.Path)
 		}
+		// A rename whose outcome is not on record may have brought a file here.
+		if c.Unfinished {
+			if now, err := t.Stat(c.Path); err == nil && t.VersionOf(now) != nil {
+				t.names[t.VersionOf(now)] = append(t.names[t.VersionOf(now)], c.Path)
+			}
+		}
 	}
 	return t, nil
 }

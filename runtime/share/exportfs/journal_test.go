@@ -410,3 +410,16 @@ func BenchmarkJournal(b *testing.B) {
 		})
 	}
 }
+
+// A kill can come between any two records. Random kills rarely hit the moment after a directory's rename.
+func TestUndoOfARenameWhoseOutcomeIsNotOnRecord(t *testing.T) {
+	g := journaledProject(t, roomyLimit, Options{}, "mkdir -p dir/below; echo one > dir/one; echo two > dir/below/two")
+	original := takeSnapshot(t, g.dir)
+	run := g.run(func() { g.ok(g.move("dir", "moved", 0)) })
+	logs, err := filepath.Glob(g.lease.Dir + "/segments/*.log")
+	must(t, err)
+	// The records before the change are as long as those after it.
+	must(t, os.Truncate(logs[0], g.journalBytes()/2))
+	undoAll(t, g.store, run)
+	original.expect(t, g.dir, "after the undo")
+}
