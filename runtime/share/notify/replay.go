@@ -83,9 +83,10 @@ func (r *Relay) replayOne(p *replay) error {
 
 // redact takes the hidden names out of an event, and reports whether anything is left to tell.
 func (r *Relay) redact(e *event) bool {
+	// The guest's kernel would drop the mounts on a name that comes or goes.
+	changesName := e.change == api.FileCreated || e.change == api.FileRemoved || e.change == api.FileMoved
 	for _, at := range []*entry{&e.at, &e.to} {
-		// The guest's kernel would drop the mounts on a name that is removed or moved.
-		if r.files.Hides(*at) || r.files.IsMountPoint(*at) {
+		if r.files.Hides(*at) || changesName && r.files.IsMountPoint(*at) {
 			*at = elsewhere
 		}
 	}
