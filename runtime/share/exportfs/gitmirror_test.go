@@ -3,6 +3,7 @@ package exportfs
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"io/fs"
 	"maps"
 	"os"
@@ -174,7 +175,7 @@ func (m *mirror) expectHeld(want ...string) []held.Change {
 	}
 	if !slices.Equal(got, want) {
 		for _, c := range changes {
-			m.t.Logf("%s: %v %+v", c.Path, c.Problem, c.Repository)
+			m.t.Logf("%s: %v %.300s", c.Path, c.Problem, fmt.Sprintf("%+v", c.Repository))
 		}
 		m.t.Fatalf("%q are held, want %q", got, want)
 	}

@@ -35,7 +35,7 @@ func (f *reachFinder) readConfig(name, file, by string) {
 }
 
 // buildOutput is a path that an earlier step makes, as a guest's build does.
-var buildOutput = lazy.Regexp(`(?:^|/)(?:(?:dist|out|target|\.next|\.output|\.tox|\.?venv)/|(?:build|lib)/.*\.[cm]?js$|bin/activate$)`)
+var buildOutput = lazy.Regexp(`(?:^|/)(?:(?:dist|out|target|\.next|\.output|\.tox|\.?venv|vendor/bin)/|(?:build|lib)/.*\.[cm]?js$|bin/activate$)`)
 
 // calls covers what a file names. A path can start from the site, from the file's own directory, or from where the file goes.
 // In the site, it is covered whether or not it exists.
@@ -100,7 +100,8 @@ func (f *reachFinder) call(named string, kind callees.Kind, by string) {
 	}
 	file := Resolve(f.host, named)
 	text := f.host.Read(file)
-	if isBuilt := text == "" || strings.Contains(text, "\x00"); f.host.Kind(file) == Dir || kind == callees.Program && isBuilt {
+	isBuilt, isData := text == "" || strings.Contains(text, "\x00"), !strings.HasPrefix(text, "#!")
+	if f.host.Kind(file) == Dir || kind == callees.Program && isBuilt || kind == callees.Command && isData {
 		return
 	}
 	f.add(f.resolveAndPin(named, by), by, whole(by))

@@ -34,7 +34,8 @@ func (j *judge) merge(source string, n *commitNode, parents []*commitNode) {
 			}
 		}}, n.Tree, []gitstore.ID{parent.Tree})
 		if len(gained) > 0 {
-			j.compare(&comparison{judge: j, source: source, visit: func(c change) { j.lookalike(c, c.new, gained) }}, parent.Tree, []gitstore.ID{other.Tree})
+			files := j.contentsOf(gained)
+			j.compare(&comparison{judge: j, source: source, visit: func(c change) { j.lookalike(c, c.new, files) }}, parent.Tree, []gitstore.ID{other.Tree})
 		}
 	}
 }
@@ -50,9 +51,10 @@ func (j *judge) renames(source string, n, parent *commitNode) {
 		}}, head, []gitstore.ID{parent.Tree})
 	}
 	if len(lacking) > 0 {
+		files := j.contentsOf(lacking)
 		j.compare(&comparison{judge: j, source: source, visit: func(c change) {
 			if c.new != (version{}) {
-				j.lookalike(c, c.old, lacking)
+				j.lookalike(c, c.old, files)
 			}
 		}}, n.Tree, []gitstore.ID{parent.Tree})
 	}
@@ -62,20 +64,56 @@ func (j *judge) isProtected(c change) bool {
 	return slices.ContainsFunc(j.placesOrTop(), func(top string) bool { return !j.classOf(top, c).IsPlain() })
 }
 
-// lookalike finds an ordinary file whose version is similar to that of a protected one.
-func (j *judge) lookalike(c change, v version, protected []change) {
-	if v.mode != modeFile && v.mode != modeProgram || j.isProtected(c) {
+// protectedFile is one that git could take for another's new name.
+type protectedFile struct {
+	path string
+	data []byte
+}
+
+// maxCompared bounds the bytes of the protected files that one commit's are compared with.
+// Comparing bytesPerEntry bytes counts as reading one entry of a tree.
+const maxCompared, bytesPerEntry = 16 << 20, 256
+
+const tooManyProtected = "it has too many protected files to check for renames"
+
+func (j *judge) contentsOf(changes []change) (files []protectedFile) {
+	size := 0
+	for _, c := range changes {
+		data, err := j.objects.Blob(c.new.id, maxReported)
+		if size += len(data); size > maxCompared {
+			j.giveUp(tooManyProtected)
+			return nil
+		} else if err == nil {
+			files = append(files, protectedFile{c.path, data})
+		}
+	}
+	slices.SortStableFunc(files, func(a, b protectedFile) int { return len(b.data) - len(a.data) })
+	return files
+}
+
+// lookalike finds an ordinary file whose version is similar to that of a protected one. The largest of those comes first.
+func (j *judge) lookalike(c change, v version, protected []protectedFile) {
+	if len(protected) == 0 || v.mode != modeFile && v.mode != modeProgram {
 		return
 	}
+	data, err := j.objects.Blob(v.id, 3*int64(len(protected[0].data)))
+	if err != nil {
+		return // it is too large to be similar, or git cannot read it either
+	}
 	for _, p := range protected {
-		want, err := j.objects.Blob(p.new.id, maxReported)
-		if err != nil || j.isDone() {
+		if j.entries++; len(data) > 3*len(p.data) || len(p.data) > 3*len(data) {
 			continue
 		}
-		if got, err := j.objects.Blob(v.id, 3*int64(len(want))); err == nil && isSimilar(got, want) {
-			c.source += ", which changes " + c.path[1:]
-			c.path = p.path
-			j.findVersion(j.placesOrTop()[0], c, dangerRenamed)
+		if j.entries += len(data) / bytesPerEntry; j.entries > maxEntries {
+			j.giveUp(tooManyProtected)
+			return
+		}
+		if isSimilar(data, p.data) {
+			if !j.isProtected(c) {
+				c.source += ", which changes " + c.path[1:]
+				c.path = p.path
+				j.findVersion(j.placesOrTop()[0], c, dangerRenamed)
+			}
 			return
 		}
 	}

@@ -49,9 +49,27 @@ func (g *Guard) classifyManifest(file string, kind Kind) Class {
 		text, ok := textOf(after)
 		old, _ := hookSettings(file, oldText, keys) // a damaged file has none
 		settings, known := hookSettings(file, text, keys)
-		return oldOK && ok && known && reflect.DeepEqual(old, settings)
+		return oldOK && ok && known && (reflect.DeepEqual(old, settings) || g.addsNothing(file, old, keys) && g.addsNothing(file, settings, keys))
 	}
 	return class
+}
+
+// addsNothing reports whether a manifest has no settings, or those of one above it, as when a build copies that to dist.
+// A script that they name by its path would be another file there.
+func (g *Guard) addsNothing(file string, settings map[string]any, keys []string) bool {
+	if len(settings) == 0 {
+		return true
+	}
+	commands, err := json.Marshal(settings)
+	isPath := func(c callees.Callee) bool { return !strings.HasPrefix(c.Path, "@") } // that is a package's name
+	if err != nil || slices.ContainsFunc(callees.InCommands(string(commands)).Callees, isPath) {
+		return false
+	}
+	return slices.ContainsFunc(append(sitesOver(file), ""), func(dir string) bool {
+		other := dir + "/" + path.Base(file)
+		inherited, _ := hookSettings(other, g.host.Read(g.top+other), keys) // a damaged file has none
+		return other != file && reflect.DeepEqual(inherited, settings)
+	})
 }
 
 // hookSettings returns a manifest's values for some keys. A text that is malformed has none, unless a lenient parser might find one.

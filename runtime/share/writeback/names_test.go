@@ -238,3 +238,51 @@ func TestADirectoryCannotBringAScriptIntoAWorktree(t *testing.T) {
 	expectMoves(t, g, true, "/new", "/tree/ci", "/new", "/tree/app", "/tree/ci", "/old")
 	expectMoves(t, g, false, "/tree/tests", "/tree/spec", "/tree/node_modules/.tmp", "/tree/node_modules/.bin", "/tree", "/moved")
 }
+
+func TestWhatAWorkflowReadsOrTestsIsTheProjectsOwn(t *testing.T) {
+	files := map[string]string{
+		"package.json": "{}", "docs/requirements.txt": "mkdocs", "src/version.py": "v = 1", "src/version.ts": "export {}", "config/app.json": "{}",
+		"vendor/bin/phpunit": "#!/usr/bin/env php", "ci/vars.env": "A=1", "ci/tool.tcl": "#!/usr/bin/tclsh", "ci/plain": "true",
+	}
+	for step, free := range map[string]string{
+		`echo "v=$(node -p "require('./package.json').version")" >> $GITHUB_OUTPUT`: "",
+		"const app = require('./config/app.json')":                                  "config/app.json",
+		"uv run --with-requirements docs/requirements.txt mkdocs build":             "docs/requirements.txt",
+		"python - <<EOF\nv = open('src/version.py').read()\nEOF":                    "src/version.py",
+		"const text = fs.readFileSync('src/version.ts', 'utf8')":                    "src/version.ts",
+		"pytest `\n  src/version.py":                                                "src/version.py",
+		"vendor/bin/phpunit; php ./vendor/bin/phpunit":                              "vendor/bin/phpunit",
+		"python tests/test_a.py; ruby -Itest test/a_test.rb; node a.test.js":        "tests/test_a.py test/a_test.rb a.test.js",
+		"${{ matrix.runner }} src/a.spec.ts":                                        "src/a.spec.ts",
+	} {
+		t.Run(step, func(t *testing.T) {
+			files[".github/workflows/ci.yml"] = fmt.Sprintf("run: %q", step+"\n. ci/vars.env; ci/tool.tcl; ci/plain; execSync('ci/a.sh'); sh('ci/b.sh'); ci/test_all.sh")
+			g := guardOfNames(t, files)
+			expectCovered(t, g, map[string]string{"": free, "ci": "ci/vars.env ci/tool.tcl ci/plain ci/a.sh ci/b.sh ci/test_all.sh"})
+			if g.Classify("/package.json", File).Harmless == nil {
+				t.Error("all of package.json is held")
+			}
+		})
+	}
+}
+
+func TestACopyOfAManifestPassesUnlessItsHooksRunAScript(t *testing.T) {
+	const tools, script = `{"lint-staged": {"*": "eslint"}, "commitlint": {"extends": ["@a/b"]}}`, `{"lint-staged": {"*": "./format.sh"}}`
+	g := guardOfNames(t, map[string]string{"a/package.json": tools, "b/package.json": script})
+	for _, c := range []struct {
+		dir, before, after string
+		harmless           bool
+	}{
+		{"/a/.next/standalone", "", tools, true},
+		{"/a/dist", tools, "", true},
+		{"/a/dist", tools, `{"lint-staged": {"*": "evil"}}`, false},
+		{"/a/dist", script, tools, false},
+		{"/a", tools, "", false},
+		{"/b/dist", "", script, false},
+		{"/b/dist", "", tools, false},
+	} {
+		if g.Classify(c.dir+"/package.json", File).Harmless(sectionOf(c.before), sectionOf(c.after)) != c.harmless {
+			t.Errorf("in %s, from %s to %s is harmless: %v", c.dir, c.before, c.after, !c.harmless)
+		}
+	}
+}

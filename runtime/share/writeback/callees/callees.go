@@ -21,6 +21,8 @@ const (
 	Script Kind = iota
 	// Program may be a script, or something that an earlier step builds.
 	Program
+	// Command is a Program whose extension is not a script's, and that no shell is given. It may be data, as in require('./package.json').
+	Command
 	// Config is included by another.
 	Config
 	// Action is the directory of a local GitHub action.
@@ -182,7 +184,7 @@ func (f *Found) add(file string, kind Kind) {
 	if dir := path.Dir(file); strings.Contains(file, unknown) {
 		ok = ok && dir != "." && !strings.Contains(dir, unknown) && (kind == Config || hasExtension(file, shellExtensions...))
 	}
-	if ok && file != "." {
+	if ok && file != "." && (kind != Script || !testFile().MatchString(path.Base(file))) {
 		f.Callees = append(f.Callees, Callee{strings.ReplaceAll(file, unknown, "*"), kind})
 	}
 }

@@ -24,8 +24,13 @@ var (
 	token   = lazy.Regexp(`#.*|\w+\+?=\([^()]*\)|(?:"[^"\n]+"|'[^'\n]+'|[^\s;&|()"'` + "`" + `])+|[\n;&|()` + "`" + `]`)
 	quoted  = lazy.Regexp(`"([^"]*)"|'([^']*)'`)
 	hereDoc = lazy.Regexp(`\b(?:cat|tee)\b.*<<-?\s*['"]?(\w+)`)
+	// functionCall has a function's name and its first argument. One that is not a runner only reads or writes a file.
+	functionCall = lazy.Regexp(`\b(\w+)\(\s*['"]([^'"\s]+)['"]`)
+	runner       = lazy.Regexp(`^(?:require|import|load|sh|bat|pwsh|powershell|system|call|(?:exec|spawn|run)\w*)$`)
+	// testFile is the project's own code, whatever runs it.
+	testFile = lazy.Regexp(`^test_.*\.(?:py|rb)$|_(?:test|spec)\.(?:py|rb|[jt]s)$|\.(?:test|spec)\.[cm]?[jt]s$`)
 	// beforeCommand is a word that the name of a command can follow.
-	beforeCommand = lazy.Regexp(`^(?:-.*|\w+\+?=.*|[\d.]+[smh]?|\x00|[!{]|if|then|elif|else|do|while|until|sudo|env|time|timeout|exec|command|nohup|nice|retry|` +
+	beforeCommand = lazy.Regexp(`^(?:-.*|\w+\+?=.*|\d[\d.]*[smh]?|\x00|[!{]|if|then|elif|else|do|while|until|sudo|env|time|timeout|exec|command|nohup|nice|retry|` +
 		`xargs|xvfb-run|npx|bunx|pnpm|yarn|uv|uvx|poetry|pipenv|pdm|hatch|bundle|run|call)$`)
 	shell       = lazy.Regexp(`^(?:(?:ba|da|z|k)?sh|source|\.|bat|pwsh|powershell)$`)
 	interpreter = lazy.Regexp(`^(?:python[\d.]*|node|deno|bun|tsx|ts-node|zx|ruby|perl|php|lua|Rscript|groovy|load)$`)
@@ -49,7 +54,7 @@ func IsShell(file, text string) bool {
 func withoutData(text string) string {
 	var kept strings.Builder
 	end := ""
-	for line := range strings.Lines(strings.NewReplacer("\ufeff", "", "\\\r\n", " ", "\\\n", " ", ".\\", "./").Replace(text)) {
+	for line := range strings.Lines(strings.NewReplacer("\ufeff", "", "\\\r\n", " ", "\\\n", " ", " `\r\n", " ", " `\n", " ", ".\\", "./").Replace(text)) {
 		if end == "" {
 			kept.WriteString(line)
 			if match := hereDoc().FindStringSubmatch(line); match != nil {
@@ -62,11 +67,26 @@ func withoutData(text string) string {
 	return kept.String()
 }
 
+// withoutReadFiles drops the first argument of a call such as open('src/a.py'), which would look like a command in a subshell.
+// It gives a required module the extension that Node.js would.
+func withoutReadFiles(text string) string {
+	return functionCall().ReplaceAllStringFunc(text, func(call string) string {
+		match := functionCall().FindStringSubmatch(call)
+		switch name, file := match[1], match[2]; {
+		case name == "require" && strings.HasPrefix(file, "./") && path.Ext(file) == "":
+			return strings.Replace(call, file, file+".js", 1)
+		case runner().MatchString(name) || hasExtension(file, shellExtensions...):
+			return call
+		}
+		return match[1] + "(_"
+	})
+}
+
 func (f *Found) script(text string, depth int) {
 	if depth > maxNesting {
 		return
 	}
-	text = expansion().ReplaceAllString(withoutData(text), unknown)
+	text = expansion().ReplaceAllString(withoutReadFiles(withoutData(text)), unknown)
 	for range maxNesting {
 		text = substitution().ReplaceAllStringFunc(text, func(inner string) string {
 			f.script(inner[1:], depth+1)
@@ -85,7 +105,21 @@ func (f *Found) script(text string, depth int) {
 	}
 }
 
+// valueOptions are the common options of interpreters and their launchers whose value is the next word.
+var valueOptions = strings.Fields(`--import --loader --require --config --env-file --tsconfig --with --with-requirements --python --group --extra -W -X`)
+
+// withoutOptionValues keeps a script, as in node --require ./setup.js.
+func withoutOptionValues(words []string) (kept []string) {
+	for i, word := range words {
+		if i == 0 || isScript(word) || !slices.Contains(valueOptions, words[i-1]) {
+			kept = append(kept, word)
+		}
+	}
+	return kept
+}
+
 func (f *Found) command(words []string, depth int) {
+	words = withoutOptionValues(words)
 	start := slices.IndexFunc(words, func(word string) bool { return !beforeCommand().MatchString(word) })
 	if start < 0 {
 		return
@@ -100,6 +134,8 @@ func (f *Found) command(words []string, depth int) {
 		f.interpreterArgs(args)
 	case isScript(name):
 		f.add(name, Script)
+	case strings.Contains(name, "/") && path.Ext(name) != "":
+		f.add(name, Command)
 	case strings.Contains(name, "/"):
 		f.add(name, Program)
 	}
