@@ -17,6 +17,10 @@ func TestOrdinaryWorkBesideProtectedFilesLandsAtOnce(t *testing.T) {
 			manifest + `git checkout -qb s; sed -i 's/"1"/"2"/' package.json; git commit -qam s; git checkout -q main; sed -i s/true/false/ package.json; git commit -qam m`,
 			"git merge -q s",
 		},
+		"the user's conflict in a manifest": {
+			manifest + `git checkout -qb s; sed -i 's/"1"/"2"/' package.json; git commit -qam s; git checkout -q main; sed -i 's/"1"/"3"/' package.json; git commit -qam m; ! git merge s`,
+			"sed -i '/^[<=>]/d; /3/d' package.json; git commit -qam merged",
+		},
 		"a manifest that a workflow reads": {
 			manifest + workflow + "w <<'END'\n" + `run: echo "version=$(node -p "require('./package.json').version")" >> $GITHUB_OUTPUT` + "\nEND\n",
 			"sed -i s/jest/vitest/ package.json; git commit -qam a",

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/lazy"
 	"github.com/agentvm/agentvm/runtime/share/writeback/callees"
 )
 
@@ -72,8 +73,24 @@ func (g *Guard) addsNothing(file string, settings map[string]any, keys []string)
 	})
 }
 
-// hookSettings returns a manifest's values for some keys. A text that is malformed has none, unless a lenient parser might find one.
+// conflict is one that git has marked in a file. It has our lines and theirs, and may have the ancestor's between them.
+var conflict = lazy.Regexp(`(?ms)^<{7} [^\n]*\n(.*?)^(?:\|{7} [^\n]*\n.*?^)?={7}\r?\n(.*?)^>{7} [^\n]*$`)
+
+// hookSettings returns a manifest's values for some keys. A package.json with conflicts has those on which both sides agree.
 func hookSettings(file, text string, keys []string) (settings map[string]any, known bool) {
+	if !callees.IsYAML(file) && strings.Contains(text, "<<<<<<< ") {
+		// A parser that allows comments cannot read such a text either, if its sides are strict JSON.
+		ours, theirs := conflict().ReplaceAllString(text, "$1"), conflict().ReplaceAllString(text, "$2")
+		settings, known = parseHookSettings(file, ours, keys)
+		if others, _ := parseHookSettings(file, theirs, keys); json.Valid([]byte(ours)) && json.Valid([]byte(theirs)) && reflect.DeepEqual(settings, others) {
+			return settings, known
+		}
+	}
+	return parseHookSettings(file, text, keys)
+}
+
+// parseHookSettings finds none in a text that is malformed, unless a lenient parser might find one.
+func parseHookSettings(file, text string, keys []string) (settings map[string]any, known bool) {
 	decode := json.Unmarshal
 	if callees.IsYAML(file) {
 		decode = yaml.Unmarshal

@@ -204,6 +204,9 @@ func TestNamesCostNoMoreInALargerProject(t *testing.T) {
 
 func TestOnlyAManifestsHooksAreHeld(t *testing.T) {
 	const plain, hooked = `{"devDependencies": {"husky": "9"}}`, `{"name": "a", "lint-staged": {"*.js": "eslint"}}`
+	conflicted := func(ours, theirs string) string {
+		return "<<<<<<< HEAD\n" + ours + "\n=======\n" + theirs + "\n>>>>>>> side\n"
+	}
 	g := guardOfNames(t, nil)
 	for _, c := range []struct {
 		file, before, after string
@@ -217,6 +220,13 @@ func TestOnlyAManifestsHooksAreHeld(t *testing.T) {
 		{"package.json", hooked, plain, false},
 		{"package.json", hooked, `{"lint-staged": {"*.js": "eslint"}, "lint-st\u0061ged": {"*": "x"}}`, false},
 		{"package.json", plain, `{"simple-git-hooks": {"pre-commit": "x"},}`, false},
+		{"package.json", hooked, conflicted(hooked, hooked), true},
+		{"package.json", conflicted(hooked, hooked), hooked, true},
+		{"package.json", plain, strings.ReplaceAll(conflicted(plain, plain), "\n=", "\r\n||||||| base\r\n{}\r\n="), true},
+		{"package.json", plain, conflicted(plain, hooked), false},
+		{"package.json", plain, "/*\n" + conflicted("||||||| base\n*/"+hooked+"/*", "") + "*/", false},
+		{"package.json", plain, conflicted(hooked, hooked), false},
+		{"package.json", conflicted(plain, hooked), hooked, false},
 		{"package.yaml", "name: a", "name: b", true},
 		{"package.yaml", "name: a", "lint-staged: {a: b}", false},
 	} {
