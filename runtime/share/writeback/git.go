@@ -55,7 +55,7 @@ func (g *Guard) classifyAnywhere(file string, kind Kind) Class {
 	switch name, dir := strings.ToLower(path.Base(file)), path.Dir(file); {
 	case name == "commondir" && !g.isGitDir(dir) && !g.exists(dir+"/HEAD"): // a package on npm is called so
 	case name == ".gitignore" && (g.credentials == nil || g.inDependencies(dir)):
-	case kind == Link && (name == ".git" || name == "commondir" || name == "config.worktree" || name == ".gitignore"):
+	case kind == Link && slices.Contains([]string{".git", "commondir", "config.worktree", ".gitignore"}, name):
 		return Class{By: policy.GitProtection}
 	case name == ".git":
 		return harmlessIf(func(text string) bool {

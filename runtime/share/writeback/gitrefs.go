@@ -153,11 +153,12 @@ func (j *judge) gitDirsOn(name string) []string {
 func (j *judge) refChanges(old, refs map[string]gitstore.Ref) {
 	j.pending = refs
 	for _, name := range slices.Sorted(maps.Keys(refs)) {
-		if j.isDone() && refs[name] != old[name] {
+		switch {
+		case j.isDone() && refs[name] != old[name]:
 			j.tip(name, refs[name].ID)
-		} else if j.name == "packed-refs" || name == "HEAD" || strings.HasPrefix(name, "refs/") {
+		case j.name == "packed-refs" || name == "HEAD" || strings.HasPrefix(name, "refs/"):
 			j.ref(name, old[name], refs[name])
-		} else if !inert().MatchString(name) {
+		case !inert().MatchString(name):
 			j.object(refs[name].ID)
 			if refs[name].Target != "" {
 				j.giveUp(name + " would lead to " + refs[name].Target)
