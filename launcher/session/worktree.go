@@ -54,12 +54,12 @@ func (l *Launcher) CreateWorktree(ctx context.Context, w *Wish) error {
 	return err
 }
 
-// Abandon removes a checkout that was made for a run that has not come about.
+// Abandon removes a checkout that was made for a run that has not come about, unless another run has had it meanwhile.
 func (r Run) Abandon(ctx context.Context) {
 	if !r.Wish.newCheckout {
 		return
 	}
-	if r.Wish.checkoutHold.Close(); r.Store.Place(r.Wish.Record.Name()).IsHeld(checkoutInUse) {
+	if r.Wish.checkoutHold.Close(); worktree.Of(r.Store, r.Wish.Record.Identity).IsReused() {
 		return
 	}
 	if err := unlessBusy(r.Remove(context.WithoutCancel(ctx), r.Wish.Record.Identity, All, false)); err != nil {

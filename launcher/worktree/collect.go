@@ -94,6 +94,11 @@ func (w Worktree) collectFrom(ctx context.Context, r *repository, o *Outcome) er
 		return err
 	}
 	defer from.close()
+	// The file server does not judge the refs of a submodule's directory that git would not take for a repository.
+	// This check follows the snapshot, since the sandbox may still be at work.
+	if r.Path != "." && !isWholeGitDir(filepath.Join(w.Dir(), r.GitDir)) {
+		return nil
+	}
 	c := collector{repository: r, from: from, to: w.inProject(r.Path), branch: w.Branch()}
 	if err := c.prepare(ctx, w.Dir()); err != nil {
 		return err
@@ -108,6 +113,13 @@ func (w Worktree) collectFrom(ctx context.Context, r *repository, o *Outcome) er
 		}
 	}
 	return err
+}
+
+func isWholeGitDir(dir string) bool {
+	return !slices.ContainsFunc([]string{"HEAD", "objects", "refs"}, func(name string) bool {
+		_, err := os.Lstat(filepath.Join(dir, name))
+		return err != nil
+	})
 }
 
 // oldBaseRef is where 56bf0a0 kept [repository.Base].

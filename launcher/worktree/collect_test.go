@@ -242,3 +242,27 @@ func TestOtherKindsOfProject(t *testing.T) {
 		})
 	}
 }
+
+// The file server judges a submodule's refs only while git could work there.
+func TestNothingComesFromAnIncompleteGitDirectory(t *testing.T) {
+	for _, script := range []string{"rm HEAD", "git pack-refs --all; rm -r refs"} {
+		f := newFixture(t)
+		f.inMain("git init -q ~/lib; (cd ~/lib; commit lib); git submodule -q add ~/lib; git commit -qm lib")
+		f.run("cd lib; git checkout -qb side; commit unjudged; cd ../.git/modules/lib; " + script)
+		f.expect(f.inMain("cd lib; "+listBranches), "main lib")
+		f.expire()
+		f.expectIn(f.archived(), "unjudged")
+	}
+}
+
+func TestASubmodulesLargeFilesOutlastItsCheckout(t *testing.T) {
+	f := newFixture(t)
+	f.inMain("git init -q ~/lib; (cd ~/lib; " + withLFS + "); git submodule -q add ~/lib; git commit -qm lib")
+	f.create()
+	f.inCheckout("cd lib; commit new.bin")
+	f.inMain("git submodule -q deinit lib")
+	f.collect()
+	f.inMain("git submodule -q update --init")
+	f.expire()
+	f.inMain("grep -rqx new.bin .git/modules/lib/lfs/objects")
+}

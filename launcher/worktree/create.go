@@ -6,16 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/agentvm/agentvm/launcher/gitconfig"
 	"github.com/agentvm/agentvm/launcher/project"
 	"github.com/agentvm/agentvm/policy/configfile"
 	"github.com/agentvm/agentvm/policy/layers"
+	"github.com/agentvm/agentvm/policy/lazy"
 )
 
 // Create makes the checkout, unless an earlier run has left it. It starts at the branch if the project has that, and otherwise at HEAD.
@@ -26,7 +25,7 @@ func (w Worktree) Create(ctx context.Context) (notes []string, err error) {
 		if _, err := os.Lstat(filepath.Join(w.Dir(), ".git/HEAD")); err != nil {
 			return nil, fmt.Errorf("the checkout in %s has lost its repository; copy out what you need, and remove it with `agentvm rm --files %s`", w.Dir(), w.ID.Name())
 		}
-		return nil, w.setDone(false)
+		return nil, w.changeRecord(func(r *record) { r.Done, r.Reused = false, true })
 	}
 	main := w.inProject(".")
 	start := cmp.Or(main.commit(ctx, "refs/heads/"+w.Branch()), main.commit(ctx, "HEAD"))
@@ -126,13 +125,10 @@ func settingsOfClone(config gitconfig.Config) gitconfig.Config {
 	return settings
 }
 
-func withoutPassword(address string) string {
-	if u, err := url.Parse(address); err == nil && strings.HasPrefix(u.Scheme, "http") {
-		u.User = nil
-		return u.String()
-	}
-	return address
-}
+// userInfo also matches the passwords that git accepts and package url does not, such as one with a bare %.
+var userInfo = lazy.Regexp(`(?i)^(https?://)[^/]*@`)
+
+func withoutPassword(address string) string { return userInfo().ReplaceAllString(address, "$1") }
 
 // copyPatterns gives a clone the ignore rules and attributes that are not committed.
 func copyPatterns(from, to string) error {

@@ -143,3 +143,36 @@ func TestMissingLargeFilesAreNamed(t *testing.T) {
 	f.expectIn(f.create(), `"a.bin"`, "git lfs fetch")
 	f.expect(f.inCheckout("cat 'b c.bin'; git status --porcelain"), "tool")
 }
+
+func TestABareRepositoryInASubmodulesPlaceIsNotObeyed(t *testing.T) {
+	for _, dotGit := range []string{"true", "mkdir -p .git/objects .git/refs; echo damaged > .git/HEAD"} {
+		f := newFixture(t)
+		f.inMain(`git update-index --add --cacheinfo 160000,$(printf %040d 1),sub; git commit -qm sub; git init -q --bare sub; cd sub
+			git config remote.r.url ~; git config remote.r.promisor true; git config remote.r.uploadpack 'touch ~/ran; false'; ` + dotGit)
+		f.expectIn(f.create(), `"sub" is empty`)
+		f.inMain("test ! -e ~/ran")
+	}
+}
+
+func TestACheckoutIsUnusedUntilAnotherRunFindsIt(t *testing.T) {
+	f := newFixture(t)
+	for _, want := range []bool{false, true, true} {
+		if f.create(); f.IsReused() != want {
+			t.Errorf("want %v", want)
+		}
+	}
+}
+
+func TestTheOriginsPasswordIsLeftOut(t *testing.T) {
+	for address, want := range map[string]string{
+		"https://me:token@git.example/app": "https://git.example/app",
+		"HTTP://me:p%ss^@git.example/a@b":  "HTTP://git.example/a@b",
+		"https://me:p@ss@git.example/app":  "https://git.example/app",
+		"https://git.example/a@b":          "https://git.example/a@b",
+		"ssh://git@git.example/app":        "ssh://git@git.example/app",
+	} {
+		if got := withoutPassword(address); got != want {
+			t.Errorf("%s gives %s", address, got)
+		}
+	}
+}

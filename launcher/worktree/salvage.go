@@ -80,7 +80,7 @@ func (f Finished) salvage(ctx context.Context, w Worktree) error {
 	})
 }
 
-// walkGitDirs visits each directory that has a repository's objects and refs.
+// walkGitDirs visits each directory that has a repository's objects, with its refs or its HEAD.
 func walkGitDirs(ctx context.Context, root *os.Root, dir string, visit func(gitDir string) error) error {
 	names, err := namesIn(root, dir)
 	if errors.Is(err, fs.ErrPermission) && root.Chmod(dir, 0o700) == nil {
@@ -93,7 +93,7 @@ func walkGitDirs(ctx context.Context, root *os.Root, dir string, visit func(gitD
 		info, err := root.Lstat(filepath.Join(dir, name))
 		return err == nil && info.IsDir()
 	}
-	if isDir("objects") && isDir("refs") {
+	if isDir("objects") && (isDir("refs") || slices.Contains(names, "HEAD")) {
 		if err := visit(dir); err != nil {
 			return err
 		}
@@ -293,10 +293,11 @@ func (s *salvager) archive(ctx context.Context, refs []ref) error {
 	if saved, err := archive.refs(ctx, prefix); err != nil || len(saved) < len(refs) {
 		return errors.Join(fmt.Errorf("%s took %d of %d refs", archive.dir, len(saved), len(refs)), err)
 	}
+	large := lfsStore{s.run.Checkout(), filepath.Join(s.GitDir, "lfs/objects")}
 	if s.Path != "" {
-		return nil // the project has its LFS objects
+		return bringLargeFiles(ctx, large, s.inProject(s.Path)) // the collection may have left this submodule out
 	}
-	return lfsStoreOf(archive.dir, nil).addAll(ctx, lfsStore{s.run.Checkout(), filepath.Join(s.GitDir, "lfs/objects")})
+	return lfsStoreOf(archive.dir, nil).addAll(ctx, large)
 }
 
 func (s *salvager) createArchive(ctx context.Context, dir string) error {

@@ -85,6 +85,9 @@ func prefixOf(dir string) string { return strings.TrimPrefix(dir+"/", "./") }
 // hasRepository reports whether the project has a repository at a path, with a git directory that is the project's too.
 func (w Worktree) hasRepository(path string) bool {
 	top := filepath.Join(w.ID.Project, path)
+	if _, err := os.Lstat(filepath.Join(top, ".git")); err != nil && path != "." {
+		return false // a submodule is never bare
+	}
 	gitDir := layers.GitDirOf(top)
 	return gitDir != "" && !hasLink(w.ID.Project, path) &&
 		(path == "." || policy.Within(w.ID.Project, gitDir) || policy.Within(layers.GitDirOf(w.ID.Project), gitDir))

@@ -69,6 +69,8 @@ type record struct {
 	Repositories []repository `json:"repositories"`
 	// Done is set while only a review keeps the checkout from being retired.
 	Done bool `json:"done,omitempty"`
+	// Reused is set once a run has found the checkout that another made.
+	Reused bool `json:"reused,omitempty"`
 }
 
 // repository is one that the checkout has a clone of.
@@ -96,7 +98,7 @@ func readRecord(checkout string) (record, error) {
 }
 
 // MarkDone notes that the last run was clean, and that its VM is gone. The next run takes that back.
-func (w Worktree) MarkDone() error { return w.setDone(true) }
+func (w Worktree) MarkDone() error { return w.changeRecord(func(r *record) { r.Done = true }) }
 
 // IsDone reports whether that holds.
 func (w Worktree) IsDone() bool {
@@ -104,18 +106,29 @@ func (w Worktree) IsDone() bool {
 	return err == nil && known.Done
 }
 
-func (w Worktree) setDone(done bool) error {
+// IsReused reports whether a run other than the one that made the checkout may have work in it.
+func (w Worktree) IsReused() bool {
 	known, err := readRecord(w.Dir())
-	if err != nil || known.Done == done {
+	return err != nil || known.Reused
+}
+
+func (w Worktree) changeRecord(change func(*record)) error {
+	known, err := readRecord(w.Dir())
+	if err != nil {
 		return err
 	}
-	known.Done = done
+	change(&known)
 	return project.WriteJSON(recordPath(w.Dir()), known)
 }
 
 // inProject returns the project's own copy of a repository.
 func (w Worktree) inProject(path string) repo {
-	return repo{tools: w.Tools, dir: filepath.Join(w.ID.Project, path), usersConfig: true}
+	r := repo{tools: w.Tools, dir: filepath.Join(w.ID.Project, path), usersConfig: true}
+	if path != "." {
+		// With a damaged .git, git would take the submodule's own files for a bare repository, and obey their config.
+		r = r.with("safe.bareRepository", "explicit")
+	}
+	return r
 }
 
 // Remove deletes the checkout with all that is in it.
