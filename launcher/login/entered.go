@@ -27,7 +27,7 @@ func (v View) TakeEntered(h Home) (taken []*signin.Flow, err error) {
 			continue
 		}
 		if inUse, _ := v.inSlot(formatOf(flow).slot); inUse.Access != l.Access { // a store that cannot be read stops the next run
-			if err := v.Store.entered(h.Name, flow).save(l); err != nil {
+			if err := v.Store.entered(v.projectHome(), flow).save(l); err != nil {
 				return taken, err
 			}
 			taken = append(taken, flow)
@@ -46,10 +46,10 @@ type Entered struct {
 	entry entry
 }
 
-// Entered returns those that were taken out of a home.
-func (v View) Entered(h Home) (waiting []Entered, err error) {
+// Entered returns those that were taken out of the homes of the project and its worktrees.
+func (v View) Entered() (waiting []Entered, err error) {
 	for _, flow := range signin.Of(v.Agent) {
-		e := Entered{Flow: flow, entry: v.Store.entered(h.Name, flow)}
+		e := Entered{Flow: flow, entry: v.Store.entered(v.projectHome(), flow)}
 		if e.login, err = e.entry.load(); err != nil {
 			return nil, err
 		} else if e.login.check() == nil {

@@ -30,7 +30,7 @@ func TestAnEnteredCredentialLeavesTheHomeAndWaits(t *testing.T) {
 			if len(taken) != 1 || err != nil || h.HasReal(v.Agent) || strings.Contains(contents(t, h.Dir), "real-") || accessInUse(t, v, s.flow) != "the-older-one" {
 				t.Fatalf("took %v (%v), and left %s", taken, err, contents(t, h.Dir))
 			}
-			waiting, err := v.Entered(h)
+			waiting, err := v.Entered()
 			if len(waiting) != 1 || err != nil || !strings.HasSuffix(s.access, waiting[0].Ending()) {
 				t.Fatalf("%+v wait (%v)", waiting, err)
 			}
@@ -44,7 +44,7 @@ func TestAnEnteredCredentialLeavesTheHomeAndWaits(t *testing.T) {
 			// The same one again is nothing to ask about.
 			s.plant(t, h)
 			taken, err = v.TakeEntered(h)
-			if waiting, _ = v.Entered(h); len(taken)+len(waiting) > 0 || err != nil || h.HasReal(v.Agent) {
+			if waiting, _ = v.Entered(); len(taken)+len(waiting) > 0 || err != nil || h.HasReal(v.Agent) {
 				t.Errorf("took %v (%v), and %v wait", taken, err, waiting)
 			}
 		})
@@ -66,5 +66,17 @@ func TestLogoutRemovesAnEnteredKey(t *testing.T) {
 	must(t, err)
 	if _, err := v.Store.Logout(t.Context(), "claude"); err != nil || strings.Contains(contents(t, string(v.Store)), "real-") {
 		t.Errorf("the store has %s (%v)", contents(t, string(v.Store)), err)
+	}
+}
+
+func TestAKeyThatWasEnteredInAWorktreeOutlastsItsHome(t *testing.T) {
+	v, h := migrated(t, "claude")
+	v.Homes = append(v.Homes, "project")
+	samples[1].plant(t, h)
+	_, err := v.TakeEntered(h)
+	must(t, err)
+	must(t, v.Store.ForgetHome(h.Name))
+	if waiting, err := v.Entered(); len(waiting) != 1 || err != nil {
+		t.Errorf("%+v wait (%v)", waiting, err)
 	}
 }

@@ -106,13 +106,15 @@ func (v View) Logins() (logins []Found, err error) {
 	return logins, nil
 }
 
+// projectHome returns the name of the project's home, which outlasts a worktree's.
+func (v View) projectHome() string { return v.Homes[len(v.Homes)-1] }
+
 // add stores a new login in the place of those that the sandbox would use instead. With forAll it is for every project.
 func (v View) add(ctx context.Context, flow *signin.Flow, l Login, forAll bool) error {
 	if err := l.check(); err != nil {
 		return err
 	}
-	// The last home is the project's, which outlasts a worktree's.
-	target, replaced := v.Homes[len(v.Homes)-1], v.Homes
+	target, replaced := v.projectHome(), v.Homes
 	if forAll && v.Shared && !v.KeepsSignIns {
 		target, replaced = shared, append(slices.Clip(v.Homes), shared)
 	}

@@ -21,7 +21,7 @@ func (l *Launcher) offerEntered(ctx context.Context, w *Wish) error {
 	if _, err := s.view.TakeEntered(s.homes[0]); err != nil {
 		l.UI.Warn("move the key that was entered in the sandbox to the host: " + err.Error())
 	}
-	waiting, err := s.view.Entered(s.homes[0])
+	waiting, err := s.view.Entered()
 	if err != nil {
 		return err
 	}
