@@ -207,7 +207,7 @@ func (n *node) checkHardLinks(fd int, hints []string, contents bool) (found hard
 		dir  identity
 		name string
 	}
-	seen, entries := map[string]bool{}, map[entry]bool{}
+	seen, entries := map[string]bool{}, map[entry][]string{}
 	for _, file := range hints {
 		if seen[file] {
 			continue
@@ -215,11 +215,38 @@ func (n *node) checkHardLinks(fd int, hints []string, contents bool) (found hard
 		seen[file] = true
 		dir, ok := n.dirOfLink(file)
 		if found.wereStale = found.wereStale || !ok; ok && !n.export.rules.Load().keeps(file, n.kind, fd, contents) {
-			found.paths, entries[entry{dir, foldName(path.Base(file))}] = append(found.paths, file), true
+			key := entry{dir, foldName(path.Base(file))}
+			found.paths, entries[key] = append(found.paths, file), append(entries[key], file)
 		}
 	}
-	found.areAll = len(entries) >= int(found.st.Nlink)
+	count := 0
+	for _, spellings := range entries {
+		count += n.export.countEntries(spellings)
+	}
+	found.areAll = count >= int(found.st.Nlink)
 	return found, nil
+}
+
+// countEntries takes paths in one directory that could be spellings of one entry. A listing has each entry once.
+func (e *export) countEntries(spellings []string) (count int) {
+	if len(spellings) == 1 {
+		return 1
+	}
+	unlisted := map[string]bool{}
+	for _, file := range spellings {
+		unlisted[path.Base(file)] = true
+	}
+	if dir, err := e.openBeneath(path.Dir(spellings[0])); err == nil {
+		defer closeFD(dir)
+		_ = eachEntry(dir, func(entry fuse.DirEntry) error { // too low a count only costs a copy
+			if unlisted[entry.Name] {
+				delete(unlisted, entry.Name)
+				count++
+			}
+			return nil
+		})
+	}
+	return max(count, 1)
 }
 
 // dirOfLink returns a path's directory, if the path leads to the node.

@@ -335,3 +335,20 @@ func TestUndoRestoresUnsharedFilesAndLeavesTheStoreAlone(t *testing.T) {
 		}
 	})
 }
+
+func TestNamesThatCouldFoldToOneCountAsTwo(t *testing.T) {
+	for _, names := range [][2]string{{"résumé", "履歴書"}, {"README", "readme"}} {
+		for _, outside := range []bool{false, true} {
+			g := newGuest(t)
+			g.put("app/"+names[0], "old")
+			if g.link("app/"+names[0], "app/"+names[1]); outside {
+				g.link("app/"+names[0], "store")
+			}
+			node, handle := g.openAt(g.volume(Options{}), names[0], unix.O_WRONLY)
+			g.write(node, handle, "new")
+			if g.expectOnHost("app/"+names[1], "new"); outside {
+				g.expectOnHost("store", "old")
+			}
+		}
+	}
+}
