@@ -129,12 +129,14 @@ func TestRunInAWorktreeHoldsProtectedCommits(t *testing.T) {
 	asEither(t, func(t *testing.T, d *developer) {
 		d.useFullGit(nil)
 		d.onHost(`mkdir -p .github/workflows hooks; echo mine | tee .envrc .github/workflows/ci.yml; printf '#!/bin/sh\n' > hooks/post-merge; chmod +x hooks/*
-			: > team.conf; git add -A; git commit -qm setup; git config core.hooksPath hooks; git config include.path ../team.conf; git init -q --bare ~/server`).ok()
+			: > team.conf; echo /local > .gitignore; git add -A; git commit -qm setup; git config core.hooksPath hooks; git config include.path ../team.conf; git init -q --bare ~/server`).ok()
 		const edit = "echo planted | tee .envrc .github/workflows/ci.yml; git commit -qam protected"
 		for name, script := range map[string]string{
 			"edits":   "echo two > src/file; git commit -qam plain; " + edit,
 			"hook":    `echo 'touch ~/planted' >> hooks/post-merge; git commit -qam hook`,
 			"include": `printf '[core]\nfsmonitor = touch ~/planted\n' > team.conf; git commit -qam include`,
+			"ignore":  "echo /other > .gitignore; git commit -qam ignore",
+			"env":     "echo PORT=1 > .env; git add -f .env; git commit -qm env",
 			"aside":   "git checkout -qb side; " + edit + "; git tag v1; git checkout -q -",
 		} {
 			d.sh(script, "--worktree", name, "--hold", ".github/workflows").ok().says("wait for review", "`agentvm review`", "is kept in")
@@ -149,7 +151,7 @@ func TestRunInAWorktreeHoldsProtectedCommits(t *testing.T) {
 				checkouts[run.Name] = run.Checkout
 			}
 		}
-		if len(checkouts) != 4 {
+		if len(checkouts) != 6 {
 			t.Fatalf("these wait for review: %v", checkouts)
 		}
 		if shown := d.cli("review").ok().stdout; !strings.Contains(shown, checkouts["edits"]+"/.envrc") || !strings.Contains(shown, checkouts["hook"]+"/hooks/post-merge") {

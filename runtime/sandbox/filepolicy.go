@@ -18,6 +18,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/lazy"
 	"github.com/agentvm/agentvm/runtime/guestspec"
 	"github.com/agentvm/agentvm/runtime/paths"
 	"github.com/agentvm/agentvm/runtime/share"
@@ -34,6 +35,9 @@ type view struct {
 	// stores are the patterns for the node's templates and undo journals, joined by NUL, so that views can be compared.
 	stores string
 }
+
+// worktreeCheckout matches the clone that `agentvm run --worktree` works in.
+var worktreeCheckout = lazy.Regexp(`/agentvm/worktrees/[^/]+$`)
 
 // sandboxHome matches a home that `agentvm run` keeps.
 var sandboxHome = regexp.MustCompile(`/agentvm/homes/v1/[^/]+$`)
@@ -78,6 +82,7 @@ func (c *Container) volumePolicy(v guestspec.Volume, source *os.File, table moun
 		o.Protections, o.Undo = files.Protections(), &exportfs.Undo{HostPath: hostPath}
 		// A file that is mounted by itself has been granted by name.
 		o.HideCredentials, o.Reveal = files.HideCredentials && info.IsDir(), files.Reveal
+		o.IsCheckout = worktreeCheckout().MatchString(hostPath)
 	}
 	if files.KeepOwner && (!isOwn || isHome) && !isNameFile(v) {
 		o.Owner = c.mapOwner(info.Sys().(*syscall.Stat_t))

@@ -41,6 +41,8 @@ type Options struct {
 	// HideCredentials is for a volume that is a directory. Reveal names the variables and files that it does not apply to.
 	HideCredentials bool
 	Reveal          []string
+	// IsCheckout is set for a clone whose commits go to a working tree with untracked files that the sandbox does not have.
+	IsCheckout bool
 	// Undo is nil unless the export's changes are kept.
 	Undo *Undo
 }

@@ -48,7 +48,7 @@ func (fs *fileSystem) setRules(e *export, given Rules) {
 		r.guard = writeback.New(hostView{fs}, e.HostPath, e.Destination, e.Protections, given.Hold)
 		r.guard.SearchLinksWith(func() writeback.LinkWalk { return fs.linkWalk(e) })
 		if e.HideCredentials {
-			r.guard.HideCredentials(hostView{fs})
+			r.guard.HideCredentials(hostView{fs}, e.IsCheckout)
 		}
 	}
 	if e.held == nil && len(given.Deny)+len(given.Protect) == 0 && !given.NoExec && !e.HideCredentials && e.journal == nil {

@@ -148,6 +148,8 @@ func (g *Guard) ignoreClass(file string, dirs []string) Class {
 		}
 		if onlyIgnoresMore(ignoreLines(oldText), ignoreLines(text)) {
 			return true
+		} else if g.isCheckout {
+			return false
 		}
 		old, now := g.newIgnores(map[string]string{strings.ToLower(file): oldText}), g.newIgnores(map[string]string{strings.ToLower(file): text})
 		exposes := func(file string) bool { return now.verdict(file) > old.verdict(file) }

@@ -81,7 +81,7 @@ func (j *judge) dangerOf(file string, c change) string {
 	case c.old != version{} || j.credentials == nil || !j.credentials.MayHide(file) || j.isTracked(c.path):
 	case j.credentials.Hides(file, string(c.new.id)):
 		return dangerHidden
-	case path.Ext(name) != ".json" && j.newIgnores(nil).verdict(file) == ignored:
+	case j.isCheckout && (name == ".env" || name == ".env.local"), path.Ext(name) != ".json" && j.newIgnores(nil).verdict(file) == ignored:
 		return dangerIgnored
 	}
 	return ""

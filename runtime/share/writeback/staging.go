@@ -21,7 +21,10 @@ type Credentials interface {
 }
 
 // HideCredentials makes the guard keep hidden files out of git. It must be called before any other method.
-func (g *Guard) HideCredentials(c Credentials) { g.credentials = c }
+// A checkout stands for another working tree, in which any ignored file may have credentials.
+func (g *Guard) HideCredentials(c Credentials, isCheckout bool) {
+	g.credentials, g.isCheckout = c, isCheckout
+}
 
 // ignoresChanges are the flags with which a user keeps a key in a tracked file out of commits.
 const ignoresChanges = assumeUnchanged | skipWorktree

@@ -26,6 +26,7 @@ type Guard struct {
 	pins             *pinCache
 	// credentials is nil if none are hidden.
 	credentials Credentials
+	isCheckout  bool
 	memory      memory
 	// isHypothetical is set for a guard of the files as they would be after a change. It trusts no ref.
 	isHypothetical bool
