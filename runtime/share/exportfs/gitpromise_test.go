@@ -132,6 +132,12 @@ func TestAHeldConfigDoesNotReplaceTheUsersLaterOne(t *testing.T) {
 	m.expectHeld(".git/config")
 }
 
+func TestASubmoduleWithoutItsHeadIsStillGuarded(t *testing.T) {
+	m := newMirror(t, gittest.All(t)[0], "git init -q ../sub; git -C ../sub commit -q --allow-empty -m s; git submodule -q add ../sub sub")
+	m.agent(smugglingTools+"(cd sub; forge .envrc) > ../id; rm forged .git/modules/sub/HEAD", "cp ../id .git/modules/sub/refs/heads/side")
+	m.expectUser("ls .git/modules/sub/refs/heads", "main")
+}
+
 func TestEveryStashIsSetAside(t *testing.T) {
 	withBothRefFormats(t, func(t *testing.T, git gittest.Git) {
 		m := newMirror(t, git, "echo users-work > file")

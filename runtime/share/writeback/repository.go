@@ -29,7 +29,7 @@ func (g *Guard) isWorktreeDir(dir string) bool {
 
 // isInUse reports whether git would work in a git directory as it is. One that is not may be source code, as in GitPython.
 func (g *Guard) isInUse(gitDir string) bool {
-	return isDotGit(gitDir) || g.exists(gitDir+"/HEAD") || g.exists(gitDir+"/worktrees") || g.isWorktreeDir(gitDir)
+	return isDotGit(gitDir) || strings.Contains(strings.ToLower(gitDir), "/.git/modules/") || g.exists(gitDir+"/HEAD") || g.exists(gitDir+"/worktrees") || g.isWorktreeDir(gitDir)
 }
 
 // commonOf returns the repository of a directory that is where git keeps a worktree's state.
