@@ -25,30 +25,39 @@ var DependencyDirs = []string{
 // A guest can make a directory of such a name, so a rename for which the answer changes moves files into or out of
 // the caller's care. So can the rename of a directory whose name [LeadsToDependencies].
 func InDependencies(file string) bool {
+	_, _, found := CutDependencies(file)
+	return found
+}
+
+// CutDependencies returns the pattern of the outermost directory for which [InDependencies] is true, and the path below that.
+func CutDependencies(file string) (pattern, below string, found bool) {
 	for rest := file; ; {
-		name, below, ok := strings.Cut(rest, "/")
+		name, next, ok := strings.Cut(rest, "/")
 		if !ok || strings.EqualFold(name, ".git") {
-			return false
+			return "", "", false
 		}
 		for _, pattern := range DependencyDirs {
-			if name != "" && name[0] == pattern[0] && startsWithDirs(rest, pattern) {
-				return true
+			if name == "" || name[0] != pattern[0] {
+				continue
+			}
+			if below, found := cutDirs(rest, pattern); found {
+				return pattern, below, true
 			}
 		}
-		rest = below
+		rest = next
 	}
 }
 
-// startsWithDirs reports whether the first directories of a relative path match a pattern.
-func startsWithDirs(file, pattern string) bool {
+// cutDirs returns the rest of a relative path whose first directories match a pattern.
+func cutDirs(file, pattern string) (rest string, found bool) {
 	for want := range strings.SplitSeq(pattern, "/") {
 		name, below, isDir := strings.Cut(file, "/")
 		if matches, _ := path.Match(want, name); !isDir || !matches {
-			return false
+			return "", false
 		}
 		file = below
 	}
-	return true
+	return file, true
 }
 
 // LeadsToDependencies reports whether a directory of this name can make one below it a dependency directory, as vendor does for bundle.

@@ -43,7 +43,7 @@ func (v *Volume) changeEntries(at []Entry, destroys bool, change func() error) e
 	defer r.layout.Unlock()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	op := entryChange{Volume: v, destroys: destroys, isRename: len(at) == 2}
+	op := entryChange{Volume: v, destroys: destroys, isRename: len(at) == 2, tops: at}
 	err := op.walk(at, 0, op.before)
 	if err == nil {
 		err = op.flush()
@@ -69,6 +69,8 @@ type entryChange struct {
 	*Volume
 	destroys, isRename bool
 	ended, succeeded   bool
+	// tops are the entries that the change names.
+	tops []Entry
 	// first is what the first entry had before.
 	first State
 	// outcome estimates the size of the records that will follow the change.
@@ -190,35 +192,57 @@ func (c *entryChange) before(at []Entry, states []State, depth int) error {
 		s := &states[i]
 		if !s.Exists() || !c.destroys {
 			c.recorder.segment.add(&record{kind: beforeEntry, volume: c.index, path: e.Path, state: *s})
-		} else if err := c.keep(e, s, i == 0 && depth == 0, c.savesMoved(at, i, s, depth)); err != nil {
+		} else if err := c.keep(e, s, c.fateOf(at, i, s, depth)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// savesMoved reports whether a file's contents, or a directory's attributes, are saved although it only moves.
-func (c *entryChange) savesMoved(at []Entry, i int, s *State, depth int) bool {
-	if !c.isRename || c.leftOut.covers(at[i].Path) {
-		return false
+// fate is what a change does to an entry. Its contents, or a directory's attributes, are saved unless it [moves].
+type fate int
+
+const (
+	moves fate = iota
+	movesAndIsSaved
+	// leavesCare is a move to where the journal may leave it out.
+	leavesCare
+	goes
+)
+
+func (c *entryChange) fateOf(at []Entry, i int, s *State, depth int) fate {
+	if i == 0 && depth == 0 {
+		return goes
+	}
+	if c.leftOut.covers(at[i].Path) {
+		return moves
 	}
 	// git's own files must not come back from a place where the guest could write what it liked.
-	rest, inGit := inGitDir(c.prefix + at[i].Path)
-	return s.IsDir() || mayCover(at[1-i].Path) || depth == 0 && s.Size <= wholeSize || inGit && !IsGitObject(rest)
+	switch rest, inGit := inGitDir(c.prefix + at[i].Path); {
+	case c.leftOut.mayCoverAfterMove(at[1-i].Path, c.tops[i].Path, c.tops[1-i].Path):
+		return leavesCare
+	case s.IsDir(), depth == 0 && s.Size <= wholeSize, inGit && !IsGitObject(rest):
+		return movesAndIsSaved
+	}
+	return moves
 }
 
 // keep records an entry that is about to go or move.
-func (c *entryChange) keep(e Entry, s *State, goes, savesMoved bool) error {
+func (c *entryChange) keep(e Entry, s *State, f fate) error {
 	r := c.recorder
 	known, before := r.inodes.get(s), record{kind: beforeEntry, volume: c.index, path: e.Path}
 	// A commit that the user has made during the run can need an object that the sandbox wrote.
-	if rest, inGit := inGitDir(c.prefix + e.Path); goes && inGit && known != nil && s.IsRegular() && s.Links == 1 && IsGitObject(rest) && !strings.Contains(e.Name, "tmp") {
+	if rest, inGit := inGitDir(c.prefix + e.Path); f == goes && inGit && known != nil && s.IsRegular() && s.Links == 1 && IsGitObject(rest) && !strings.Contains(e.Name, "tmp") {
 		known, before.flags = nil, rescued
 	}
 	if known != nil {
 		known.slot = 0
 	}
-	if !goes && !savesMoved || known != nil && known.size == 0 {
+	// From there on its contents can change without a record. With other names, they cannot.
+	if f == leavesCare && s.IsRegular() && s.Links == 1 {
+		before.flags |= wroteContents
+	}
+	if f == moves || known != nil && known.size == 0 {
 		before.state = *s
 		r.segment.add(&before)
 		return nil
@@ -239,7 +263,7 @@ func (c *entryChange) keep(e Entry, s *State, goes, savesMoved bool) error {
 	}
 	before.state, c.uncommitted = *s, append(c.uncommitted, *s)
 	r.segment.add(&before)
-	if ranges := known.unsaved(Everything); len(ranges) > 0 {
+	if ranges := known.unsaved(Everything, 0); len(ranges) > 0 {
 		if err := r.save(fd, s, ranges); err != nil {
 			return err
 		}

@@ -26,6 +26,8 @@ func Range(offset, length int64) Span {
 const (
 	// wholeSize is the size up to which any change saves all of a file, so that its earlier version does not depend on the present one.
 	wholeSize = 4 << 20
+	// overwrittenSize is the same for a change that destroys a part of the file, if that fits a share of the journal's room.
+	overwrittenSize, shareOfRoom = 256 << 20, 8
 	// A larger file is saved in up to maxBlocks blocks, of minBlock bytes or more.
 	minBlock, maxBlocks = 64 << 10, 32 << 10
 )
@@ -57,9 +59,10 @@ func (i *inodeState) isSaved(block int64) bool {
 	return i.saved != nil && i.saved[block/64]&(1<<(block%64)) != 0
 }
 
-// unsaved returns the ranges that must be saved before a span is destroyed.
-func (i *inodeState) unsaved(span Span) (ranges []Span) {
-	if i.size <= minBlock || i.size <= wholeSize && !i.contested {
+// unsaved returns the ranges that must be saved before a span is destroyed, in a journal with some room left.
+func (i *inodeState) unsaved(span Span, room int64) (ranges []Span) {
+	overwrites := span.Start < min(span.End, i.size)
+	if i.size <= minBlock || !i.contested && (i.size <= wholeSize || overwrites && i.size <= min(overwrittenSize, room/shareOfRoom)) {
 		span = Everything
 	}
 	if span.End = min(span.End, i.size); span.Start >= span.End {

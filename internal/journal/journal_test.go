@@ -164,10 +164,15 @@ func TestPruning(t *testing.T) {
 
 func TestPruningKeepsTheLastRunWhateverItsSize(t *testing.T) {
 	b := newBox(t, Store(t.TempDir()), "box")
+	b.run("old", 1<<20)
 	b.run("large", 1<<20)
+	b.remove("log", 1)
 	b.lease.Release()
 	must(t, b.store.Prune(Retention{time.Hour, 1}, time.Now()))
-	expectRuns(t, b.store, "large: large")
+	runs, _, err := b.store.Runs()
+	if err != nil || len(runs) != 2 || !slices.Equal(runs[0].Command, []string{"large"}) {
+		t.Errorf("%d runs are left, and the error is %v; want the last command and what followed it", len(runs), err)
+	}
 }
 
 func TestADamagedJournalHidesNoOtherAndIsPrunedInTime(t *testing.T) {
@@ -224,7 +229,9 @@ func TestTheFirstRangeThatWasSavedCounts(t *testing.T) {
 					want[at] = e.position + at - e.Offset
 				}
 			}
-			v.saved = append(v.saved, e)
+			if v.saved = append(v.saved, e); r.IntN(3) == 0 {
+				v.Extents() // what is saved afterwards must still count
+			}
 		}
 		for _, e := range v.Extents() {
 			for i := range e.Length {
@@ -234,6 +241,20 @@ func TestTheFirstRangeThatWasSavedCounts(t *testing.T) {
 		if !slices.Equal(got, want) || v.IsWhole() == slices.Contains(want, 0) {
 			t.Fatalf("%+v gives %v, want %v", v.saved, got, want)
 		}
+	}
+}
+
+func BenchmarkExtentsOfScatteredWrites(b *testing.B) {
+	for _, blocks := range []int64{4000, 16000} {
+		var saved []Extent
+		for i := blocks; i > 0; i-- {
+			saved = append(saved, Extent{Offset: 2 * i * minBlock, Length: minBlock})
+		}
+		b.Run(fmt.Sprint(blocks), func(b *testing.B) {
+			for b.Loop() {
+				(&Version{State: State{Mode: unix.S_IFREG, Size: 1 << 40}, saved: saved}).IsWhole()
+			}
+		})
 	}
 }
 

@@ -23,7 +23,9 @@ type prunable struct {
 	written time.Time
 	bytes   int64
 	// inUse is set for one that counts, and must stay.
-	inUse  bool
+	inUse bool
+	// spared is set for one that goes only for its age.
+	spared bool
 	remove func() error
 }
 
@@ -45,7 +47,7 @@ func (p *prunable) count(path string) {
 const setUpTime = time.Minute
 
 // Prune removes what is too old, and then the oldest until the rest fits. It leaves the runs that are going on, and never
-// removes for size what was written last. Nothing of a newer agentvm's is touched.
+// removes for size what was written last, the latest command's run, or what has changed its volumes since. Nothing of a newer agentvm's is touched.
 func (s Store) Prune(keep Retention, now time.Time) error {
 	entries, err := os.ReadDir(string(s))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -54,9 +56,10 @@ func (s Store) Prune(keep Retention, now time.Time) error {
 		return err
 	}
 	var all []prunable
+	latest := s.latestCommand()
 	for _, entry := range entries {
 		if entry.IsDir() {
-			all = append(all, prunablesIn(filepath.Join(string(s), entry.Name()), now)...)
+			all = append(all, prunablesIn(filepath.Join(string(s), entry.Name()), latest, now)...)
 		}
 	}
 	slices.SortStableFunc(all, func(a, b prunable) int { return a.written.Compare(b.written) })
@@ -66,14 +69,30 @@ func (s Store) Prune(keep Retention, now time.Time) error {
 	}
 	var failures error
 	for i, p := range all {
-		if !p.inUse && (now.Sub(p.written) > keep.MaxAge || total > keep.TotalSize && i < len(all)-1) {
+		if !p.inUse && (now.Sub(p.written) > keep.MaxAge || total > keep.TotalSize && i < len(all)-1 && !p.spared) {
 			failures, total = errors.Join(failures, p.remove()), total-p.bytes
 		}
 	}
 	return failures
 }
 
-func prunablesIn(dir string, now time.Time) (found []prunable) {
+// latestCommand returns nil if no run has one.
+func (s Store) latestCommand() (latest *Run) {
+	runs, _, _ := s.Runs() // what cannot be read cannot be undone
+	for _, r := range runs {
+		if r.Command != nil && (latest == nil || !r.LastChange().Before(latest.LastChange())) {
+			latest = r
+		}
+	}
+	return latest
+}
+
+// mayNeed reports whether a run's undo can need what another journal wrote at some time. The run may be nil.
+func (r *Run) mayNeed(j *Journal, written time.Time) bool {
+	return r != nil && j != nil && j.Dir != r.Journal.Dir && j.Overlaps(r.Journal) && written.After(r.Started)
+}
+
+func prunablesIn(dir string, latest *Run, now time.Time) (found []prunable) {
 	j, err := readJournal(dir)
 	if err != nil && !errors.Is(err, statefile.ErrDamaged) && !errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -87,6 +106,7 @@ func prunablesIn(dir string, now time.Time) (found []prunable) {
 		whole := prunable{remove: func() error { return os.RemoveAll(dir) }}
 		whole.count(dir)
 		whole.inUse = live || err != nil && now.Sub(whole.written) < setUpTime
+		whole.spared = latest.mayNeed(j, whole.written)
 		return []prunable{whole}
 	}
 	remaining := slices.DeleteFunc(segments, func(s segment) bool { return s.pruned })
@@ -101,6 +121,7 @@ func prunablesIn(dir string, now time.Time) (found []prunable) {
 		}
 		p.count(s.path(logSuffix))
 		p.count(s.path(dataSuffix))
+		p.spared = latest.mayNeed(j, p.written) || latest != nil && latest.Journal.Dir == dir && s.mark >= latest.start
 		found = append(found, p)
 	}
 	return found

@@ -202,7 +202,7 @@ func (v *Volume) beforeChange(fd int, s *State, edit Edit, locate func() string)
 	}
 	var ranges []Span
 	if edit.Contents {
-		ranges = known.unsaved(edit.Destroys)
+		ranges = known.unsaved(edit.Destroys, r.segment.room())
 	}
 	if len(ranges) > 0 {
 		err = r.save(fd, s, ranges)

@@ -52,6 +52,9 @@ func (w *segmentWriter) close() {
 
 func (w *segmentWriter) add(r *record) { w.batch = r.appendTo(w.batch) }
 
+// room returns how far the segment is from its limit.
+func (w *segmentWriter) room() int64 { return w.limit - w.logEnd - w.dataNext }
+
 // reserveStep is the least by which the log's blocks grow.
 const reserveStep = 32 << 10
 

@@ -36,6 +36,8 @@ type State struct {
 
 	device uint64
 	sparse bool
+	// changed is the change time.
+	changed int64
 }
 
 // Exists reports whether there is anything.
@@ -72,7 +74,7 @@ func Stat(dir int, name string) (State, error) {
 	if st.Mask&unix.STATX_BTIME != 0 {
 		s.Born = nanoseconds(st.Btime)
 	}
-	if s.Born == 0 {
+	if s.changed = nanoseconds(st.Ctime); s.Born == 0 {
 		s.Device = s.device
 	}
 	if !s.IsDir() {

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"errors"
 	"io"
 	"os"
@@ -33,6 +32,10 @@ type Version struct {
 	links uint32
 	// saved has the ranges in the order in which they were saved. The first counts where two overlap.
 	saved []Extent
+	// extents and unsaved follow from the first merged of those.
+	extents []Extent
+	unsaved []Span
+	merged  int
 	// waiting are the inode's earlier versions that still lack ranges.
 	waiting []*Version
 }
@@ -49,41 +52,69 @@ type Extent struct {
 }
 
 // Extents returns what is saved, in order and without overlaps. The rest is still in the inode itself.
-func (v *Version) Extents() (extents []Extent) {
-	for _, e := range v.saved {
-		start, end := e.Offset, min(e.Offset+e.Length, v.Size)
-		i, _ := slices.BinarySearchFunc(extents, start, func(have Extent, offset int64) int { return cmp.Compare(have.Offset+have.Length, offset+1) })
-		for ; start < end; i++ {
-			if i < len(extents) && extents[i].Offset <= start {
-				start = extents[i].Offset + extents[i].Length
-				continue
-			}
-			part := Extent{start, end - start, e.data, e.position}
-			if i < len(extents) {
-				part.Length = min(end, extents[i].Offset) - start
-			}
-			if e.position != hole {
-				part.position += start - e.Offset
-			}
-			extents, start = slices.Insert(extents, i, part), start+part.Length
-		}
-	}
-	return extents
+func (v *Version) Extents() []Extent {
+	v.merge()
+	return slices.Clip(v.extents)
 }
 
 // Unsaved returns the ranges that [Version.Extents] lacks.
-func (v *Version) Unsaved() (spans []Span) {
-	if !v.IsRegular() {
+func (v *Version) Unsaved() []Span {
+	if !v.IsRegular() || v.Size == 0 {
 		return nil
 	}
-	var start int64
-	for _, e := range append(v.Extents(), Extent{Offset: v.Size}) {
-		if e.Offset > start {
-			spans = append(spans, Span{start, e.Offset})
-		}
-		start = e.Offset + e.Length
+	if v.merge(); v.merged == 0 {
+		return []Span{{0, v.Size}}
 	}
-	return spans
+	return slices.Clip(v.unsaved)
+}
+
+// merge takes up what has been saved since the last time. That adds nothing to a whole version.
+func (v *Version) merge() {
+	if v.merged == len(v.saved) || v.merged > 0 && len(v.unsaved) == 0 {
+		return
+	}
+	v.extents, v.merged, v.unsaved = overlay(v.extents, flatten(v.saved[v.merged:], v.Size)), len(v.saved), nil
+	var start int64
+	for _, e := range append(slices.Clip(v.extents), Extent{Offset: v.Size}) {
+		if e.Offset > start {
+			v.unsaved = append(v.unsaved, Span{start, e.Offset})
+		}
+		start = e.end()
+	}
+}
+
+// flatten sorts one extent or more, and cuts them off at a size. The first counts where two overlap.
+func flatten(saved []Extent, size int64) []Extent {
+	if half := len(saved) / 2; half > 0 {
+		return overlay(flatten(saved[:half], size), flatten(saved[half:], size))
+	}
+	return saved[0].appendPart(nil, 0, size)
+}
+
+// overlay fills the gaps between sorted extents from others.
+func overlay(upper, lower []Extent) (all []Extent) {
+	var covered int64
+	for _, e := range lower {
+		for ; len(upper) > 0 && upper[0].Offset < e.end(); upper = upper[1:] {
+			all = append(e.appendPart(all, covered, upper[0].Offset), upper[0])
+			covered = upper[0].end()
+		}
+		all = e.appendPart(all, covered, e.end())
+	}
+	return append(all, upper...)
+}
+
+func (e Extent) end() int64 { return e.Offset + e.Length }
+
+// appendPart adds what the extent has between two offsets, if that is anything.
+func (e Extent) appendPart(extents []Extent, start, end int64) []Extent {
+	if start, end = max(start, e.Offset), min(end, e.end()); start >= end {
+		return extents
+	}
+	if !e.IsHole() {
+		e.position += start - e.Offset
+	}
+	return append(extents, Extent{start, end - start, e.data, e.position})
 }
 
 // IsWhole reports whether the journals have all of the version.

@@ -2,11 +2,13 @@ package restore
 
 import (
 	"fmt"
+	"io"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/agentvm/agentvm/internal/journal"
+	"github.com/agentvm/agentvm/policy"
 )
 
 // A repository must stay consistent. So its objects come back and are never removed, and its refs, their logs and the
@@ -14,6 +16,9 @@ import (
 
 // usedSince is the reason for every step in a repository that stays as it is.
 const usedSince = "the repository has been used outside the sandbox since the run began"
+
+// movedAndUsed is the reason for the steps of one that stays where the run has moved it.
+const movedAndUsed = "the run moved the repository, and it has been used in its new place"
 
 // looseGitFiles depend on no other file of a repository. One that ends in / stands for a directory's.
 var looseGitFiles = []string{"config", "config.worktree", "description", "hooks/", "info/", "FETCH_HEAD", "ORIG_HEAD", "COMMIT_EDITMSG", "gc.log"}
@@ -42,6 +47,66 @@ func (p *Plan) planRepositories() {
 			r.planRemoval()
 		} else {
 			r.planRollback()
+		}
+	}
+	for _, r := range byDir {
+		r.planMove()
+	}
+}
+
+// KeepsRepositoryOf reports whether a path is in a repository whose refs the plan leaves as they are.
+func (p *Plan) KeepsRepositoryOf(file string) bool {
+	return slices.ContainsFunc(p.keptRepositories, func(dir string) bool { return policy.Within(dir, file) })
+}
+
+// lacksObjects reports whether any cannot come back.
+func (r *repository) lacksObjects() bool {
+	return slices.ContainsFunc(r.objects, func(s *Step) bool { return s.Action == Keep && s.Reason == ErrIncomplete.Error() })
+}
+
+// planMove is for a repository that the run has moved from here or to here. It stays whole in its new place if it has
+// been used there. Nothing is put in the old place unless all objects can be.
+func (r *repository) planMove() {
+	c := r.ByPath[r.dir]
+	if c == nil || c.Original == c.Result {
+		return
+	}
+	if isDir(c.Result) && !c.Result.IsNew() && slices.Contains(r.keptRepositories, r.dir) {
+		r.keepBelow(r.withMovedTree(r.dir))
+	}
+	if !isDir(c.Original) || !r.lacksObjects() {
+		return
+	}
+	for _, moved := range r.names[c.Original] {
+		if now, _ := r.Stat(moved); !now.IsDir() { // then what is left of it comes back
+			continue
+		}
+		from, to := r.dir, r.withMovedTree(moved)
+		if parent := r.ByPath[path.Dir(from)]; to != moved && parent != nil && parent.Original == r.ByPath[to].Result {
+			from = parent.Path
+		}
+		r.keepBelow(from)
+		r.keepBelow(to)
+	}
+}
+
+// withMovedTree returns a git directory's working tree if the run has moved that to where it is, and otherwise the directory.
+func (p *Plan) withMovedTree(gitDir string) string {
+	if c := p.ByPath[path.Dir(gitDir)]; c != nil && path.Base(gitDir) == ".git" && isDir(c.Result) && c.Result != c.Original && !c.Result.IsNew() {
+		return c.Path
+	}
+	return gitDir
+}
+
+func (p *Plan) keepBelow(dir string) {
+	p.keptRepositories = append(p.keptRepositories, dir)
+	first, _ := slices.BinarySearchFunc(p.steps, dir, func(s *Step, file string) int { return comparePaths(s.Path, file) })
+	for _, s := range p.steps[first:] {
+		if !policy.Within(dir, s.Path) {
+			break
+		}
+		if s.Action != done {
+			s.Action, s.Reason = Keep, movedAndUsed
 		}
 	}
 }
@@ -124,11 +189,12 @@ func (r *repository) planRemoval() {
 		return !used
 	})
 	if used {
-		keepAll(r.all)
+		r.keep(r.all)
 	}
 }
 
-func keepAll(steps []*Step) {
+func (r *repository) keep(steps []*Step) {
+	r.keptRepositories = append(r.keptRepositories, r.dir)
 	for _, s := range steps {
 		if s.Action != done {
 			s.Action, s.Reason = Keep, usedSince
@@ -151,9 +217,60 @@ func (r *repository) planRollback() {
 	if !head.Exists() {
 		return
 	}
-	if slices.ContainsFunc(r.state, r.isUsedSince) {
-		keepAll(slices.Concat(r.state, r.indexes))
+	if slices.ContainsFunc(r.state, r.isUsedSince) || r.lacksObjects() || r.changesCheckedOutBranch() {
+		r.keep(slices.Concat(r.state, r.indexes))
 	}
+}
+
+// changesCheckedOutBranch reports whether a step would move or delete a branch that someone else has switched to, in any worktree.
+func (r *repository) changesCheckedOutBranch() bool {
+	changing, commonDirs := map[string]bool{}, map[string]bool{}
+	for _, s := range r.state {
+		if s.Action == done || s.quiet {
+			continue
+		}
+		changing[s.Path] = true
+		for _, store := range []string{"/refs/heads/", "/packed-refs", "/reftable/"} {
+			if dir, _, found := strings.Cut(s.Path[len(r.dir):], store); found {
+				commonDirs[r.dir+dir] = true
+			}
+		}
+	}
+	for common := range commonDirs {
+		gitDirs := []string{common}
+		r.walk(common+"/worktrees", func(dir string, _ journal.State) bool {
+			gitDirs = append(gitDirs, dir)
+			return false
+		})
+		for _, dir := range gitDirs {
+			// If the run has the log of HEAD, that shows a switch.
+			if r.ByPath[dir+"/logs/HEAD"] != nil || !r.hasMovedHead(dir) {
+				continue
+			}
+			ref := r.branchOf(dir)
+			loose, _ := r.Stat(common + "/" + ref) // one that cannot be seen may be packed
+			// With reftable, HEAD does not say which branch it is.
+			if ref != "" && (changing[common+"/"+ref] || !loose.Exists() && changing[common+"/packed-refs"] || changing[common+"/reftable/tables.list"]) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// branchOf returns the ref that a git directory's HEAD names, or nothing.
+func (t *Tree) branchOf(gitDir string) string {
+	now, _ := t.Stat(gitDir + "/HEAD") // it then cannot be opened either
+	head, err := t.OpenFile(gitDir+"/HEAD", now)
+	if err != nil {
+		return ""
+	}
+	defer head.Close()
+	text, _ := io.ReadAll(io.LimitReader(head, 4096)) // a part names no ref of the run's
+	if ref, ok := strings.CutPrefix(string(text), "ref:"); ok {
+		return strings.TrimSpace(ref)
+	}
+	return ""
 }
 
 // isUsedSince also takes a removal for a use, since `git gc` removes the refs that it packs.

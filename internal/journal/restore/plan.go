@@ -58,6 +58,7 @@ const (
 	unknownOutcome   = "the sandbox was killed while it changed it"
 	notEmpty         = "it has files that the journal does not cover"
 	notJournaled     = "the journal leaves out its contents, which a tool can remake"
+	sourceKept       = "the run moved it here, and it cannot go back"
 	parentKept       = "its directory has been replaced since the run"
 )
 
@@ -71,10 +72,13 @@ type Plan struct {
 	// covered is Paths, with each git directory whole.
 	covered []string
 	byPath  map[string]*Step
+	// keptRepositories has the directories in which git's state stays as it is.
+	keptRepositories []string
 }
 
 // Plan works out the undo of some absolute paths and what is below them, or without any of the whole run.
 func (t *Tree) Plan(paths []string) *Plan {
+	t.findOtherNames(func(*journal.Version) bool { return true })
 	p := &Plan{Tree: t, Paths: paths, byPath: map[string]*Step{}}
 	for _, file := range paths {
 		p.covered = append(p.covered, cmp.Or(t.GitDir(file), file))
@@ -93,6 +97,7 @@ func (t *Tree) Plan(paths []string) *Plan {
 		p.steps, p.byPath[c.Path] = append(p.steps, s), s
 	}
 	p.planRepositories()
+	p.planMoves()
 	p.planDirectories()
 	return p
 }
@@ -127,7 +132,7 @@ func (p *Plan) planStep(s *Step) {
 		s.Action, s.Reason = Keep, parentKept
 	} else if v.LeftOut && !p.hasInode(v) {
 		s.Action, s.Reason = Keep, notJournaled
-	} else if rest, err := p.openRest(v, true); errors.Is(err, ErrIncomplete) && !p.isBehindClosedDir(v) {
+	} else if rest, err := p.openRest(v); errors.Is(err, ErrIncomplete) && !p.isBehindClosedDir(v) {
 		s.Action, s.Reason = Keep, err.Error()
 	} else if rest != nil {
 		rest.Close()
@@ -196,6 +201,21 @@ func (p *Plan) isRunsOwn(s *Step, now journal.State) bool {
 	}
 	// A directory's mode is no reason to keep one that is empty.
 	return now.IsDir() && isDir(c.Result) && !isDir(s.target)
+}
+
+// planMoves keeps a file under its new name if it gets none of its old ones back.
+func (p *Plan) planMoves() {
+	stranded := map[*journal.Version]bool{}
+	for _, s := range p.steps {
+		if so, ok := stranded[s.target]; HasFile(s.target) && s.GitDir == "" {
+			stranded[s.target] = (so || !ok) && (s.Action == Keep || s.Action == Fail) && s.change.Result != s.target
+		}
+	}
+	for _, s := range p.steps {
+		if s.Action == Remove && stranded[s.change.Result] {
+			s.Action, s.Reason = Keep, sourceKept
+		}
+	}
 }
 
 // planDirectories keeps those that will not be empty.

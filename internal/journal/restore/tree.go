@@ -2,7 +2,6 @@ package restore
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -26,6 +25,8 @@ type Tree struct {
 	anchors []*anchor
 	// names has the paths at which the run left each version.
 	names map[*journal.Version][]string
+	// searched has the inodes whose other names have been looked for.
+	searched map[journal.ID]bool
 }
 
 // anchor is a volume, and its directory: the volume itself, or the one that a file is in.
@@ -43,7 +44,7 @@ func Open(run *journal.Run, runs []*journal.Run) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tree{Changes: changes, names: map[*journal.Version][]string{}}
+	t := &Tree{Changes: changes, names: map[*journal.Version][]string{}, searched: map[journal.ID]bool{}}
 	for i, m := range run.Journal.Mounts {
 		a := &anchor{Mount: m, index: i, dir: m.Path}
 		if m.IsFile {
@@ -58,7 +59,6 @@ func Open(run *journal.Run, runs []*journal.Run) (*Tree, error) {
 	slices.SortStableFunc(t.anchors, func(a, b *anchor) int { return len(a.Path) - len(b.Path) })
 	if runs != nil {
 		t.Follow(runs)
-		t.findOtherNames()
 	}
 	for _, c := range t.ByPath {
 		if c.Result != nil {
@@ -71,6 +71,8 @@ func Open(run *journal.Run, runs []*journal.Run) (*Tree, error) {
 			}
 		}
 	}
+	// For a count, a file needs one name. The names of one that only moved or went matter to an undo alone.
+	t.findOtherNames(func(v *journal.Version) bool { return isEdited(v) && (runs != nil || v.LastPath == "") })
 	return t, nil
 }
 
@@ -168,18 +170,17 @@ func (t *Tree) findInode(v *journal.Version) (string, journal.State) {
 // ErrIncomplete is the error of a version that depends on a file that someone else has changed since.
 var ErrIncomplete = errors.New("the run only moved the file or changed a part of it, and it has been changed or removed since")
 
-// openRest returns the file that has what is not saved of a version, or nil if all is. Unless exact is
-// set, that file may have someone else's changes.
-func (t *Tree) openRest(v *journal.Version, exact bool) (*os.File, error) {
+// openRest returns the file that has what is not saved of a version, or nil if all is.
+func (t *Tree) openRest(v *journal.Version) (*os.File, error) {
 	unsaved := v.Unsaved()
 	switch {
-	case exact && v.Mixed:
+	case v.Mixed:
 		return nil, ErrIncomplete
 	case len(unsaved) == 0:
 		return nil, nil
 	}
 	file, now := t.findInode(v)
-	if file == "" || now.Size < unsaved[len(unsaved)-1].End || exact && (v.Superseded || !t.Same(now, v.Last)) {
+	if file == "" || now.Size < unsaved[len(unsaved)-1].End || v.Superseded || !t.Same(now, v.Last) {
 		return nil, ErrIncomplete
 	}
 	return t.OpenFile(file, now)
@@ -199,7 +200,7 @@ func (r readCloser) Close() error {
 
 // Contents returns those of a version of a regular file.
 func (t *Tree) Contents(v *journal.Version) (io.ReadCloser, error) {
-	rest, err := t.openRest(v, true)
+	rest, err := t.openRest(v)
 	if err != nil {
 		return nil, err
 	}
@@ -234,42 +235,16 @@ func (t *Tree) hasContents(file string, now journal.State, v *journal.Version) b
 	}
 }
 
-// findOtherNames adds the paths of hard links that the sandbox never named. A change through one name is a change to all.
-func (t *Tree) findOtherNames() {
-	known := map[journal.ID]uint32{}
-	for _, c := range t.ByPath {
-		if c.Original != nil {
-			known[c.Original.ID]++
-		}
-	}
-	wanted := map[journal.ID]*journal.Change{}
-	for _, v := range t.Versions {
-		if c := wanted[v.ID]; c != nil {
-			c.Earlier, c.Result, c.Interleaved = v, v, true
-		} else if !v.IsDir() && v.Links > known[v.ID] && (v.Links > 1 || v.LastPath == "") && !v.IsNew() {
-			wanted[v.ID] = &journal.Change{Original: v, Earlier: v, Result: v}
-		}
-	}
-	for _, a := range t.anchors {
-		if outer, err := t.anchorOf(a.Path); len(wanted) == 0 || err != nil || outer != a || a.IsFile {
-			continue
-		}
-		t.walk(a.Path, func(file string, s journal.State) bool {
-			c := wanted[s.ID]
-			for id := range t.Originals(s) {
-				c = cmp.Or(c, wanted[id])
-			}
-			if c != nil && t.ByPath[file] == nil {
-				t.ByPath[file] = new(*c)
-				t.ByPath[file].Path = file
-			}
-			return s.IsDir() && !policy.InDependencies(strings.TrimPrefix(file, a.Path)+"/")
-		})
-	}
-}
-
 // walk visits what can be read below a directory, and enters those for which visit is true.
 func (t *Tree) walk(dir string, visit func(file string, s journal.State) bool) {
+	t.walkUntil(dir, func() bool { return false }, visit)
+}
+
+// walkUntil enters no more directories once isDone is true.
+func (t *Tree) walkUntil(dir string, isDone func() bool, visit func(file string, s journal.State) bool) {
+	if isDone() {
+		return
+	}
 	fd, err := t.open(dir)
 	if err != nil {
 		return
@@ -286,6 +261,6 @@ func (t *Tree) walk(dir string, visit func(file string, s journal.State) bool) {
 	}
 	_ = unix.Close(fd)
 	for _, dir := range below {
-		t.walk(dir, visit)
+		t.walkUntil(dir, isDone, visit)
 	}
 }

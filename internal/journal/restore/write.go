@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,6 +29,7 @@ func (u *undoer) restore(s *Step, at place, now journal.State) error {
 	if v.IsDir() {
 		return u.restoreDir(v, at, now)
 	}
+	journal.AwaitTagWindow(at.Entry)
 	// make and its kind must see that the contents have changed.
 	modified := v.Modified
 	if now.IsRegular() && v.IsRegular() && !s.quiet && !u.hasContents(at.file, now, v) {
@@ -55,10 +57,11 @@ func (u *undoer) restoreFile(v *journal.Version, at place, now journal.State, mo
 		}
 		return u.bring(other, at, now, false)
 	}
-	if u.isInode(now, v) && (!v.WroteLast || now.Links > 1 || !v.IsWhole()) || u.isMounted(at.file) && now.IsRegular() && v.IsRegular() {
+	if u.isInode(now, v) && (!v.WroteLast || now.Links > 1 || !v.IsWhole()) && u.canRepair(at.file, now, v, modified) ||
+		u.isMounted(at.file) && now.IsRegular() && v.IsRegular() {
 		return u.repair(v, at, modified)
 	}
-	if from, leaves := u.reusableInode(v); from != "" && from != at.file {
+	if from, leaves := u.reusableInode(v, modified); from != "" && from != at.file {
 		if err := u.bring(from, at, now, leaves); err == nil {
 			return u.repair(v, at, modified)
 		} else if !errors.Is(err, unix.EXDEV) {
@@ -70,17 +73,44 @@ func (u *undoer) restoreFile(v *journal.Version, at place, now journal.State, mo
 
 // reusableInode returns where a version's inode is, if that is as the run left it and is better than a copy: it costs
 // less, or has other names. It also reports whether the undo takes it from there.
-func (u *undoer) reusableInode(v *journal.Version) (from string, leaves bool) {
+func (u *undoer) reusableInode(v *journal.Version, modified int64) (from string, leaves bool) {
 	from, there := u.findInode(v)
 	step, whole := u.byPath[from], v.IsWhole()
 	switch {
-	case step == nil, !u.Same(there, v.Left), v.Superseded && !whole, v.Wrote && whole && there.Links == 1:
+	case step == nil, !u.Same(there, v.Left), v.Superseded && !whole, v.Wrote && whole && there.Links == 1, !u.canRepair(from, there, v, modified):
 	case step.target == v && (step.Action == Restore || step.Action == done):
 		return from, false
 	case step.target != v && (step.Action == Restore || step.Action == Remove) && !u.finished[step] && !u.isMounted(from):
 		return from, true
 	}
 	return "", false
+}
+
+// canRepair reports whether [undoer.repair] would turn a version's inode into the version, and change no one else's file.
+func (u *undoer) canRepair(file string, now journal.State, v *journal.Version, modified int64) bool {
+	if !v.IsRegular() {
+		return true
+	}
+	if !u.hasUnknownNames(now, v) {
+		// Where the journal leaves files out, one can be changed and keep its size and time.
+		return v.WroteLast || !v.IsWhole() || isClosed(now) && now.Mode&0o400 == 0 || u.hasContents(file, now, v)
+	}
+	// A name that it had before the run has the run's attributes too.
+	return u.hasContents(file, now, v) && (now.Links <= v.Links || u.hasAttributes(now, v.State) && now.Modified == modified)
+}
+
+// hasUnknownNames reports whether a version's inode has a hard link that is not the run's, as in a backup.
+func (t *Tree) hasUnknownNames(now journal.State, v *journal.Version) bool {
+	if now.Links < 2 {
+		return false
+	}
+	var known uint32
+	for _, file := range slices.Compact(slices.Sorted(slices.Values(t.placesOf(v)))) {
+		if there, err := t.Stat(file); err == nil && there.ID == now.ID {
+			known++
+		}
+	}
+	return now.Links > known
 }
 
 // clear makes room at a place.
@@ -167,7 +197,7 @@ func (u *undoer) recreate(v *journal.Version, at place, modified int64) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if err := u.fill(fd, v, true); err != nil {
+	if err := u.fill(fd, v); err != nil {
 		return err
 	}
 	draft, err := journal.Stat(fd, "")
@@ -197,7 +227,7 @@ func (u *undoer) recreateByName(v *journal.Version, at place, modified int64) er
 		return err
 	}
 	defer i.close()
-	if err := i.write(journal.Everything, func(file int) error { return u.fill(file, v, true) }); err != nil {
+	if err := i.write(journal.Everything, func(file int) error { return u.fill(file, v) }); err != nil {
 		return err
 	}
 	return u.setAttributes(i, v.State, modified)
@@ -214,8 +244,8 @@ func makeSpecial(s journal.State, dir int, name string) error {
 }
 
 // fill writes a version to an empty file.
-func (t *Tree) fill(file int, v *journal.Version, exact bool) error {
-	rest, err := t.openRest(v, exact)
+func (t *Tree) fill(file int, v *journal.Version) error {
+	rest, err := t.openRest(v)
 	if err != nil {
 		return err
 	}
@@ -264,6 +294,9 @@ func (u *undoer) copyAside(s *Step) error {
 	if s.Reason == ErrIncomplete.Error() && c.Original != nil && len(c.Original.Extents()) == 0 {
 		return nil
 	}
+	if v := c.Original; s.Reason == movedAndUsed && v != nil && !v.Wrote && len(u.names[v]) > 0 {
+		return nil // it stays under its new name
+	}
 	versions := map[string]*journal.Version{"before": c.Original}
 	if c.Earlier != c.Original && s.Action == Keep && s.Reason != changedMeanwhile {
 		versions["during"] = c.Earlier
@@ -304,7 +337,7 @@ func (u *undoer) writeCopy(v *journal.Version, file string) error {
 		return err
 	}
 	defer copied.Close()
-	if err := u.fill(int(copied.Fd()), v, false); err != nil {
+	if err := u.fill(int(copied.Fd()), v); err != nil {
 		_ = root.Remove(name)
 		return err
 	}

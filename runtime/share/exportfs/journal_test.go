@@ -103,7 +103,8 @@ func TestTheJournalsCostFollowsTheChanges(t *testing.T) {
 		}, 1 << 10},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := journaledProject(t, roomyLimit, Options{}, project)
+			// The large file is more than its share of this limit.
+			g := journaledProject(t, 64<<20, Options{}, project)
 			original := takeSnapshot(t, g.dir)
 			run := g.run(func() { c.change(g) })
 			if got := g.journalBytes(); got > c.most {
@@ -134,9 +135,9 @@ func TestNoNameMakesPreciousFilesRemakeable(t *testing.T) {
 		},
 		"a rename to a dependency directory": func(g *journaledGuest) { g.ok(g.move("src", "node_modules", 0), g.removeAll("node_modules")) },
 		"a move into one": func(g *journaledGuest) {
-			g.ok(g.mkdir("node_modules"), g.move("src", "node_modules/src", 0), g.save("node_modules/src/bundle/file", "junk"), g.removeAll("node_modules"))
+			g.ok(g.mkdir("node_modules"), g.move("src", "node_modules/src", 0), g.save("node_modules/src/registry/file", "junk"), g.removeAll("node_modules"))
 		},
-		"a rename that makes one below it": func(g *journaledGuest) { g.ok(g.move("src", "vendor", 0), g.removeAll("vendor")) },
+		"a rename that makes one below it": func(g *journaledGuest) { g.ok(g.move("src", ".cargo", 0), g.removeAll(".cargo")) },
 		"a move into a tagged directory": func(g *journaledGuest) {
 			g.ok(g.mkdir("target"), g.save("target/CACHEDIR.TAG", cacheTag), g.move("src", "target/src", 0), g.removeAll("target"))
 		},
@@ -150,8 +151,8 @@ func TestNoNameMakesPreciousFilesRemakeable(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			// The pause lets the clock tick, by which a tag is younger than the notes.
-			g := journaledProject(t, roomyLimit, Options{}, `mkdir -p build src/bundle .git/refs/node_modules; echo notes > build/notes
-				echo code > src/bundle/file; echo ref > .git/refs/node_modules/fix; sleep 0.02`)
+			g := journaledProject(t, roomyLimit, Options{}, `mkdir -p build src/registry .git/refs/node_modules; echo notes > build/notes
+				echo code > src/registry/file; echo ref > .git/refs/node_modules/fix; sleep 0.02`)
 			original := takeSnapshot(t, g.dir)
 			undoAll(t, g.store, g.run(func() { change(g) }))
 			original.expect(t, g.dir, "after the undo")

@@ -21,7 +21,7 @@ import (
 
 var undoSeeds = flag.Uint64("undo-seeds", 60, "how many seeds the undo property tests try")
 
-// eachSeed gives every sixth vandal a file that is too large to be saved whole.
+// eachSeed gives every sixth vandal a file that is saved in blocks, unless the journal has room.
 func eachSeed(t *testing.T, count uint64, test func(t *testing.T, v *vandal, seed uint64)) {
 	for seed := range count {
 		if !t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
@@ -35,10 +35,10 @@ func eachSeed(t *testing.T, count uint64, test func(t *testing.T, v *vandal, see
 }
 
 func TestUndoRestoresAnyRunsAndCanBeUndone(t *testing.T) {
-	eachSeed(t, *undoSeeds, func(t *testing.T, v *vandal, _ uint64) {
+	eachSeed(t, *undoSeeds, func(t *testing.T, v *vandal, seed uint64) {
 		dir, store := t.TempDir(), journal.Store(t.TempDir())
 		v.populate(t, dir)
-		g := newJournaledGuest(t, dir, store, roomyLimit, Options{})
+		g := newJournaledGuest(t, dir, store, []int64{32 << 20, roomyLimit}[seed/6%2], Options{})
 		original := takeSnapshot(t, dir)
 		first := g.run(func() { v.rampage(g, 1+v.IntN(50)) })
 		between := takeSnapshot(t, dir)
