@@ -15,8 +15,10 @@ import (
 
 // Undo is the undo of a run, which has been planned.
 type Undo struct {
-	run       Entry
-	store     journal.Store
+	run     Entry
+	history *History
+	// ended is when the run did, or when the undo was planned.
+	ended     time.Time
 	plan      *restore.Plan
 	leftovers []held.Leftovers
 	id        string
@@ -39,12 +41,12 @@ func (h *History) Undo(id string, paths []string) (*Undo, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := &Undo{run: h.entry(tree, tree.Changed()), store: h.node.Undo.Store()}
+	u := &Undo{run: h.entry(tree, tree.Changed()), history: h, ended: h.endOf(tree.Run)}
 	if tree.Run.Running {
 		err = fmt.Errorf("run %s is still going on; wait for it, or end it with `agentvm stop`", tree.Run.ID)
 	} else if err = checkPaths(tree, paths); err == nil {
 		u.plan = tree.Plan(paths)
-		u.leftovers, err = h.leftovers(u.plan)
+		u.leftovers, err = u.findLeftovers()
 	}
 	if err != nil {
 		tree.Close()
@@ -56,11 +58,7 @@ func (h *History) Undo(id string, paths []string) (*Undo, error) {
 // clockLag is how far a file's time can be behind the clock.
 const clockLag = 10 * time.Millisecond
 
-func (h *History) leftovers(plan *restore.Plan) (all []held.Leftovers, err error) {
-	run := plan.Run
-	if run.Journal.Undo != nil {
-		return nil, nil
-	}
+func (h *History) endOf(run *journal.Run) time.Time {
 	end := run.Ended
 	if end.IsZero() {
 		end = time.Now()
@@ -71,13 +69,21 @@ func (h *History) leftovers(plan *restore.Plan) (all []held.Leftovers, err error
 			end = h.runs[i].Started
 		}
 	}
-	projects, _ := held.Projects(h.node.HeldDir) // `agentvm review` reports those that cannot be read
+	return end
+}
+
+func (u *Undo) findLeftovers() (all []held.Leftovers, err error) {
+	run := u.plan.Run
+	if run.Journal.Undo != nil {
+		return nil, nil
+	}
+	projects, _ := held.Projects(u.history.node.HeldDir) // `agentvm review` reports those that cannot be read
 	for _, p := range projects {
 		if p.Tier != run.Journal.Tier || !slices.Contains(run.Journal.Mounts, journal.Mount{Path: p.Path}) {
 			continue
 		}
-		found, err := p.LeftoversOf(func(file string, changed time.Time) bool {
-			return changed.After(run.Started.Add(-clockLag)) && changed.Before(end) && plan.Covers(file)
+		found, err := p.LeftoversOf(held.UndoneRun{
+			Started: run.Started.Add(-clockLag), Ended: u.ended, Covers: u.plan.Covers, KeepsRepositoryOf: u.plan.KeepsRepositoryOf,
 		})
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("read what is held for %s: %w", p.Path, err)
@@ -114,19 +120,26 @@ func (r Report) Count(action restore.Action) (n int) {
 
 // Apply carries the undo out. It fails if any path does, and can then be repeated.
 func (u *Undo) Apply() error {
-	// A running sandbox must not settle its held state on top of what comes back.
-	for _, l := range u.leftovers {
-		if err := l.Drop(); err != nil {
-			return fmt.Errorf("drop what the run has left held in %s: %w", l.Project.Path, err)
-		}
-	}
-	run, err := u.plan.Apply(u.store)
+	// What is held has no journal, so it goes last.
+	u.leftovers = nil
+	run, err := u.plan.Apply(u.history.node.Undo.Store())
 	if err != nil {
 		return err
 	}
 	u.id = run.ID
 	if failed := u.Report().Count(restore.Fail); failed > 0 {
 		return fmt.Errorf("%d of the paths could not be restored; nothing is lost, and `agentvm undo %s` tries them again", failed, u.run.ID)
+	}
+	// A sandbox may have held more while the plan waited for the user.
+	leftovers, err := u.findLeftovers()
+	if err != nil {
+		return err
+	}
+	for _, l := range leftovers {
+		if err := l.Drop(); err != nil {
+			return fmt.Errorf("drop what the run has left held in %s: %w", l.Project.Path, err)
+		}
+		u.leftovers = append(u.leftovers, l)
 	}
 	return nil
 }

@@ -31,9 +31,15 @@ func (t *Tree) changedAt(file string, state State) time.Time {
 	return time.Unix(st.Ctim.Unix())
 }
 
-// LeftoversOf returns those for which isRuns is true, given a path on the host and the time of its change.
-// A repository's refs and index go together.
-func (p Project) LeftoversOf(isRuns func(file string, changed time.Time) bool) (Leftovers, error) {
+// UndoneRun says when a run was, and what its undo does at a path on the host.
+type UndoneRun struct {
+	Started, Ended            time.Time
+	Covers, KeepsRepositoryOf func(file string) bool
+}
+
+// LeftoversOf returns a run's. A repository's refs and index go together, and stay if the undo keeps the repository
+// or any of them is newer than the run.
+func (p Project) LeftoversOf(run UndoneRun) (Leftovers, error) {
 	found := Leftovers{Project: p}
 	tree, err := p.tree()
 	if err != nil {
@@ -44,13 +50,15 @@ func (p Project) LeftoversOf(isRuns func(file string, changed time.Time) bool) (
 		Leftovers
 		// refs is set if more than the index is held, and the others if the run changed those.
 		refs, runsRefs, runsIndex bool
+		stays                     bool
 	}
 	repositories := map[string]*repository{}
 	err = tree.Walk("", func(file string, state State) {
-		ofRun := isRuns(p.Path+file, tree.changedAt(file, state))
+		changed, kept := tree.changedAt(file, state), run.KeepsRepositoryOf(p.Path+file)
+		ofRun := changed.After(run.Started) && changed.Before(run.Ended) && run.Covers(p.Path+file)
 		note, err := tree.Note(file)
 		if err != nil || note.Private {
-			if ofRun && (state == Removed || strings.Contains(p.Path+file, ".git/")) {
+			if ofRun && (state == Removed || !kept && strings.Contains(p.Path+file, ".git/")) {
 				found.Paths = append(found.Paths, file)
 			}
 			return
@@ -61,6 +69,7 @@ func (p Project) LeftoversOf(isRuns func(file string, changed time.Time) bool) (
 			repositories[note.Repository(file)] = r
 		}
 		r.Paths, r.Tips = append(r.Paths, file), append(r.Tips, note.Report.Tips...)
+		r.stays = r.stays || kept || !changed.Before(run.Ended)
 		if path.Base(file) == "index" {
 			r.runsIndex = r.runsIndex || ofRun
 		} else {
@@ -69,7 +78,7 @@ func (p Project) LeftoversOf(isRuns func(file string, changed time.Time) bool) (
 	})
 	for _, r := range repositories {
 		// `git status` rewrites an index that an earlier run has left held.
-		if r.runsRefs || r.runsIndex && !r.refs {
+		if !r.stays && (r.runsRefs || r.runsIndex && !r.refs) {
 			found.Paths, found.Tips = append(found.Paths, r.Paths...), append(found.Tips, r.Tips...)
 		}
 	}
