@@ -137,21 +137,33 @@ func quoteName(prefix, file, top string) string {
 func (p painter) patch(f history.File, top string) {
 	from := cmp.Or(f.From, f.Path)
 	before, after := quoteName("a/", from, top), quoteName("b/", f.Path, top)
+	oldMode, newMode := f.GitModes()
+	name := quoteName("", f.Path, top)
+	if f.OldMode != "" && f.NewMode != "" && f.OldMode != f.NewMode && (f.OldMode != oldMode || f.NewMode != newMode) {
+		p.line(bold, "("+name+": mode "+f.OldMode+" => "+f.NewMode+")")
+	}
+	// git apply fails on a header that has no change of the kinds it knows.
+	if oldMode == "" && newMode == "" {
+		p.line(bold, "("+name+": "+cmp.Or(f.Note, "a special file")+", "+string(f.Status)+")")
+		return
+	} else if oldMode == newMode && f.Status == history.Modified && f.Hunks == "" && f.Note == "" {
+		return
+	}
 	p.line(bold, "diff --git "+before+" "+after)
 	switch {
 	case f.Status == history.Added:
-		p.line(bold, "new file mode "+f.NewMode)
+		p.line(bold, "new file mode "+newMode)
 		before = os.DevNull
 	case f.Status == history.Deleted:
-		p.line(bold, "deleted file mode "+f.OldMode)
+		p.line(bold, "deleted file mode "+oldMode)
 		after = os.DevNull
-	case f.OldMode != f.NewMode:
-		p.line(bold, "old mode "+f.OldMode)
-		p.line(bold, "new mode "+f.NewMode)
+	case oldMode != newMode:
+		p.line(bold, "old mode "+oldMode)
+		p.line(bold, "new mode "+newMode)
 	}
 	if f.Status == history.Renamed {
 		p.line(bold, "rename from "+quoteName("", from, top))
-		p.line(bold, "rename to "+quoteName("", f.Path, top))
+		p.line(bold, "rename to "+name)
 	}
 	if f.Note != "" {
 		p.line("", "("+f.Note+")")

@@ -80,6 +80,18 @@ func TestDiffIsAPatchThatGitApplies(t *testing.T) {
 	j.run("diff edited").fails(`no run is "edited"`, "a path goes after --")
 }
 
+func TestAPatchHasGitsModesAndTypes(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/a": "one\n", "p/private": "one\n"})
+	j.link("p/l", "a")
+	j.sh("chmod 600 private; cp -a . ../copy")
+	j.sandbox("make", map[string]string{"l": "now a file\n", "private": "two\n"}, func() {
+		j.must(j.volume.Create(j.entry("link"), func() error { return os.Symlink("a", "link") }))
+		j.must(j.volume.Create(j.entry("empty"), func() error { return os.Mkdir("empty", 0o755) }))
+	})
+	j.write("patch", j.run("diff").ok("deleted file mode 120000", "new file mode 120000", "old mode 100644", "(private: mode 100600 => 100755)", "(empty: a directory, added)").raw)
+	j.sh("cd ../copy; git apply ../patch; mkdir empty; diff -r --no-dereference . ../p")
+}
+
 func TestDiffShowsNoCredentialAndNoControlCharacter(t *testing.T) {
 	const key = "sk-live-0123456789abcdefghij"
 	j := newJournaled(t, map[string]string{
@@ -142,6 +154,44 @@ func TestUndoDropsTheRunsHeldRemovals(t *testing.T) {
 	})
 	j.run("undo --yes").ok("held change to .envrc and 1 more")
 	j.run("review").ok(".mcp.json", ".exrc", "!.envrc", "!config")
+}
+
+func TestUndoDropsHeldGitStateOnlyOnceItIsSafe(t *testing.T) {
+	for name, c := range map[string]struct {
+		after func(j journaled, hold func(ref string))
+		stays bool
+	}{
+		"an ordinary undo":   {func(journaled, func(string)) {}, false},
+		"a later run's ref":  {func(_ journaled, hold func(string)) { hold("later") }, true},
+		"a kept repository":  {func(j journaled, _ func(string)) { j.write("p/.git/MERGE_MSG", "the user's") }, true},
+		"an undo that fails": {func(j journaled, _ func(string)) { j.sh("truncate -s 0 " + string(j.store) + "/*/segments/*.data") }, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := newJournaled(t, map[string]string{"p/file": "a\n", "p/.git/HEAD": "ref: refs/heads/main\n"})
+			lease, err := held.Acquire(j.path("../held"), j.path("p"), j.top, policy.Owner, true)
+			j.must(err)
+			defer lease.Release()
+			tree := held.NewTree(lease.Tree)
+			hold := func(ref string) {
+				j.must(tree.MarkRemoved("/.git/" + ref))
+				j.must(tree.SetNote("/.git/"+ref, held.Note{Name: ref}.Encode()))
+			}
+			git, err := os.Open(j.path("p/.git"))
+			j.must(err)
+			defer git.Close()
+			run := j.sandbox("merge", map[string]string{"file": ""}, func() {
+				hold("own")
+				at := journal.Entry{Dir: int(git.Fd()), Name: "MERGE_MSG", Path: "/.git/MERGE_MSG"}
+				j.must(j.volume.Create(at, func() error { return os.WriteFile(".git/MERGE_MSG", nil, 0o644) }))
+			})
+			time.Sleep(30 * time.Millisecond) // a file's time is coarse
+			c.after(j, hold)
+			j.run("undo --yes " + run)
+			if tree.HasNote("/.git/own") != c.stays {
+				t.Errorf("the run's held ref stays: %t, want %t", !c.stays, c.stays)
+			}
+		})
+	}
 }
 
 func TestAProjectCannotChangeTheUndoJournalUnasked(t *testing.T) {

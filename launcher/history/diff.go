@@ -48,6 +48,21 @@ type File struct {
 	Note string `json:"note,omitempty"`
 }
 
+// GitModes returns the modes as git has them. One is empty for what git does not track, such as a directory.
+func (f File) GitModes() (before, after string) { return gitMode(f.OldMode), gitMode(f.NewMode) }
+
+func gitMode(octal string) string {
+	switch mode, _ := strconv.ParseUint(octal, 8, 32); { // an empty one has no type
+	case mode&unix.S_IFMT == unix.S_IFLNK:
+		return "120000"
+	case mode&unix.S_IFMT != unix.S_IFREG:
+		return ""
+	case mode&unix.S_IXUSR != 0:
+		return "100755"
+	}
+	return "100644"
+}
+
 // Diff is what a run changed.
 type Diff struct {
 	Entry
@@ -112,7 +127,16 @@ func (d *Diff) All() iter.Seq[File] {
 			if moved[c] || d.tree.GitDir(c.Path) != "" || isDir && hasEntries && (c.Original == nil || c.Result == nil) {
 				continue
 			}
-			if !yield(d.file(c, cmp.Or(sources[c], c))) {
+			from := cmp.Or(sources[c], c)
+			before, after := d.before(from), d.after(c)
+			// A change of type is a deletion and an addition.
+			if before.mode != 0 && after.mode != 0 && before.mode&unix.S_IFMT != after.mode&unix.S_IFMT {
+				if !yield(d.file(from, from, before, side{})) {
+					return
+				}
+				from, before = c, side{}
+			}
+			if !yield(d.file(c, from, before, after)) {
 				return
 			}
 		}
@@ -127,8 +151,7 @@ type side struct {
 	note string
 }
 
-func (d *Diff) file(c, from *journal.Change) File {
-	before, after := d.before(from), d.after(c)
+func (d *Diff) file(c, from *journal.Change, before, after side) File {
 	f := File{Path: c.Path, Status: Modified, OldMode: octal(before.mode), NewMode: octal(after.mode), Note: cmp.Or(after.note, before.note)}
 	switch {
 	case from != c:
@@ -138,7 +161,7 @@ func (d *Diff) file(c, from *journal.Change) File {
 	case after.mode == 0:
 		f.Status = Deleted
 	}
-	if from.Original == c.Result && !c.Result.Wrote {
+	if from.Original == c.Result && c.Result != nil && !c.Result.Wrote {
 		if f.Note = ""; from == c && before.mode == after.mode {
 			f.Note = "its owner or extended attributes changed"
 		}
