@@ -227,12 +227,17 @@ func (c *entryChange) fateOf(at []Entry, i int, s *State, depth int) fate {
 	return moves
 }
 
+func (c *entryChange) isOnlyNameOfObject(e Entry, s *State) bool {
+	rest, inGit := inGitDir(c.prefix + e.Path)
+	return inGit && s.IsRegular() && s.Links == 1 && IsGitObject(rest) && !strings.Contains(e.Name, "tmp")
+}
+
 // keep records an entry that is about to go or move.
 func (c *entryChange) keep(e Entry, s *State, f fate) error {
 	r := c.recorder
 	known, before := r.inodes.get(s), record{kind: beforeEntry, volume: c.index, path: e.Path}
 	// A commit that the user has made during the run can need an object that the sandbox wrote.
-	if rest, inGit := inGitDir(c.prefix + e.Path); f == goes && inGit && known != nil && s.IsRegular() && s.Links == 1 && IsGitObject(rest) && !strings.Contains(e.Name, "tmp") {
+	if f == goes && known != nil && c.isOnlyNameOfObject(e, s) {
 		known, before.flags = nil, rescued
 	}
 	if known != nil {

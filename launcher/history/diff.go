@@ -127,20 +127,22 @@ func (d *Diff) All() iter.Seq[File] {
 			if moved[c] || d.tree.GitDir(c.Path) != "" || isDir && hasEntries && (c.Original == nil || c.Result == nil) {
 				continue
 			}
-			from := cmp.Or(sources[c], c)
-			before, after := d.before(from), d.after(c)
-			// A change of type is a deletion and an addition.
-			if before.mode != 0 && after.mode != 0 && before.mode&unix.S_IFMT != after.mode&unix.S_IFMT {
-				if !yield(d.file(from, from, before, side{})) {
+			for _, f := range d.files(c, cmp.Or(sources[c], c)) {
+				if !yield(f) {
 					return
 				}
-				from, before = c, side{}
-			}
-			if !yield(d.file(c, from, before, after)) {
-				return
 			}
 		}
 	}
+}
+
+// files returns one change, or for a change of type a deletion and an addition.
+func (d *Diff) files(c, from *journal.Change) []File {
+	before, after := d.before(from), d.after(c)
+	if before.mode != 0 && after.mode != 0 && before.mode&unix.S_IFMT != after.mode&unix.S_IFMT {
+		return []File{d.file(from, from, before, side{}), d.file(c, c, side{}, after)}
+	}
+	return []File{d.file(c, from, before, after)}
 }
 
 // side is a file before or after the run.

@@ -37,6 +37,10 @@ type UndoneRun struct {
 	Covers, KeepsRepositoryOf func(file string) bool
 }
 
+func (r UndoneRun) has(file string, changed time.Time) bool {
+	return changed.After(r.Started) && changed.Before(r.Ended) && r.Covers(file)
+}
+
 // LeftoversOf returns a run's. A repository's refs and index go together, and stay if the undo keeps the repository
 // or any of them is newer than the run.
 func (p Project) LeftoversOf(run UndoneRun) (Leftovers, error) {
@@ -55,7 +59,7 @@ func (p Project) LeftoversOf(run UndoneRun) (Leftovers, error) {
 	repositories := map[string]*repository{}
 	err = tree.Walk("", func(file string, state State) {
 		changed, kept := tree.changedAt(file, state), run.KeepsRepositoryOf(p.Path+file)
-		ofRun := changed.After(run.Started) && changed.Before(run.Ended) && run.Covers(p.Path+file)
+		ofRun := run.has(p.Path+file, changed)
 		note, err := tree.Note(file)
 		if err != nil || note.Private {
 			if ofRun && (state == Removed || !kept && strings.Contains(p.Path+file, ".git/")) {
