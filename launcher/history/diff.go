@@ -106,20 +106,26 @@ func (d *Diff) Top(file string) string {
 	return top
 }
 
-// All returns the files by path, and reads each when its turn comes. A directory counts only if its own mode changed, or it is empty.
-func (d *Diff) All() iter.Seq[File] {
+// renames returns the source of each renamed file, and the set of those sources.
+func (d *Diff) renames() (sources map[*journal.Change]*journal.Change, moved map[*journal.Change]bool) {
 	gone := map[*journal.Version]*journal.Change{}
 	for _, c := range d.changed {
 		if restore.HasFile(c.Original) && !restore.HasFile(c.Result) && d.tree.GitDir(c.Path) == "" {
 			gone[c.Original] = c
 		}
 	}
-	sources, moved := map[*journal.Change]*journal.Change{}, map[*journal.Change]bool{}
+	sources, moved = map[*journal.Change]*journal.Change{}, map[*journal.Change]bool{}
 	for _, c := range d.changed {
 		if from := gone[c.Result]; from != nil && !restore.HasFile(c.Original) && !moved[from] && d.tree.GitDir(c.Path) == "" {
 			sources[c], moved[from] = from, true
 		}
 	}
+	return sources, moved
+}
+
+// All returns the files by path, and reads each when its turn comes. A directory counts only if its own mode changed, or it is empty.
+func (d *Diff) All() iter.Seq[File] {
+	sources, moved := d.renames()
 	return func(yield func(File) bool) {
 		for i, c := range d.changed {
 			hasEntries := i+1 < len(d.changed) && policy.Within(c.Path, d.changed[i+1].Path)
