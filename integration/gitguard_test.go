@@ -152,3 +152,11 @@ func TestGitInTheSandboxSparesOtherWorktrees(t *testing.T) {
 		d.expectHeld()
 	})
 }
+
+func TestAWorktreeRunCannotDestroyItsCommits(t *testing.T) {
+	d := newRootlessDeveloper(t)
+	d.sh("echo two > src/file; git commit -qam precious; git gc -q; rm -rf .git", "--worktree", "oops").fails("git fsck --lost-found")
+	d.cwd = d.worktrees().Runs[0].Checkout
+	d.cli("undo", "--yes").ok()
+	d.onHost("git log -1 --format=%s $(git fsck --lost-found 2> /dev/null | sed -n 's/^dangling commit //p')").prints("precious")
+}

@@ -148,7 +148,7 @@ func (s *settled) drop(c held.Change) {
 	err := c.Drop()
 	if s.add(c, "Dropped", err); err == nil && c.Repository != nil {
 		for _, tip := range c.Repository.Tips {
-			s.rows = append(s.rows, row(fmt.Sprintf("The sandbox's %s was at %.12s, which git keeps for two weeks", tip.Ref, tip.ID)))
+			s.rows = append(s.rows, row(fmt.Sprintf("For two weeks, `git branch %s %.12s` gets the sandbox's %s back", tip.BranchName(), tip.ID, tip.Ref)))
 		}
 	}
 }

@@ -63,8 +63,9 @@ func (r Receipt) changedLines() (lines []string) {
 		with := map[bool]string{true: ", with other runs at the time"}[c.Overlapped]
 		lines = append(lines, fmt.Sprintf("changed %s%s: see `agentvm diff %s`, or take it back with `agentvm undo %[3]s`", DescribeChanges(c.Summary), with, c.Run))
 	}
-	// A single refusal is shown with its reason anyway.
-	if i := slices.IndexFunc(r.Blocked, func(d audit.Decision) bool { return d.Rule == policy.KeyUndo.Path }); i >= 0 && len(r.Blocked) > 1 {
+	// Refusals that have one reason are shown with it anyway.
+	i := slices.IndexFunc(r.Blocked, func(d audit.Decision) bool { return d.Rule == policy.KeyUndo.Path })
+	if i >= 0 && slices.ContainsFunc(r.Blocked, func(d audit.Decision) bool { return d.Reason != r.Blocked[i].Reason }) {
 		lines = append(lines, fmt.Sprintf("refused to change %.200s: %s", r.Blocked[i].Destination, r.Blocked[i].Reason))
 	}
 	return lines

@@ -27,6 +27,19 @@ func TestAFloodOfRefusalsMakesOneShortLine(t *testing.T) {
 	}
 }
 
+func TestHeldCommitsAndRefusedFilesAreSummedUp(t *testing.T) {
+	var tally Tally
+	for _, file := range []string{"/a", "/b"} {
+		tally.Add(audit.Decision{Verdict: audit.Blocked, Protocol: audit.File, Destination: file, Reason: "it is full"})
+		tally.Add(audit.Decision{Verdict: audit.Held, Protocol: audit.File, Destination: "/.git" + file, Request: audit.CommitRequest})
+	}
+	tally.Add(audit.Decision{Verdict: audit.Held, Protocol: audit.File, Destination: "/.envrc", Request: "write"})
+	want := []string{"blocked /a and 1 more: it is full", "held the change to /.envrc, and what the sandbox committed or staged: see `agentvm review`"}
+	if got := tally.events("app"); !slices.Equal(got, want) {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAMissingLogIsNotTakenForACleanRun(t *testing.T) {
 	r := Receipt{Environment: policy.InSandbox, Tally: NewWatch(t.TempDir(), "app", time.Now()).Tally}
 	if got := r.Lines(); len(got) != 2 || !strings.Contains(got[1], "not known") {

@@ -3,6 +3,7 @@ package receipt
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -22,6 +23,9 @@ type Tally struct {
 	Hidden []HiddenFile `json:"hidden"`
 	// Unknown says why those lists may lack something.
 	Unknown string `json:"unknown,omitempty"`
+
+	// gitState has those of the held paths that are refs, indexes and the like.
+	gitState []string
 }
 
 // Add takes a record, and reports whether it is a refusal.
@@ -33,7 +37,9 @@ func (t *Tally) Add(d audit.Decision) bool {
 		t.Held = slices.DeleteFunc(t.Held, func(path string) bool { return path == d.Destination })
 	}
 	if d.Verdict == audit.Held && len(t.Held) < maxNamed && !slices.Contains(t.Held, d.Destination) {
-		t.Held = append(t.Held, d.Destination)
+		if t.Held = append(t.Held, d.Destination); d.Request == audit.CommitRequest && !slices.Contains(t.gitState, d.Destination) {
+			t.gitState = append(t.gitState, d.Destination)
+		}
 	}
 	if d.Verdict == audit.Blocked && len(t.Blocked) < maxNamed && !slices.ContainsFunc(t.Blocked, func(other audit.Decision) bool { return other.Destination == d.Destination }) {
 		t.Blocked = append(t.Blocked, d)
@@ -58,7 +64,7 @@ func (t Tally) events(sandbox string) (parts []string) {
 		switch rule := first.Grant(); {
 		case first.Grantable && rule != "" && len(t.Blocked) == 1:
 			part += ": allow it with `agentvm allow --save " + rule + "`"
-		case len(t.Blocked) == 1:
+		case !slices.ContainsFunc(t.Blocked, func(d audit.Decision) bool { return d.Reason != first.Reason }) && (len(t.Blocked) == 1 || first.Protocol == audit.File):
 			part += ": " + first.Reason
 		default:
 			part += ": see `agentvm audit --blocked " + sandbox + "`, and `agentvm allow`"
@@ -66,12 +72,24 @@ func (t Tally) events(sandbox string) (parts []string) {
 		parts = append(parts, part)
 	}
 	if len(t.Held) > 0 {
-		parts = append(parts, fmt.Sprintf("held the change to %.200s%s: see `agentvm review`", t.Held[0], andMore(len(t.Held))))
+		parts = append(parts, "held "+t.describeHeld()+": see `agentvm review`")
 	}
 	if t.Unknown != "" {
 		parts = append(parts, "what was blocked is not known: "+t.Unknown)
 	}
 	return parts
+}
+
+func (t Tally) describeHeld() string {
+	var parts []string
+	files := slices.DeleteFunc(slices.Clone(t.Held), func(path string) bool { return slices.Contains(t.gitState, path) })
+	if len(files) > 0 {
+		parts = append(parts, fmt.Sprintf("the change to %.200s%s", files[0], andMore(len(files))))
+	}
+	if len(files) < len(t.Held) {
+		parts = append(parts, "what the sandbox committed or staged")
+	}
+	return strings.Join(parts, ", and ")
 }
 
 // Watch reads a sandbox's audit log, from some time on.

@@ -89,6 +89,9 @@ func (w Worktree) collectFrom(ctx context.Context, r *repository, o *Outcome) er
 	if !w.hasRepository(r.Path) {
 		return errors.New("it is no longer a git repository")
 	}
+	if dir := filepath.Join(w.Dir(), r.GitDir); r.Path == "." && !isWholeGitDir(dir) {
+		return fmt.Errorf("the sandbox has removed parts of %s, but no commit; in that checkout, run `agentvm undo` and then `git fsck --lost-found`", dir)
+	}
 	from, err := w.takeSnapshot(ctx, w.Dir(), r.GitDir)
 	if err != nil {
 		return err

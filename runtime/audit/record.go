@@ -157,3 +157,6 @@ type Record struct {
 	// Count is set where one record stands for that many decisions of a flood.
 	Count int `json:"count,omitempty"`
 }
+
+// CommitRequest is the Request of a held change to a ref, an index or other state of a git repository.
+const CommitRequest = "commit"

@@ -14,6 +14,7 @@ import (
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
+	"github.com/agentvm/agentvm/runtime/audit"
 	"github.com/agentvm/agentvm/runtime/share/credentials"
 	"github.com/agentvm/agentvm/runtime/share/held"
 	"github.com/agentvm/agentvm/runtime/share/writeback"
@@ -112,6 +113,7 @@ func (s spot) explain(state *writeback.State) error {
 // keepHeld puts a change on record as held.
 func (s spot) keepHeld(verb string, class writeback.Class) {
 	if class.State != nil {
+		verb = audit.CommitRequest
 		if err := s.explain(class.State); err != nil {
 			logrus.WithError(err).Warnf("say why %q is held", s.path)
 		}

@@ -141,7 +141,7 @@ func (e *export) reportRefusal(verb string, err error) error {
 	switch {
 	case errors.Is(err, journal.ErrLimit):
 		return r.refuse(unix.EDQUOT, verb, file, policy.KeyUndo.Path,
-			"that could not be undone, since the run has reached the undo journal's limit of "+r.fs.undoLimit.String()+"; start another run, or raise it with --undo")
+			"that could not be undone, since the run has reached the undo journal's limit of "+r.fs.undoLimit.String()+"; raise it with --undo")
 	case errors.Is(err, unix.ENOSPC), errors.Is(err, unix.EDQUOT):
 		return r.refuse(unix.ENOSPC, verb, file, policy.KeyUndo.Path,
 			"that could not be undone, since the undo journal's disk is full; free some space, or run with --undo off")

@@ -53,7 +53,10 @@ func (r repository) classifyObject(name string) Class {
 		}
 	}
 	// The guest's git gc would remove what only the host's branches need.
-	class.keepsIf = func() bool { return !strings.HasPrefix(name, "pack/.tmp-") && r.hasHeldRefs() }
+	// A checkout keeps every commit that its run made, which no undo journal has.
+	class.keepsIf = func() bool {
+		return !strings.HasPrefix(name, "pack/.tmp-") && (r.isCheckout && policy.Within(r.top+"/.git", r.common) || r.hasHeldRefs())
+	}
 	return class
 }
 
