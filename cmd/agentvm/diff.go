@@ -41,6 +41,7 @@ and has not been undone. Credentials are shown as placeholders.`,
 				return err
 			}
 			defer d.Close()
+			noteLaterWorktree(cmd, args, h, d.Entry)
 			switch {
 			case wantsJSON(cmd):
 				return showDiffAsJSON(cmd, d, stat)

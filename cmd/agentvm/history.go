@@ -1,9 +1,11 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -88,6 +90,17 @@ func warnOfJournals(cmd *cobra.Command, h *history.History) {
 	}
 }
 
+// noteLaterWorktree is for a command without RUN, whose user may have meant the worktree's run.
+func noteLaterWorktree(cmd *cobra.Command, args []string, h *history.History, taken history.Entry) {
+	var l launching
+	if own, _ := splitCommand(cmd, args); len(own) > 0 || l.prepare(cmd) != nil { // a user without directories has no worktrees
+		return
+	}
+	if name := h.WorktreeAfter(taken, l.Store); name != "" {
+		tell(cmd, "run %s is the last that changed files here. The later one in the worktree %s has its work on its branch; see `agentvm worktrees`", taken.ID, escape(name))
+	}
+}
+
 // workDir is what the paths of a command line and of its output are relative to.
 type workDir string
 
@@ -107,8 +120,13 @@ func (dir workDir) runAndPaths(cmd *cobra.Command, args []string) (run string, p
 }
 
 func runArgs(cmd *cobra.Command, args []string) error {
-	if own, _ := splitCommand(cmd, args); len(own) > 1 {
+	switch own, paths := splitCommand(cmd, args); {
+	case len(own) > 1:
 		return fmt.Errorf("unexpected argument %q; paths go after --", own[1])
+	case len(own) == 1 && strings.TrimSpace(own[0]) == "":
+		return errors.New("RUN is empty; give an ID from `agentvm history`, or leave it out for the last run")
+	case slices.Contains(paths, ""):
+		return errors.New("a PATH is empty; write . for this directory")
 	}
 	return nil
 }

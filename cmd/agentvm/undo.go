@@ -50,6 +50,7 @@ func (u *undoer) run(cmd *cobra.Command, args []string) error {
 	}
 	defer undo.Close()
 	plan := undo.Report()
+	noteLaterWorktree(cmd, args, h, plan.Run)
 	if u.dryRun || !wantsJSON(cmd) || !u.yes {
 		if err := show(cmd, plan, u.planRows(plan)...); err != nil || u.dryRun {
 			return err
@@ -78,16 +79,10 @@ const maxSteps = 40
 
 func (u *undoer) planRows(plan history.Report) [][]string {
 	rows := [][]string{row("Undo of " + describeRun(plan.Run) + ":")}
-	steps, left := u.stepRows(plan.Steps), 0
-	for _, cells := range steps {
-		if len(cells) == 2 && len(rows) > maxSteps && !u.dryRun {
-			left++
-		} else {
-			rows = append(rows, cells)
-		}
-	}
-	if left > 0 {
-		rows = append(rows, row(fmt.Sprintf("  and %d more, which --dry-run lists", left)))
+	if steps := u.stepRows(plan.Steps); u.dryRun {
+		rows = append(rows, steps...)
+	} else {
+		rows = append(rows, cutSteps(steps)...)
 	}
 	if len(plan.Dropped) > 0 {
 		rows = append(rows, row("  drop", fmt.Sprintf("the run's held change to %s%s", u.dir.name(plan.Dropped[0]), andOthers(len(plan.Dropped)-1))))
@@ -98,7 +93,32 @@ func (u *undoer) planRows(plan history.Report) [][]string {
 	if len(rows) == 1 {
 		rows = append(rows, row("  Everything is as it was before the run."))
 	}
+	for _, dir := range plan.KeptRepositories {
+		rows = append(rows, row(fmt.Sprintf("The run's commits in %s stay, since its branches are not moved back.", u.dir.name(dir))))
+	}
 	return rows
+}
+
+// cutSteps leaves every row that has a reason. Of the others, removals have the first claim to the room.
+func cutSteps(steps [][]string) [][]string {
+	var notes [][]string
+	room := maxSteps
+	for _, action := range []restore.Action{restore.Remove, restore.Restore} {
+		left := 0
+		steps = slices.DeleteFunc(steps, func(cells []string) bool {
+			if len(cells) > 2 || strings.TrimSpace(cells[0]) != string(action) {
+				return false
+			}
+			if room--; room < 0 {
+				left++
+			}
+			return room < 0
+		})
+		if left > 0 {
+			notes = append(notes, row(fmt.Sprintf("  and %d more to %s, which --dry-run lists", left, action)))
+		}
+	}
+	return append(steps, notes...)
 }
 
 func andOthers(n int) string {
@@ -115,6 +135,9 @@ func (u *undoer) stepRows(steps []*restore.Step) (rows [][]string) {
 	for _, s := range steps {
 		name := u.dir.name(s.Path) + map[bool]string{true: "/"}[s.IsDir]
 		cells := slices.DeleteFunc(row("  "+string(s.Action), name, s.Reason), func(cell string) bool { return cell == "" })
+		if s.Missing {
+			cells[0] = "  skip"
+		}
 		k := kind{s.GitDir, string(s.Action), s.Reason}
 		if counts[k]++; s.GitDir == "" || counts[k] == 1 || u.dryRun {
 			places[k], rows = len(rows), append(rows, cells)
@@ -132,6 +155,8 @@ func (u *undoer) outcomeRows(r history.Report) (rows [][]string) {
 		switch {
 		case s.Action == restore.Fail:
 			rows = append(rows, row(fmt.Sprintf("Could not restore %s: %s.", name, s.Reason)))
+		case s.Missing && len(s.Copies) == 0:
+			rows = append(rows, row(fmt.Sprintf("Did not restore %s: %s.", name, s.Reason)))
 		case len(s.Copies) > 0 && s.GitDir == "":
 			rows = append(rows, row(fmt.Sprintf("Kept both versions of %s. The earlier one is %s", name, strings.Join(s.Copies, " and "))))
 		case len(s.Copies) > 0 && !gitDirs[s.GitDir]:
@@ -139,6 +164,11 @@ func (u *undoer) outcomeRows(r history.Report) (rows [][]string) {
 			copies := strings.TrimSuffix(s.Copies[0], strings.TrimPrefix(s.Path, s.GitDir))
 			rows = append(rows, row(fmt.Sprintf("Kept your files in %s. The earlier ones are in %s", u.dir.name(s.GitDir), copies)))
 		}
+	}
+	if r.Waiting == 1 {
+		rows = append(rows, row("1 held change still waits for `agentvm review`. The next sandbox sees it until you drop it."))
+	} else if r.Waiting > 1 {
+		rows = append(rows, row(fmt.Sprintf("%d held changes still wait for `agentvm review`. The next sandbox sees them until you drop them.", r.Waiting)))
 	}
 	if len(r.Steps) == 0 {
 		return rows

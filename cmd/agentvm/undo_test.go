@@ -11,7 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/internal/journal"
+	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/launcher/worktree"
 	"github.com/agentvm/agentvm/policy"
+	"github.com/agentvm/agentvm/policy/xdg"
 	"github.com/agentvm/agentvm/runtime/share/held"
 )
 
@@ -92,6 +95,23 @@ func TestAPatchHasGitsModesAndTypes(t *testing.T) {
 	j.sh("cd ../copy; git apply ../patch; mkdir empty; diff -r --no-dereference . ../p")
 }
 
+func TestAPatchOfARecursiveChmodApplies(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/dir/a": "one\n", "p/b": "one\n"})
+	j.sh("cp -a . ../copy")
+	j.sandbox("chmod", nil, func() {
+		for name, mode := range map[string]os.FileMode{"dir": 0o777, "dir/a": 0o777, "b": 0o666} {
+			file, err := os.Open(name)
+			j.must(err)
+			s, err := journal.Stat(int(file.Fd()), "")
+			j.must(err)
+			j.must(j.volume.Change(int(file.Fd()), s.Inode, journal.Edit{}, func() string { return "/" + name }, func() error { return file.Chmod(mode) }))
+			j.must(file.Close())
+		}
+	})
+	j.write("patch", j.run("diff").ok("(dir: mode 40", "!a/dir b/dir").raw)
+	j.sh("cd ../copy; git apply ../patch; test -x dir/a")
+}
+
 func TestDiffShowsNoCredentialAndNoControlCharacter(t *testing.T) {
 	const key = "sk-live-0123456789abcdefghij"
 	j := newJournaled(t, map[string]string{
@@ -139,6 +159,109 @@ func TestUndoStepsBackThroughTheRuns(t *testing.T) {
 	j.run("history --all").ok("first")
 }
 
+func TestAnEmptyRunOrPathIsRefused(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/file": "zero\n"})
+	j.sandbox("first", map[string]string{"file": "one\n"})
+	for _, command := range []string{"undo --yes", "diff"} {
+		j.run(command, "").fails("RUN is empty")
+		j.run(command, " ", "--", "file").fails("RUN is empty")
+		j.run(command, "--", "").fails("PATH is empty")
+		j.run(command, "README.md").fails(`no run is "README.md"`)
+	}
+	j.run("history").ok("!undone")
+}
+
+// writeInGit is a sandbox's write of a file, whose directory exists.
+func (j journaled) writeInGit(file, text string) {
+	dir, err := os.Open(path.Dir(j.path("p/.git/" + file)))
+	j.must(err)
+	defer dir.Close()
+	at := journal.Entry{Dir: int(dir.Fd()), Name: path.Base(file), Path: "/.git/" + file}
+	j.must(j.volume.Replace(at, func() error {
+		j.must(os.RemoveAll(".git/" + file))
+		return os.WriteFile(".git/"+file, []byte(text), 0o644)
+	}))
+}
+
+func TestUndoKeepsTheLogsOfAHeldCommitThatWasApplied(t *testing.T) {
+	const onMain = "ref: refs/heads/main\n"
+	for name, c := range map[string]struct{ head, review, want string }{
+		"still held": {onMain, "true", "one\n"},
+		"applied":    {onMain, "echo two > refs/heads/main", "one\ntwo\n"},
+		"packed":     {onMain, "rm refs/heads/main; echo two refs/heads/main > packed-refs", "one\ntwo\n"},
+		"detached":   {"one\n", "echo two > HEAD", "one\ntwo\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := newJournaled(t, map[string]string{
+				"p/.git/HEAD": c.head, "p/.git/refs/heads/main": "one\n", "p/.git/logs/HEAD": "one\n", "p/.git/logs/refs/heads/main": "one\n",
+			})
+			j.sandbox("commit", nil, func() {
+				if j.writeInGit("logs/HEAD", "one\ntwo\n"); c.head == onMain {
+					j.writeInGit("logs/refs/heads/main", "one\ntwo\n")
+				}
+			})
+			time.Sleep(30 * time.Millisecond) // a file's time is coarse
+			j.sh("cd .git; " + c.review)
+			j.run("undo --yes").ok(map[bool]string{true: "!"}[c.review == "true"] + "The run's commits in .git stay")
+			if got := j.sh("cat .git/logs/HEAD"); got != c.want {
+				t.Errorf("the log has %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestARunWhoseVolumeIsGone(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/file": "zero\n", "p/.git/HEAD": "one\n"})
+	run := j.sandbox("commit", map[string]string{"file": "one\n"}, func() { j.writeInGit("HEAD", "two\n") })
+	j.cd("elsewhere")
+	j.must(os.Rename(j.path("p"), j.path("moved")))
+	j.run("undo --yes "+run).fails("~/p has been moved or removed", "!p/file")
+	j.run("diff "+run).fails("~/p has been moved or removed", "!not shown")
+	j.run("history --all").ok("1 file (1 modified) and .git", "!agentvm undo")
+}
+
+func TestARunInAFinishedWorktree(t *testing.T) {
+	const name = "p-fix-0123456789"
+	j := newJournaled(t, map[string]string{"worktrees/" + name + "/file": "zero\n"})
+	checkout := j.path("worktrees/" + name)
+	lease, err := j.store.Create(journal.Header{Sandbox: name, Tier: policy.Owner, Mounts: []journal.Mount{{Path: checkout}}})
+	j.must(err)
+	defer lease.Release()
+	j.must(os.WriteFile(lease.Dir+"/segments/000000000000.log", nil, 0o600))
+	runs, err := lease.Runs()
+	j.must(err)
+	j.run("diff " + runs[0].ID).ok()
+	j.must(os.Rename(checkout, j.path("finished")))
+	j.run("diff "+runs[0].ID).fails("its work is on its branch", "agentvm worktrees")
+	time.Sleep(30 * time.Millisecond) // a file's time is coarse
+	j.must(os.Mkdir(checkout, 0o755))
+	j.run("undo --yes " + runs[0].ID).fails("its work is on its branch")
+}
+
+func TestUndoOfTheLastRunNamesALaterWorktree(t *testing.T) {
+	j := newJournaled(t, map[string]string{"p/file": "zero\n"})
+	run := j.sandbox("first", map[string]string{"file": "one\n"})
+	data, err := xdg.Data.Path("")
+	j.must(err)
+	for ended, want := range map[time.Duration]string{-time.Hour: "!worktree fix", time.Hour: "worktree fix"} {
+		f := worktree.Finished{Version: 1, Identity: project.Identity{Project: j.path("p"), Worktree: "fix", Tier: policy.Owner, Environment: policy.InSandbox}, Ended: time.Now().Add(ended)}
+		j.must(project.WriteJSON(data+"/finished/fix/run.json", f))
+		j.run("undo --dry-run").ok(want)
+		j.run("diff").ok(want)
+		j.run("diff " + run).ok("!worktree fix")
+	}
+}
+
+func TestALongPlanShowsWhatItRemovesAndSkips(t *testing.T) {
+	before, after := map[string]string{"p/node_modules/a/index.js": "a"}, map[string]string{"z-new": "new", "node_modules": ""}
+	for i := range maxSteps + 5 {
+		before[fmt.Sprint("p/f", i)], after[fmt.Sprint("f", i)] = "old", ""
+	}
+	j := newJournaled(t, before)
+	j.sandbox("clean", after)
+	j.run("undo --yes").ok("remove z-new", "and 6 more to restore", "skip node_modules/", "Did not restore node_modules", "install or build", "kept 0")
+}
+
 func TestUndoDropsTheRunsHeldRemovals(t *testing.T) {
 	j := newJournaled(t, map[string]string{"p/file": "a\n", "p/.envrc": "a\n", "p/.mcp.json": "{}", "p/.git/config": ""})
 	lease, err := held.Acquire(j.path("../held"), j.path("p"), j.top, policy.Owner, true)
@@ -152,7 +275,7 @@ func TestUndoDropsTheRunsHeldRemovals(t *testing.T) {
 		j.must(tree.MarkRemoved("/.git/config"))
 		j.must(unix.Mknodat(tree.FD(), path.Clean(held.Name("/.exrc")), unix.S_IFREG|0o644, 0))
 	})
-	j.run("undo --yes").ok("held change to .envrc and 1 more")
+	j.run("undo --yes").ok("held change to .envrc and 1 more", "2 held changes still wait for `agentvm review`")
 	j.run("review").ok(".mcp.json", ".exrc", "!.envrc", "!config")
 }
 

@@ -74,12 +74,8 @@ type Diff struct {
 
 // Diff finds a run as [History.Undo] does, and takes the changes at or below some absolute paths, or all.
 func (h *History) Diff(id string, paths []string) (*Diff, error) {
-	tree, err := h.open(id)
+	tree, err := h.open(id, paths)
 	if err != nil {
-		return nil, err
-	}
-	if err := checkPaths(tree, paths); err != nil {
-		tree.Close()
 		return nil, err
 	}
 	d := &Diff{tree: tree, volumes: map[string]*credentials.Volume{}}

@@ -2,6 +2,7 @@
 package history
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,10 +12,12 @@ import (
 	"time"
 
 	"al.essio.dev/pkg/shellescape"
+	"golang.org/x/sys/unix"
 
 	"github.com/agentvm/agentvm/internal/journal"
 	"github.com/agentvm/agentvm/internal/journal/restore"
 	"github.com/agentvm/agentvm/launcher/project"
+	"github.com/agentvm/agentvm/launcher/worktree"
 	"github.com/agentvm/agentvm/policy"
 	"github.com/agentvm/agentvm/runtime/node"
 )
@@ -124,10 +127,11 @@ func (h *History) List(all bool) []Entry {
 
 // find takes an ID or its start. Without one it returns the directory's last run that changed anything, and is not undone or an undo.
 func (h *History) find(id string) (*journal.Run, error) {
-	if id = strings.ToLower(strings.TrimSpace(id)); id == "" {
+	if id == "" {
 		return h.last()
 	}
-	found := slices.DeleteFunc(slices.Clone(h.runs), func(r *journal.Run) bool { return !strings.HasPrefix(r.ID, id) })
+	start := strings.ToLower(strings.TrimSpace(id))
+	found := slices.DeleteFunc(slices.Clone(h.runs), func(r *journal.Run) bool { return !strings.HasPrefix(r.ID, start) })
 	switch len(found) {
 	case 0:
 		return nil, fmt.Errorf("no run is %.40q; `agentvm history` lists them, and a path goes after --", id)
@@ -155,13 +159,46 @@ func (h *History) last() (*journal.Run, error) {
 	return nil, fmt.Errorf("no run has changes in %s that are not undone; `agentvm history --all` lists every run", h.dir)
 }
 
-// open returns a run's changes, with what later runs did to its files.
-func (h *History) open(id string) (*restore.Tree, error) {
+// open returns a run's changes, with what later runs did to its files. It fails if those at some paths, or at any, are out of reach.
+func (h *History) open(id string, paths []string) (*restore.Tree, error) {
 	run, err := h.find(id)
 	if err != nil {
 		return nil, err
 	}
-	return restore.Open(run, h.runs)
+	if isFinishedWorktree(run) {
+		return nil, fmt.Errorf("run %s was in a worktree that has finished, and its work is on its branch; see `agentvm worktrees`", run.ID)
+	}
+	tree, err := restore.Open(run, h.runs)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(checkPaths(tree, paths), tree.CheckVolumes(paths)); err != nil {
+		tree.Close()
+		return nil, err
+	}
+	return tree, nil
+}
+
+// WorktreeAfter returns the name of a worktree of the directory's project that has finished since a run began, or nothing.
+func (h *History) WorktreeAfter(e Entry, store project.Store) string {
+	finished, _ := worktree.ListFinished(store) // `agentvm worktrees` reports those that cannot be read
+	for _, f := range finished {
+		if policy.Within(f.Project, h.dir) && f.Ended.After(e.Started) {
+			return f.Worktree
+		}
+	}
+	return ""
+}
+
+// isFinishedWorktree reports whether a run's checkout has been put aside. A later worktree of its name can be in its place.
+func isFinishedWorktree(run *journal.Run) bool {
+	return slices.ContainsFunc(run.Journal.Mounts, func(m journal.Mount) bool {
+		if !project.IsCheckout(m.Path, run.Journal.Sandbox) {
+			return false
+		}
+		now, err := journal.Stat(unix.AT_FDCWD, m.Path)
+		return err == nil && (!now.Exists() || now.Born > run.Started.UnixNano())
+	})
 }
 
 // checkPaths fails for one at which a run changed nothing, since that is most likely misspelt.

@@ -21,6 +21,7 @@ type Undo struct {
 	ended     time.Time
 	plan      *restore.Plan
 	leftovers []held.Leftovers
+	waiting   int
 	id        string
 }
 
@@ -31,20 +32,24 @@ type Report struct {
 	// Dropped has the paths of the run's held removals and git state, and Commits the held commits among those.
 	Dropped []string        `json:"dropped_held"`
 	Commits []writeback.Tip `json:"dropped_commits,omitempty"`
+	// KeptRepositories has the git directories whose refs stay as they are, with the run's commits.
+	KeptRepositories []string `json:"kept_repositories,omitempty"`
+	// Waiting is how many held changes in the run's volumes still wait for review, once the undo is done.
+	Waiting int `json:"waiting_for_review,omitempty"`
 	// ID is that of the undo itself, once it is done.
 	ID string `json:"id,omitempty"`
 }
 
 // Undo plans the undo of the run with an ID, or of the directory's last. It takes some absolute paths and what is below them, or all.
 func (h *History) Undo(id string, paths []string) (*Undo, error) {
-	tree, err := h.open(id)
+	tree, err := h.open(id, paths)
 	if err != nil {
 		return nil, err
 	}
 	u := &Undo{run: h.entry(tree, tree.Changed()), history: h, ended: h.endOf(tree.Run)}
 	if tree.Run.Running {
 		err = fmt.Errorf("run %s is still going on; wait for it, or end it with `agentvm stop`", tree.Run.ID)
-	} else if err = checkPaths(tree, paths); err == nil {
+	} else {
 		u.plan = tree.Plan(paths)
 		u.leftovers, err = u.findLeftovers()
 	}
@@ -72,16 +77,21 @@ func (h *History) endOf(run *journal.Run) time.Time {
 	return end
 }
 
+// projects returns those that hold changes to the run's volumes.
+func (u *Undo) projects() []held.Project {
+	j := u.plan.Run.Journal
+	projects, _ := held.Projects(u.history.node.HeldDir) // `agentvm review` reports those that cannot be read
+	return slices.DeleteFunc(projects, func(p held.Project) bool {
+		return p.Tier != j.Tier || !slices.Contains(j.Mounts, journal.Mount{Path: p.Path})
+	})
+}
+
 func (u *Undo) findLeftovers() (all []held.Leftovers, err error) {
 	run := u.plan.Run
 	if run.Journal.Undo != nil {
 		return nil, nil
 	}
-	projects, _ := held.Projects(u.history.node.HeldDir) // `agentvm review` reports those that cannot be read
-	for _, p := range projects {
-		if p.Tier != run.Journal.Tier || !slices.Contains(run.Journal.Mounts, journal.Mount{Path: p.Path}) {
-			continue
-		}
+	for _, p := range u.projects() {
 		found, err := p.LeftoversOf(held.UndoneRun{
 			Started: run.Started.Add(-clockLag), Ended: u.ended, Covers: u.plan.Covers, KeepsRepositoryOf: u.plan.KeepsRepositoryOf,
 		})
@@ -98,7 +108,7 @@ func (u *Undo) Close() { u.plan.Close() }
 
 // Report returns the plan, or after [Undo.Apply] the outcome.
 func (u *Undo) Report() Report {
-	r := Report{Run: u.run, Steps: u.plan.Steps(), Dropped: []string{}, ID: u.id}
+	r := Report{Run: u.run, Steps: u.plan.Steps(), Dropped: []string{}, KeptRepositories: u.plan.KeptRepositories(), Waiting: u.waiting, ID: u.id}
 	for _, l := range u.leftovers {
 		for _, file := range l.Paths {
 			r.Dropped = append(r.Dropped, l.Project.Path+file)
@@ -108,10 +118,10 @@ func (u *Undo) Report() Report {
 	return r
 }
 
-// Count returns how many steps have an action.
+// Count returns how many steps have an action, other than those whose path stays missing.
 func (r Report) Count(action restore.Action) (n int) {
 	for _, s := range r.Steps {
-		if s.Action == action {
+		if s.Action == action && !s.Missing {
 			n++
 		}
 	}
@@ -140,6 +150,10 @@ func (u *Undo) Apply() error {
 			return fmt.Errorf("drop what the run has left held in %s: %w", l.Project.Path, err)
 		}
 		u.leftovers = append(u.leftovers, l)
+	}
+	for _, p := range u.projects() {
+		changes, _ := p.Changes() // `agentvm review` reports what cannot be read
+		u.waiting += len(changes)
 	}
 	return nil
 }

@@ -11,7 +11,14 @@ import (
 func (s Store) Home(id Identity) string { return filepath.Join(s.Data, "homes", "v1", id.Name()) }
 
 // Checkout returns the directory of a worktree.
-func (s Store) Checkout(id Identity) string { return filepath.Join(s.Data, "worktrees", id.Name()) }
+func (s Store) Checkout(id Identity) string { return filepath.Join(s.Data, checkoutsDir, id.Name()) }
+
+const checkoutsDir = "worktrees"
+
+// IsCheckout reports whether a directory is the checkout of the sandbox with a name, in any user's store.
+func IsCheckout(dir, name string) bool {
+	return IsName(name) && filepath.Base(dir) == name && filepath.Base(filepath.Dir(dir)) == checkoutsDir
+}
 
 // HasFiles reports whether a sandbox has a home or a checkout.
 func (s Store) HasFiles(id Identity) bool {

@@ -124,7 +124,7 @@ func (u *undoer) noteInPlace(s *Step) {
 // note makes a step one that has failed, if there is an error.
 func (s *Step) note(err error) {
 	if err != nil {
-		s.Action, s.Reason = Fail, err.Error()
+		s.Action, s.Reason, s.Missing = Fail, err.Error(), false
 	}
 }
 

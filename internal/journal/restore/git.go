@@ -59,6 +59,16 @@ func (p *Plan) KeepsRepositoryOf(file string) bool {
 	return slices.ContainsFunc(p.keptRepositories, func(dir string) bool { return policy.Within(dir, file) })
 }
 
+// KeptRepositories returns the git directories in which the run's changes to the refs stay.
+func (p *Plan) KeptRepositories() (dirs []string) {
+	for _, s := range p.steps {
+		if s.GitDir != "" && (s.Reason == usedSince || s.Reason == movedAndUsed && s.change.Result != nil) && !slices.Contains(dirs, s.GitDir) {
+			dirs = append(dirs, s.GitDir)
+		}
+	}
+	return dirs
+}
+
 // lacksObjects reports whether any cannot come back.
 func (r *repository) lacksObjects() bool {
 	return slices.ContainsFunc(r.objects, func(s *Step) bool { return s.Action == Keep && s.Reason == ErrIncomplete.Error() })
@@ -217,9 +227,36 @@ func (r *repository) planRollback() {
 	if !head.Exists() {
 		return
 	}
-	if slices.ContainsFunc(r.state, r.isUsedSince) || r.lacksObjects() || r.changesCheckedOutBranch() {
+	if slices.ContainsFunc(r.state, r.isUsedSince) || slices.ContainsFunc(r.state, r.leavesRefAhead) || r.lacksObjects() || r.changesCheckedOutBranch() {
 		r.keep(slices.Concat(r.state, r.indexes))
 	}
+}
+
+// leavesRefAhead reports whether a step takes a log back to before its ref's last change.
+// That is so after `agentvm review` has applied a held commit: the run wrote the log, and the host the ref.
+func (r *repository) leavesRefAhead(log *Step) bool {
+	dir, name, isLog := strings.Cut(log.Path[len(r.dir):], "/logs/")
+	if !isLog || log.Action == done || log.quiet {
+		return false
+	}
+	since := r.Run.Started.UnixNano()
+	if log.target != nil {
+		since = max(since, log.target.Modified) // git writes a ref's new value before the log
+	}
+	file := r.dir + dir + "/" + name
+	if s := r.byPath[file]; s != nil && s.Action != done {
+		return s.target != nil && s.target.Modified > since && name != "HEAD"
+	}
+	if name == "HEAD" && r.branchOf(r.dir+dir) != "" {
+		return false // the branch has a log of its own
+	}
+	ref, _ := r.Stat(file) // one that cannot be seen may be packed
+	if !ref.Exists() {
+		file = r.dir + dir + "/packed-refs"
+		ref, _ = r.Stat(file)
+	}
+	c := r.ByPath[file]
+	return ref.Modified > since && (c == nil || c.Result == nil || !r.Same(ref, c.Result.Left))
 }
 
 // changesCheckedOutBranch reports whether a step would move or delete a branch that someone else has switched to, in any worktree.

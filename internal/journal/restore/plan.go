@@ -38,6 +38,8 @@ type Step struct {
 	IsDir  bool   `json:"directory,omitempty"`
 	// Reason says why the path is kept or fails, or why the version from before the run is not the one restored.
 	Reason string `json:"reason,omitempty"`
+	// Missing is set if nothing is at a path that is kept, so that what the run removed does not come back.
+	Missing bool `json:"missing,omitempty"`
 	// Copies are where the earlier versions have been written that were not put in place.
 	Copies []string `json:"copies,omitempty"`
 	// GitDir is set for a path in a git directory.
@@ -56,7 +58,8 @@ const (
 	changedSince     = "it has been changed since the run"
 	changedMeanwhile = "it was also changed outside the sandbox during the run, and that version stays"
 	unknownOutcome   = "the sandbox was killed while it changed it"
-	notEmpty         = "it has files that the journal does not cover"
+	notEmpty         = "it has files that are not the run's, or that stay"
+	notReinstalled   = "the journal leaves out its contents, so install or build them again"
 	notJournaled     = "the journal leaves out its contents, which a tool can remake"
 	sourceKept       = "the run moved it here, and it cannot go back"
 	parentKept       = "its directory has been replaced since the run"
@@ -99,7 +102,20 @@ func (t *Tree) Plan(paths []string) *Plan {
 	p.planRepositories()
 	p.planMoves()
 	p.planDirectories()
+	p.markMissing()
 	return p
+}
+
+func (p *Plan) markMissing() {
+	for _, s := range p.steps {
+		if s.Action != Keep || s.target == nil || s.GitDir != "" {
+			continue
+		}
+		now, err := p.Stat(s.Path)
+		if s.Missing = err == nil && !now.Exists(); s.Missing && s.Reason == notJournaled {
+			s.Reason = notReinstalled
+		}
+	}
 }
 
 // Selects reports whether a path is at or below one of some, or there are none.

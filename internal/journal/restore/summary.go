@@ -137,7 +137,7 @@ func (t *Tree) GitDir(file string) string {
 		if c := t.ByPath[dir]; dir == file && c != nil && !isDir(c.Original) && !isDir(c.Result) {
 			return "" // a worktree's or a submodule's pointer
 		}
-		if _, err := t.anchorOf(dir); err != nil {
+		if a, _ := t.anchorOf(dir); a == nil { // in a volume that is gone, the path alone tells
 			continue
 		}
 		if path.Base(dir) == ".git" || t.ByPath[dir+"/HEAD"] != nil {

@@ -95,6 +95,16 @@ func (t *Tree) anchorOf(file string) (*anchor, error) {
 	return nil, errOutside
 }
 
+// CheckVolumes fails if the run has a change at or below some paths, or any, in a volume that cannot be opened.
+func (t *Tree) CheckVolumes(paths []string) error {
+	for file := range t.ByPath {
+		if a, err := t.anchorOf(file); a != nil && err != nil && Selects(paths, file) {
+			return err
+		}
+	}
+	return nil
+}
+
 var errOutside = errors.New("it is in none of the run's volumes")
 
 // isMounted reports whether a path is a volume, whose inode must stay.
