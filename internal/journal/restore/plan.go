@@ -108,7 +108,7 @@ func (t *Tree) Plan(paths []string) *Plan {
 
 func (p *Plan) markMissing() {
 	for _, s := range p.steps {
-		if s.Action != Keep || s.target == nil || s.GitDir != "" {
+		if s.Action != Keep || s.target == nil || s.GitDir != "" || s.Reason == movedAndUsed {
 			continue
 		}
 		now, err := p.Stat(s.Path)
