@@ -85,7 +85,7 @@ func TestRunHidesTheProjectsCredentials(t *testing.T) {
 
 		// Edits reach the host with the real values, and what the sandbox makes is its own.
 		d.sh(`echo APP_SECRET=made-1 >> .env; sed -i s/3000/4000/ .env; cp .env /tmp/env; sed s/4000/3000/ /tmp/env > .env; grep APP_ .env
-			mv .env .env.bak; mv .env.bak .env; git config user.name Other; git remote rename origin up; git remote rename up origin
+			mv .env .env.bak; mv .env.bak .env; git config user.name Other; git remote rename origin upstream; git remote rename upstream origin
 			cp fixtures/test.pem own.pem; echo >> own.pem; grep -c Zml4 own.pem; echo 'export DEBUG=1' >> .envrc`).prints("APP_SECRET=made-1", "1")
 		p.expectOnHost(".env", p.env("APP_SECRET=made-1\n"))
 		d.onHost("git config user.name; git remote get-url origin").prints("Other", "https://me:"+p.gitToken+"@github.com/acme/app.git")
