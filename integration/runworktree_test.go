@@ -163,7 +163,7 @@ func TestRunInAWorktreeHoldsProtectedCommits(t *testing.T) {
 		d.cli("review").prints("Nothing is held.")
 		d.pruneAll()
 		d.onHost(useAll+"; test ! -e ~/planted; cat .envrc; git -C ~/server log --all --format=%s").prints("planted", "protected", "plain", "setup", "one")
-		d.onHost("git -C ~/.local/share/agentvm/commits/v1/*/project.git log --all --format=%s | sort").prints("hook", "include", "one", "protected", "setup")
+		d.onHost("git -C ~/.local/share/agentvm/commits/v1/*/project.git log --all --format=%s | sort").prints("env", "hook", "ignore", "include", "one", "protected", "setup")
 	})
 }
 
