@@ -145,7 +145,7 @@ func TestCommitsWaitWithTheirFiles(t *testing.T) {
 }
 
 func TestGitInTheSandboxSparesOtherWorktrees(t *testing.T) {
-	withEachGit(t, func(t *testing.T, d *developer) {
+	withEachGit(t, func(_ *testing.T, d *developer) {
 		d.onHost("git worktree add -q ../second; cd ../second; echo mine > src/file; git commit -qam mine; git switch -q --detach; git commit -q --allow-empty -m detached; echo staged > new; git add new").ok()
 		d.agent("git worktree prune || true; git worktree remove --force second || true; git -c gc.worktreePruneExpire=now gc -q --prune=now || true; git branch -D second || true").ok()
 		d.onHost("cd ../second; git log --format=%s; git status --porcelain; git show :new; git fsck --no-dangling").prints("detached", "mine", "one", "A  new", "staged")

@@ -12,7 +12,7 @@ import (
 const outlastCache = "; sleep 1.1"
 
 func TestMountsInTheProjectHoldWhenTheHostReplacesTheirMountPoints(t *testing.T) {
-	asEither(t, func(t *testing.T, d *developer) {
+	asEither(t, func(_ *testing.T, d *developer) {
 		const remake = `mkdir -p .venv web/deps; echo host | tee .venv/file web/deps/file web/single`
 		d.onHost(`mkdir ~/venv ~/deps; : > ~/single; ` + remake).ok()
 		flags := []string{"--mount", d.dir + "/.venv=" + d.home + "/venv", "--mount", d.dir + "/web/deps=" + d.home + "/deps", "--mount", d.dir + "/web/single=" + d.home + "/single"}

@@ -168,7 +168,7 @@ func TestRunInAWorktreeHoldsProtectedCommits(t *testing.T) {
 }
 
 func TestRunInAWorktreeWithSubmodulesAndLFS(t *testing.T) {
-	asEither(t, func(t *testing.T, d *developer) {
+	asEither(t, func(_ *testing.T, d *developer) {
 		d.useFullGit(nil, "git-lfs")
 		d.onHost(`git init -q -b main ~/lib; (cd ~/lib; echo lib > code; git add -A; git commit -qm lib); git -c protocol.file.allow=always submodule -q add ~/lib
 			git lfs install; git lfs track '*.bin'; echo real > a.bin; git add -A; git commit -qm setup; rm -rf ~/lib`).ok()

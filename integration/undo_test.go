@@ -62,7 +62,9 @@ func TestDiffHistoryAndUndo(t *testing.T) {
 			t.Errorf("the patch shows a key or a dependency: %s", patch)
 		}
 		d.cli("diff", "--stat", changed.Run, "--", "both").prints("modified  both | 2 +-")
-		var shown struct{ Files []struct{ Path, Status string } }
+		var shown struct {
+			Files []struct{ Path, Status string }
+		}
 		must(t, json.Unmarshal([]byte(d.cli("diff", "--json", changed.Run, "--", "link").ok().stdout), &shown))
 		if len(shown.Files) != 1 || shown.Files[0].Status != "added" {
 			t.Errorf("the JSON has %+v", shown)
