@@ -78,6 +78,10 @@ func (p *pack) read(offset, limit int64) (object, error) {
 		if len(deltas) > maxChain {
 			return object{}, tooMany("deltas in a chain", maxChain)
 		}
+		// A cycle comes back to an entry that is half as deep, at some depth.
+		if len(deltas) > 0 && offset == deltas[len(deltas)/2] {
+			return object{}, errMalformedPack
+		}
 		z := newInflater(p.file, offset, p.work)
 		entry, err := p.readEntry(z)
 		if found = entry.base == 0; found && err == nil {
