@@ -114,7 +114,7 @@ func TestCommitsWaitWithTheirFiles(t *testing.T) {
 		r := d.agent(`echo two > src/file; git commit -qam two; git switch -qc topic; echo three > src/file; git commit -qam three
 			git rebase -qf main; git switch -q main; git merge -q topic; git branch -qd topic; git tag v1; echo x > src/file; git stash -q; git stash drop -q; git gc -q
 			git worktree add -q --no-checkout tree -b other; git worktree remove -f tree
-			git init -q --ref-format=reftable nested 2> /dev/null || git init -q nested; git -C nested commit -q --allow-empty -m nested; cp -r nested copy; rm -rf nested copy`).ok()
+			git init -q --ref-format=reftable nested 2> /dev/null || git init -q nested; git -C nested commit -q --allow-empty -m nested; cp -r nested copy; sleep 1; git -C copy log --oneline; rm -rf nested copy`).ok()
 		d.expectHeld()
 		if strings.Contains(r.stderr, "held") || strings.Contains(r.stderr, "blocked") {
 			t.Errorf("ordinary work ends with\n%s", r.stderr)

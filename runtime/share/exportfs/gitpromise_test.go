@@ -195,3 +195,11 @@ func TestTheGuestsPruneSparesWhatOnlyTheHostNeeds(t *testing.T) {
 	m.expectUser("git fsck --no-dangling", "")
 	m.expectHeld()
 }
+
+func TestAListOfReftablesMayComeBeforeItsTables(t *testing.T) {
+	m := newMirror(t, gittest.All(t)[2], "")
+	m.agent("git branch side; mv .git/reftable/$(tail -1 .git/reftable/tables.list) ../late", "mv ../late .git/reftable/$(tail -1 .git/reftable/tables.list)")
+	m.server.Finish()
+	m.expectUser("git branch --list side", "side")
+	m.expectHeld()
+}

@@ -172,21 +172,26 @@ func (r *rules) judgeStateNow(force bool) {
 	state := &r.export.state
 	r.fs.layout.Lock()
 	defer r.fs.layout.Unlock()
+	if start := time.Now(); !r.judgeStateIfDue(force) && start.After(state.nextLook) {
+		r.setAside(r.notes())
+		state.nextLook = start.Add(10 * time.Since(start))
+	}
+}
+
+// judgeStateIfDue reports whether it has judged all the held state. fs.layout must be held for writing.
+func (r *rules) judgeStateIfDue(force bool) bool {
+	state, start := &r.export.state, time.Now()
 	state.mu.Lock()
-	isDue := force || time.Now().After(state.next)
+	isDue := force || start.After(state.next)
 	state.mu.Unlock()
-	start := time.Now()
 	if !isDue {
-		if start.After(state.nextLook) {
-			r.setAside(r.notes())
-			state.nextLook = start.Add(10 * time.Since(start))
-		}
-		return
+		return false
 	}
 	r.judgeState(true)
 	state.mu.Lock()
 	defer state.mu.Unlock()
 	state.next = start.Add(10 * time.Since(start))
+	return true
 }
 
 // judgeStateSoon is for after a change. `cp -r` can bring a repository's refs before its objects.

@@ -48,7 +48,11 @@ func (s spot) remove() error {
 	}
 	if err == nil {
 		class := s.classify(st.Mode)
-		switch removal := class.OnRemoval(); {
+		removal := class.OnRemoval()
+		if removal == writeback.Discard && s.state == held.Untouched && s.judgeStateIfDue(false) {
+			removal = s.classify(st.Mode).OnRemoval() // the state that needed the file may have reached the host
+		}
+		switch {
 		case removal == writeback.Refuse:
 			return s.refuseClass("remove", s.path, class)
 		case removal == writeback.Discard:

@@ -18,7 +18,11 @@ const tableList = "reftable/tables.list"
 // classifyTable lets the guest write a table freely until a list names it. It then stays as it was judged.
 func (r repository) classifyTable(name string) Class {
 	list := r.gitDir + "/" + tableList
-	if !slices.Contains(strings.Fields(strings.ToLower(r.host.Read(list)+"\n"+r.readHeld(list))), strings.ToLower(name)) {
+	isIn := func(text string) bool {
+		return slices.Contains(strings.Fields(strings.ToLower(text)), strings.ToLower(name))
+	}
+	// `cp -r` can bring the list first, which is then held until its tables are whole.
+	if !isIn(r.host.Read(list)) && (!isIn(r.readHeld(list)) || !r.exists(r.gitDir+"/reftable/"+name)) {
 		return Class{}
 	}
 	class := Class{By: policy.GitProtection, Write: Refuse, Removal: Pass, Reason: "a reftable that is in use cannot change"}
